@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* The small macros that kernel code takes for granted. */
+#ifndef FERRY_BASE_MACROS_H
+#define FERRY_BASE_MACROS_H
+
+#include <stddef.h>
+#include <sys/param.h> /* MIN and MAX */
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#ifndef container_of
+#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#endif
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define DIV_ROUND_UP(value, unit) (((value) + (unit)-1) / (unit))
+/* @unit is a power of two. */
+#define ALIGN_DOWN(value, unit) ((value) & ~((__typeof__(value))(unit)-1))
+#define ALIGN_UP(value, unit) ALIGN_DOWN((value) + (unit)-1, unit)
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define CACHE_LINE 64
+
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+#endif

@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: MIT
+#include <ferry/version.h>
+
+const char *ferry_version(void)
+{
+	return FERRY_VERSION;
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: MIT
+/* The copy threads. They start on first need and sleep when there is no work. */
+#include "base/workers.h"
+
+#include <stdint.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+/* Waking a thread takes about as long as a piece, so one looks for the next job before it sleeps. */
+#define SPIN_NS (30 * NS_PER_US)
+
+static struct {
+	pthread_mutex_t lock;
+	pthread_cond_t work, finished;
+	struct ferry_list jobs; /* those with pieces that have not started */
+	atomic_uint submitted;
+	atomic_bool has_work;
+	unsigned int threads;
+} pool = {
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.work = PTHREAD_COND_INITIALIZER,
+	.finished = PTHREAD_COND_INITIALIZER,
+	.jobs = FERRY_LIST_INIT(pool.jobs),
+};
+
+/* A child has none of the threads, and must not run its parent's jobs. */
+static void start_afresh(void)
+{
+	pthread_mutex_init(&pool.lock, NULL);
+	pthread_cond_init(&pool.work, NULL);
+	pthread_cond_init(&pool.finished, NULL);
+	ferry_list_init(&pool.jobs);
+	pool.has_work = false;
+	pool.threads = 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, start_afresh);
+}
+
+static void dequeue(struct ferry_job *job)
+{
+	ferry_list_remove(&job->link);
+	pool.has_work = !ferry_list_empty(&pool.jobs);
+}
+
+static void finish_if_idle(struct ferry_job *job)
+{
+	if (job->running || job->next_piece < job->pieces || job->done)
+		return;
+	job->done = true;
+	if (job->finished)
+		job->finished(job);
+	pthread_cond_broadcast(&pool.finished);
+}
+
+/* Drops the lock while the piece runs. */
+static void run_piece(struct ferry_job *job)
+{
+	size_t piece = job->next_piece++;
+
+	if (job->next_piece == job->pieces)
+		dequeue(job);
+	job->running++;
+	pthread_mutex_unlock(&pool.lock);
+	job->run(job, piece);
+	pthread_mutex_lock(&pool.lock);
+	job->running--;
+	finish_if_idle(job);
+}
+
+static struct ferry_job *job_for(unsigned int worker)
+{
+	struct ferry_job *job;
+
+	ferry_list_for_each(job, &pool.jobs, link)
+		if (worker < job->workers)
+			return job;
+	return NULL;
+}
+
+static void spin_for_work(void)
+{
+	uint64_t until = ferry_deadline(SPIN_NS);
+	unsigned int seen = pool.submitted;
+
+	pthread_mutex_unlock(&pool.lock);
+	while (pool.submitted == seen && ferry_now() < until)
+		cpu_relax();
+	pthread_mutex_lock(&pool.lock);
+}
+
+static void *work(void *number)
+{
+	bool just_worked = false;
+
+	pthread_mutex_lock(&pool.lock);
+	for (;;) {
+		struct ferry_job *job = job_for((uintptr_t)number);
+
+		if (job)
+			run_piece(job);
+		else if (just_worked)
+			spin_for_work();
+		else
+			pthread_cond_wait(&pool.work, &pool.lock);
+		just_worked = job;
+	}
+	return NULL;
+}
+
+static void grow(unsigned int threads)
+{
+	pthread_t thread;
+
+	while (pool.threads < MIN(threads, FERRY_MAX_WORKERS) &&
+	       !ferry_thread_start(&thread, "ferry-copy", work, (void *)(uintptr_t)pool.threads,
+				   NULL)) {
+		pthread_detach(thread);
+		pool.threads++;
+	}
+}
+
+void ferry_job_submit(struct ferry_job *job)
+{
+	bool wake = job->workers && job->pieces;
+
+	ferry_list_init(&job->link);
+	job->next_piece = 0;
+	job->running = 0;
+	job->done = false;
+
+	pthread_mutex_lock(&pool.lock);
+	if (job->pieces) {
+		grow(job->workers);
+		ferry_list_append(&pool.jobs, &job->link);
+		pool.has_work = true;
+		pool.submitted++;
+	}
+	finish_if_idle(job);
+	pthread_mutex_unlock(&pool.lock);
+	if (wake)
+		pthread_cond_broadcast(&pool.work);
+}
+
+bool ferry_workers_help(void)
+{
+	struct ferry_job *job;
+
+	if (!atomic_load_explicit(&pool.has_work, memory_order_relaxed))
+		return false;
+	pthread_mutex_lock(&pool.lock);
+	job = ferry_list_first(&pool.jobs, struct ferry_job, link);
+	if (job)
+		run_piece(job);
+	pthread_mutex_unlock(&pool.lock);
+	return job;
+}
+
+void ferry_job_cancel(struct ferry_job *job)
+{
+	pthread_mutex_lock(&pool.lock);
+	job->next_piece = job->pieces;
+	dequeue(job);
+	finish_if_idle(job);
+	pthread_mutex_unlock(&pool.lock);
+}
+
+bool ferry_job_done(struct ferry_job *job)
+{
+	if (!job->done)
+		return false;
+	/* The thread that finished it may still be in job->finished(). */
+	pthread_mutex_lock(&pool.lock);
+	pthread_mutex_unlock(&pool.lock);
+	return true;
+}
+
+void ferry_job_finish(struct ferry_job *job)
+{
+	pthread_mutex_lock(&pool.lock);
+	while (job->next_piece < job->pieces)
+		run_piece(job);
+	while (!job->done)
+		pthread_cond_wait(&pool.finished, &pool.lock);
+	pthread_mutex_unlock(&pool.lock);
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The process's pool of threads for large copies. A job is a number of pieces that may run in any
+ * order. Whoever submits a job must also help with it: the pool only adds threads, and adds none
+ * if they cannot be started.
+ */
+#ifndef FERRY_BASE_WORKERS_H
+#define FERRY_BASE_WORKERS_H
+
+#include <stdatomic.h>
+
+#include "base/list.h"
+
+#define FERRY_MAX_WORKERS 63
+
+struct ferry_job {
+	void (*run)(struct ferry_job *job, size_t piece);
+	/* Optional. Told under the pool's lock that the job has finished, so it must not block. */
+	void (*finished)(struct ferry_job *job);
+	size_t pieces;
+	/* Only the pool's first so many threads take part, however many jobs there are. */
+	unsigned int workers;
+
+	/* The pool's own. */
+	struct ferry_list link;
+	size_t next_piece;
+	unsigned int running;
+	atomic_bool done;
+};
+
+void ferry_job_submit(struct ferry_job *job);
+
+/* Runs one piece of the oldest job. Returns false if none was waiting. */
+bool ferry_workers_help(void);
+
+/* Drops the pieces that have not started. */
+void ferry_job_cancel(struct ferry_job *job);
+
+/* Once this is true the pool has let go of the job. */
+bool ferry_job_done(struct ferry_job *job);
+
+/* Runs what is left of the job here, and waits for the pieces that run elsewhere. */
+void ferry_job_finish(struct ferry_job *job);
+
+#endif

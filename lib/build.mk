@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: MIT
+# libferry. A directory named cuda or verbs is built only with those headers.
+
+LEFT_OUT := $(if $(filter 0,$(CUDA)),-not -path '*/cuda/*') \
+	$(if $(filter 0,$(VERBS)),-not -path '*/verbs/*')
+LIB_SOURCES := $(sort $(shell find lib -name '*.c' -not -path 'lib/math/*' $(LEFT_OUT)))
+LIB_OBJECTS := $(call objects,$(LIB_SOURCES))
+LIB_LDLIBS := -lssl -lcrypto -ldl
+
+$(BUILD)/obj/lib/%.o: FERRY_CPPFLAGS += $(INTERNAL_CPPFLAGS)
+
+all: $(BUILD)/lib/libferry.so $(BUILD)/lib/libferry.a
+
+# The version script exports what the public headers mark FERRY_API, and nothing else.
+PUBLIC_HEADERS := $(sort $(wildcard lib/include/ferry/*.h))
+$(BUILD)/libferry.map: $(PUBLIC_HEADERS) lib/exports.awk
+	$(call say,GEN)
+	@mkdir -p $(@D)
+	$(Q)awk -v node=FERRY_$(SOVERSION) -f lib/exports.awk $(PUBLIC_HEADERS) >$@
+
+# nodelete: the library's threads outlive a dlclose().
+$(BUILD)/lib/libferry.so.$(SOVERSION): $(LIB_OBJECTS) $(BUILD)/libferry.map
+	$(call say,LD)
+	@mkdir -p $(@D)
+	$(Q)$(LINK) -shared $(if $(SANITIZE),,-Wl,-z,defs) -Wl,-z,nodelete -Wl,-soname,$(@F) \
+		-Wl,--version-script,$(BUILD)/libferry.map -o $@ $(filter %.o,$^) $(LIB_LDLIBS)
+
+$(BUILD)/lib/%.so: $(BUILD)/lib/%.so.$(SOVERSION)
+	$(Q)ln -sf $(<F) $@
+
+$(BUILD)/lib/libferry.a: $(LIB_OBJECTS)
+	$(call say,AR)
+	@mkdir -p $(@D)
+	$(Q)rm -f $@ && $(AR) qcs $@ $(filter %.o,$^)

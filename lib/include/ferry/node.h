@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Nodes and their peers. A node is one process's end of its connections. Every call is thread-safe,
+ * except that nothing may use a handle while or after it is closed. In a forked child, calls on an
+ * inherited node fail with FERRY_FAILED_PRECONDITION and leave the parent alone.
+ */
+#ifndef FERRY_NODE_H
+#define FERRY_NODE_H
+
+#include <ferry/status.h>
+
+FERRY_BEGIN_DECLS
+
+struct ferry_node;
+struct ferry_peer;
+
+#define FERRY_MAX_NAME_LENGTH 255
+
+/* What joins two nodes. With AUTO it is the first of the other three that both ends can use. */
+enum ferry_transport {
+	FERRY_TRANSPORT_AUTO = 0,
+	FERRY_TRANSPORT_SHM = 1,
+	FERRY_TRANSPORT_VERBS = 2,
+	FERRY_TRANSPORT_TCP = 3,
+};
+
+/* Peers are never given access to tensors' memory: the bytes go through Ferry's own buffers. */
+#define FERRY_NODE_FORCE_COPY 0x1u
+/* Everything that crosses TCP is carried in TLS 1.3, keyed by the secret. Both ends must set it. */
+#define FERRY_NODE_TLS 0x2u
+
+/**
+ * typedef ferry_peer_fn - Hears of a peer that came or went, on the node's callback thread.
+ * @peer: Valid during the call, and after it only if the application holds it.
+ * @lost: NULL if it has connected; otherwise why it is gone.
+ * @context: From the node's options.
+ */
+typedef void ferry_peer_fn(struct ferry_peer *peer, const struct ferry_status *lost, void *context);
+
+/**
+ * struct ferry_node_options - How to open a node. Zero means the default.
+ * @size: The size of this struct.
+ * @name: What peers and messages call it. Default "HOSTNAME:PID".
+ * @listen: "HOST:PORT", "[IPV6]:PORT" or "unix:PATH". Port 0 picks a free one. By default the node
+ *          accepts no connections. Anything beyond loopback needs a secret.
+ * @secret: What peers must prove they know. Default: FERRY_SECRET in the environment. Without one,
+ *          only processes of the same user on the same machine can connect.
+ * @transport: The only transport to use. Connecting fails, with the reason, if it is not there.
+ * @flags: FERRY_NODE_FORCE_COPY and FERRY_NODE_TLS.
+ * @copy_threads: How many threads share a large copy. Default: up to 8, by the CPUs allowed.
+ * @tcp_connections: How many connections share a large tensor over TCP. Default: up to 4.
+ * @peer_timeout_ns: A peer that is silent for this long is lost. Default 15 s.
+ * @grace_ns: How long a cancelled RDMA operation waits for its peer before it cuts the connection,
+ *            and how long closing waits for messages to leave. Default 5 s.
+ * @on_peer: Hears of peers.
+ * @context: Passed to @on_peer.
+ */
+struct ferry_node_options {
+	size_t size;
+	const char *name;
+	const char *listen;
+	const char *secret;
+	enum ferry_transport transport;
+	uint32_t flags;
+	uint32_t copy_threads;
+	uint32_t tcp_connections;
+	uint64_t peer_timeout_ns;
+	uint64_t grace_ns;
+	ferry_peer_fn *on_peer;
+	void *context;
+};
+
+/**
+ * ferry_node_open() - Start a node.
+ * @options: May be NULL. Strings are copied.
+ * @node: Receives the node. End it with ferry_node_close().
+ * @why: The cause of a failure.
+ */
+FERRY_API enum ferry_code ferry_node_open(const struct ferry_node_options *options,
+					  struct ferry_node **node, struct ferry_status *why);
+
+/**
+ * ferry_node_close() - Disconnect, and free the node with all its peers, queues and operations.
+ * @node: May be NULL. Not to be called from one of its callbacks.
+ *
+ * Pending operations complete as cancelled and their callbacks run. Small sends that have completed
+ * get up to the grace time to leave. No buffer is touched after this returns.
+ */
+FERRY_API void ferry_node_close(struct ferry_node *node);
+
+/**
+ * ferry_node_name() - The node's name, valid as long as the node.
+ * @node: The node.
+ */
+FERRY_API const char *ferry_node_name(const struct ferry_node *node);
+
+/**
+ * ferry_node_address() - Where the node listens, with the real port; NULL if it does not.
+ * @node: The node.
+ */
+FERRY_API const char *ferry_node_address(const struct ferry_node *node);
+
+/**
+ * ferry_node_incarnation() - A random number that tells this node from a restart of it.
+ * @node: The node.
+ */
+FERRY_API uint64_t ferry_node_incarnation(const struct ferry_node *node);
+
+/**
+ * ferry_node_connect() - Connect to the node that listens at an address.
+ * @node: This end.
+ * @address: As for the listen option. NULL, or the node's own address, gives the node itself.
+ * @timeout_ns: Until then it keeps trying while nobody listens, so either side may start first.
+ * @peer: Receives the peer. Give it up with ferry_peer_close().
+ * @why: The cause of a failure.
+ *
+ * Two nodes share one connection, whoever made it: connecting again, or from both sides at once,
+ * gives the same peer. Once that peer is lost, connecting makes a new one.
+ */
+FERRY_API enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
+					     uint64_t timeout_ns, struct ferry_peer **peer,
+					     struct ferry_status *why);
+
+/**
+ * ferry_node_accept() - Take the next peer that has connected and that the caller does not hold.
+ * @node: A node that listens.
+ * @timeout_ns: How long to wait for one.
+ * @peer: Receives the peer. Give it up with ferry_peer_close().
+ * @why: The cause of a failure.
+ */
+FERRY_API enum ferry_code ferry_node_accept(struct ferry_node *node, uint64_t timeout_ns,
+					    struct ferry_peer **peer, struct ferry_status *why);
+
+/**
+ * ferry_peer_close() - Give up what one connect or accept gave. The last one disconnects.
+ * @peer: May be NULL.
+ *
+ * Disconnecting cancels the peer's pending operations, and waits up to the grace time for
+ * completed small sends to leave.
+ */
+FERRY_API void ferry_peer_close(struct ferry_peer *peer);
+
+/**
+ * ferry_peer_check() - Find out whether a peer is still connected.
+ * @peer: The peer.
+ * @why: If not, why it was lost.
+ */
+FERRY_API enum ferry_code ferry_peer_check(struct ferry_peer *peer, struct ferry_status *why);
+
+/**
+ * ferry_peer_name() - The name that the peer gave itself, valid as long as the handle.
+ * @peer: The peer.
+ */
+FERRY_API const char *ferry_peer_name(const struct ferry_peer *peer);
+
+/**
+ * ferry_peer_incarnation() - The peer's ferry_node_incarnation().
+ * @peer: The peer.
+ */
+FERRY_API uint64_t ferry_peer_incarnation(const struct ferry_peer *peer);
+
+/**
+ * ferry_peer_transport() - The transport that joins the two nodes.
+ * @peer: The peer.
+ */
+FERRY_API enum ferry_transport ferry_peer_transport(const struct ferry_peer *peer);
+
+/**
+ * ferry_peer_transport_note() - Why each faster transport was passed over; "" if none was.
+ * @peer: The peer.
+ */
+FERRY_API const char *ferry_peer_transport_note(const struct ferry_peer *peer);
+
+/**
+ * ferry_transport_name() - "auto", "shm", "verbs" or "tcp"; NULL for any other value.
+ * @transport: Any value.
+ */
+FERRY_API const char *ferry_transport_name(enum ferry_transport transport);
+
+FERRY_END_DECLS
+
+#endif

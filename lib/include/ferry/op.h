@@ -1,0 +1,217 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Sends and receives. A send meets the receive that has its peer, step and key, whichever is posted
+ * first; repeats queue in order. Each operation completes exactly once, and from then on nothing
+ * touches its buffer. Every call is thread-safe.
+ */
+#ifndef FERRY_OP_H
+#define FERRY_OP_H
+
+#include <ferry/node.h>
+#include <ferry/tensor.h>
+
+FERRY_BEGIN_DECLS
+
+struct ferry_op;
+struct ferry_queue;
+
+#define FERRY_MAX_KEY_LENGTH 4096
+/* Sends, and likewise receives, that may be pending for one peer. */
+#define FERRY_MAX_PENDING (1u << 20)
+
+/* How the bytes travel. */
+enum ferry_path {
+	FERRY_PATH_AUTO = 0,
+	FERRY_PATH_INLINE = 1, /* inside the message that announces the send */
+	FERRY_PATH_LOCAL = 2, /* copied within one process */
+	FERRY_PATH_SHM_MAP = 3, /* the receiver maps memory from ferry_alloc() */
+	FERRY_PATH_SHM_SHARE = 4, /* the receiver maps memory that the module has pinned */
+	FERRY_PATH_SHM_READ = 5, /* the receiver calls process_vm_readv() */
+	FERRY_PATH_SHM_STAGED = 6, /* pipelined through a shared buffer */
+	FERRY_PATH_CUDA_IPC = 7, /* the receiver maps the sender's GPU memory */
+	FERRY_PATH_VERBS = 8, /* an RDMA write from the source into the destination */
+	FERRY_PATH_VERBS_STAGED = 9, /* RDMA, with a pinned buffer at one end or both */
+	FERRY_PATH_TCP = 10,
+	FERRY_PATH_TCP_STAGED = 11, /* TCP, pipelined with a GPU copy at one end or both */
+};
+
+/**
+ * typedef ferry_op_fn - Hears of a completion, on the node's callback thread.
+ * @op: The operation, for ferry_op_result(). Valid during the call.
+ * @failure: NULL on success.
+ * @context: From the operation's options.
+ *
+ * It may block, and may call anything but ferry_node_close(). Callbacks run one at a time.
+ */
+typedef void ferry_op_fn(struct ferry_op *op, const struct ferry_status *failure, void *context);
+
+/**
+ * typedef ferry_allocator_fn - Gives a destination to a receive that has none.
+ * @tensor: The type and shape that were sent. Set its data, and its device if that should differ.
+ * @bytes: How much memory it needs; never 0. The memory stays the caller's.
+ * @context: From the operation's options.
+ *
+ * Runs inside the node, so it must be quick and must not call the node or its peers.
+ *
+ * Return: FERRY_OK, or the code to fail the receive with, which leaves the send for another.
+ */
+typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t bytes,
+					   void *context);
+
+/**
+ * struct ferry_op_options - How to send or receive. Zero means the default.
+ * @size: The size of this struct.
+ * @step: Keys match only within a step, and a step can be aborted as a whole.
+ * @timeout_ns: The operation fails with FERRY_DEADLINE_EXCEEDED this long after it is posted. Over
+ *              RDMA that can take the node's grace time more. By default it has no deadline.
+ * @path: Fail with FERRY_FAILED_PRECONDITION and the reason rather than take any other path.
+ * @flags: None yet.
+ * @device: Where a receive without a destination allocates. Default: the host.
+ * @allocator: Allocates for such a receive, in place of ferry_alloc().
+ * @callback: Called once when the operation completes.
+ * @queue: Gets the operation when it completes. Not together with @callback.
+ * @context: Passed to @allocator and @callback, and kept for ferry_op_context().
+ */
+struct ferry_op_options {
+	size_t size;
+	uint64_t step;
+	uint64_t timeout_ns;
+	enum ferry_path path;
+	uint32_t flags;
+	struct ferry_device device;
+	ferry_allocator_fn *allocator;
+	ferry_op_fn *callback;
+	struct ferry_queue *queue;
+	void *context;
+};
+
+/**
+ * ferry_send() - Offer a tensor under a key. Does not wait for the peer.
+ * @peer: Who may receive it.
+ * @key: Any text of 1 to FERRY_MAX_KEY_LENGTH bytes. It is copied.
+ * @tensor: The description is copied. The bytes must be ready now, and stay unchanged until the
+ *          operation completes.
+ * @options: May be NULL.
+ * @op: Receives the operation, for ferry_op_release(). May be NULL with a callback or a queue.
+ * @why: The cause of a failure, in which case there is no operation.
+ *
+ * A send on FERRY_PATH_INLINE completes as soon as its bytes are in the message. Any other succeeds
+ * once the receiver has the whole tensor.
+ */
+FERRY_API enum ferry_code ferry_send(struct ferry_peer *peer, const char *key,
+				     const struct ferry_tensor *tensor,
+				     const struct ferry_op_options *options, struct ferry_op **op,
+				     struct ferry_status *why);
+
+/**
+ * ferry_recv() - Ask for the next tensor that a peer sends under a key. Does not wait for the peer.
+ * @peer: Who sends it.
+ * @key: As for ferry_send().
+ * @into: The destination, whose description is copied; NULL to have one allocated. If its type or
+ *        shape is not what was sent, the receive fails with FERRY_INVALID_ARGUMENT, nothing is
+ *        written, and the send stays for the next receive. A dead tensor fits any destination.
+ * @options: May be NULL.
+ * @op: As for ferry_send().
+ * @why: The cause of a failure, in which case there is no operation.
+ *
+ * A receive that fails after it has begun may have written part of its destination.
+ */
+FERRY_API enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
+				     const struct ferry_tensor *into,
+				     const struct ferry_op_options *options, struct ferry_op **op,
+				     struct ferry_status *why);
+
+/**
+ * ferry_op_wait() - Wait for an operation, and drive the node's progress meanwhile.
+ * @op: The operation.
+ * @timeout_ns: How long to wait.
+ * @why: The operation's failure, or that the wait timed out.
+ *
+ * Return: The operation's outcome; or FERRY_DEADLINE_EXCEEDED if the wait ended first, which leaves
+ * the operation pending. ferry_op_done() tells the two apart.
+ */
+FERRY_API enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns,
+					struct ferry_status *why);
+
+/**
+ * ferry_op_done() - Whether an operation has completed. Makes some progress, and never waits.
+ * @op: The operation.
+ */
+FERRY_API bool ferry_op_done(struct ferry_op *op);
+
+/**
+ * ferry_op_cancel() - Ask for an operation to complete soon, as FERRY_CANCELLED. Does not wait.
+ * @op: The operation. It may still succeed, and its buffer is in use until it completes.
+ *
+ * A cancelled receive takes no send away unless that send fails too. A cancelled send is either not
+ * received, or received as it was before the send completed.
+ */
+FERRY_API void ferry_op_cancel(struct ferry_op *op);
+
+/**
+ * struct ferry_result - What a successful operation did.
+ * @size: Set by the caller to the size of this struct.
+ * @path: How the bytes travelled.
+ * @copies: How often they were copied besides the one move from source to destination. Passing
+ *          through TCP's socket buffers counts as one.
+ * @bytes: The tensor's size.
+ * @tensor: What was sent or received. Its shape lasts until the operation is released; so does its
+ *          data, if Ferry allocated it, unless ferry_op_keep_data() is called.
+ */
+struct ferry_result {
+	size_t size;
+	enum ferry_path path;
+	uint32_t copies;
+	size_t bytes;
+	struct ferry_tensor tensor;
+};
+
+/**
+ * ferry_op_result() - Describe a completed operation.
+ * @op: The operation.
+ * @result: Receives the description.
+ * @why: The operation's failure.
+ *
+ * Return: The operation's outcome, or FERRY_FAILED_PRECONDITION while it is pending.
+ */
+FERRY_API enum ferry_code ferry_op_result(struct ferry_op *op, struct ferry_result *result,
+					  struct ferry_status *why);
+
+/**
+ * ferry_op_keep_data() - Take over the memory that Ferry allocated for a successful receive.
+ * @op: The operation.
+ *
+ * Return: The memory, for ferry_free(); NULL if there is none to take.
+ */
+FERRY_API void *ferry_op_keep_data(struct ferry_op *op);
+
+/**
+ * ferry_op_key() - An operation's key, valid until it is released.
+ * @op: The operation.
+ */
+FERRY_API const char *ferry_op_key(const struct ferry_op *op);
+
+/**
+ * ferry_op_context() - The context from an operation's options.
+ * @op: The operation.
+ */
+FERRY_API void *ferry_op_context(const struct ferry_op *op);
+
+/**
+ * ferry_op_release() - Give up an operation's handle.
+ * @op: May be NULL.
+ *
+ * A pending operation is cancelled first and waited for, which takes at most the node's grace time,
+ * so the buffer is the caller's again when this returns.
+ */
+FERRY_API void ferry_op_release(struct ferry_op *op);
+
+/**
+ * ferry_path_name() - A path's name, such as "shm-map"; NULL past the last one.
+ * @path: Any value.
+ */
+FERRY_API const char *ferry_path_name(enum ferry_path path);
+
+FERRY_END_DECLS
+
+#endif
