@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* The library's only door to /dev/ferry. Thread-safe. A forked child opens the device anew. */
+#ifndef FERRY_MEMORY_MODULE_H
+#define FERRY_MEMORY_MODULE_H
+
+#include <ferry/status.h>
+
+struct ferry_pin {
+	/* The module's flag for this pin, in a page that it writes. NULL if nothing is pinned. */
+	const uint8_t *intact;
+	uint32_t id;
+};
+
+static inline bool ferry_pin_held(const struct ferry_pin *pin)
+{
+	return pin->intact;
+}
+
+/* Whether the address may no longer show the pages that were pinned. */
+static inline bool ferry_pin_stale(const struct ferry_pin *pin)
+{
+	return pin->intact && !__atomic_load_n(pin->intact, __ATOMIC_ACQUIRE);
+}
+
+/* Pins the pages that hold the range. */
+enum ferry_code ferry_module_pin_host(const void *data, size_t bytes, struct ferry_pin *pin,
+				      struct ferry_status *why);
+enum ferry_code ferry_module_pin_dmabuf(int fd, struct ferry_pin *pin, struct ferry_status *why);
+
+/* Accepts a pin that is not held. */
+void ferry_module_unpin(struct ferry_pin *pin);
+
+/* Shares the first @length bytes, a whole number of pages, read-only. */
+enum ferry_code ferry_module_share(const struct ferry_pin *pin, size_t length, int *fd,
+				   struct ferry_status *why);
+
+#endif

@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Regions: the ranges of memory that Ferry knows. They are its allocations, the caller's
+ * registrations, the entries of the registration cache, and ranges taken for one transfer.
+ * Every call is thread-safe.
+ */
+#ifndef FERRY_MEMORY_REGION_H
+#define FERRY_MEMORY_REGION_H
+
+#include <ferry/memory.h>
+
+#include "base/list.h"
+#include "memory/module.h"
+
+struct ferry_region {
+	/* Fixed for the region's life. */
+	char *base;
+	size_t bytes;
+	struct ferry_device device;
+	enum ferry_memory_kind kind; /* UNKNOWN if it is for one transfer */
+	uint64_t id; /* never reused in this process */
+	int memfd; /* -1 unless it is a shareable allocation */
+	uint64_t buffer_id; /* CUDA's */
+	bool ipc_capable;
+
+	/* Under the cache's lock. */
+	struct ferry_pin pin;
+	int dmabuf;
+	unsigned int users;
+	bool indexed;
+	uint64_t idle_since;
+	struct ferry_list link;
+	struct ferry_list slots;
+};
+
+/* What another layer keeps for as long as a region lasts, such as its registration with a NIC. */
+struct ferry_slot {
+	const void *owner;
+	unsigned int kind; /* tells one owner's slots apart */
+	/* It counts against RLIMIT_MEMLOCK, so it may be taken from a region that is not in use. */
+	bool locks_memory;
+	/* Runs on any thread under the cache's lock, so it must not call into this layer. */
+	void (*release)(struct ferry_slot *slot);
+	struct ferry_list link;
+};
+
+/**
+ * ferry_region_get() - Find the region that holds a range, and keep it until ferry_region_put().
+ * @pin: Whether to have the module pin host memory that is not known yet.
+ *
+ * Fails with the reason if there is none and none can be cached safely.
+ */
+enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_device device,
+				 bool pin, struct ferry_region **region, struct ferry_status *why);
+
+/* A region that nobody else finds and that goes, with its slots, when it is put. */
+enum ferry_code ferry_region_get_once(const void *data, size_t bytes, struct ferry_device device,
+				      struct ferry_region **region, struct ferry_status *why);
+
+/* Accepts NULL. */
+void ferry_region_put(struct ferry_region *region);
+
+/* The slot stays valid while the caller holds the region. NULL if there is none. */
+struct ferry_slot *ferry_region_find_slot(struct ferry_region *region, const void *owner,
+					  unsigned int kind);
+
+/* Returns @slot; or, if another thread was first, releases @slot and returns that thread's. */
+struct ferry_slot *ferry_region_add_slot(struct ferry_region *region, struct ferry_slot *slot);
+
+/* Releases @owner's slots in every region. None of them may be in use. */
+void ferry_slots_release(const void *owner);
+
+/*
+ * A dma-buf of a GPU region, held by the module if that is loaded. It starts at the host page that
+ * holds region->base, and belongs to the region.
+ */
+enum ferry_code ferry_region_dmabuf(struct ferry_region *region, int *fd, struct ferry_status *why);
+
+/*
+ * A new descriptor that another process can map read-only. It starts at the page that holds
+ * region->base. The region is a shareable allocation, or is pinned by the module.
+ */
+enum ferry_code ferry_region_share(struct ferry_region *region, int *fd, struct ferry_status *why);
+
+/* Lets go of locked memory that is not in use. Returns whether there was any. */
+bool ferry_cache_make_room(void);
+
+/* Drops entries that are stale or have been idle for too long. Returns whether any remain. */
+bool ferry_cache_sweep(uint64_t now);
+
+uint64_t ferry_cache_idle_timeout_ns(void);
+
+#endif

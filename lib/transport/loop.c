@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The sleeper polls the epoll descriptor and takes no events from it, because it holds no lock and
+ * a link that an event names could be freed meanwhile.
+ */
+#include "transport/loop.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/status.h"
+#include "transport/link.h"
+
+enum ferry_code ferry_loop_open(struct ferry_loop *loop, struct ferry_status *why)
+{
+	enum ferry_code code;
+
+	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (loop->epoll_fd < 0)
+		return ferry_fail_errno(why, errno, "epoll_create1");
+	loop->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (loop->wake_fd >= 0)
+		return FERRY_OK;
+	code = ferry_fail_errno(why, errno, "eventfd");
+	close(loop->epoll_fd);
+	return code;
+}
+
+void ferry_loop_close(struct ferry_loop *loop)
+{
+	close(loop->wake_fd);
+	close(loop->epoll_fd);
+}
+
+void ferry_loop_kick(struct ferry_loop *loop)
+{
+	/* Either the sleeper sees the kick before it sleeps, or the kick sees the sleeper. */
+	if (!atomic_exchange(&loop->kicked, true) && loop->sleeping)
+		eventfd_write(loop->wake_fd, 1);
+}
+
+enum ferry_code ferry_link_watch(struct ferry_link *link, int fd, uint32_t events,
+				 struct ferry_status *why)
+{
+	struct epoll_event event = { .events = events, .data.ptr = link };
+	int epoll_fd = link->loop->epoll_fd;
+
+	if (!epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd, &event) ||
+	    (errno == ENOENT && !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event)))
+		return FERRY_OK;
+	return ferry_fail_errno(why, errno, "watching a connection with epoll");
+}
+
+void ferry_link_unwatch(struct ferry_link *link, int fd)
+{
+	epoll_ctl(link->loop->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+}
+
+void ferry_loop_collect(struct ferry_loop *loop)
+{
+	struct epoll_event events[128];
+	int count = epoll_wait(loop->epoll_fd, events, ARRAY_SIZE(events), 0);
+
+	for (int i = 0; i < count; i++)
+		((struct ferry_link *)events[i].data.ptr)->signalled = true;
+}
+
+void ferry_loop_sleep(struct ferry_loop *loop, uint64_t deadline)
+{
+	struct pollfd fds[] = { { loop->epoll_fd, POLLIN }, { loop->wake_fd, POLLIN } };
+	struct timespec left = ferry_timespec(ferry_time_left(deadline));
+	eventfd_t kicks;
+
+	loop->sleeping = true;
+	if (!loop->kicked)
+		ppoll(fds, ARRAY_SIZE(fds), &left, NULL);
+	loop->sleeping = false;
+	loop->kicked = false;
+	if (fds[1].revents)
+		eventfd_read(loop->wake_fd, &kicks);
+}

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Making a link. Both ends run a transport's connect function at the same time, over a control
+ * socket whose peer is already proven, on threads that may block until the deadline. They go through
+ * the same exchanges in the same order and fail together, so that the next transport can be tried.
+ */
+#ifndef FERRY_TRANSPORT_SETUP_H
+#define FERRY_TRANSPORT_SETUP_H
+
+#include <sys/socket.h>
+#include <sys/types.h>
+
+#include "transport/link.h"
+
+struct ssl_st;
+
+/* A connected, non-blocking stream socket, in TLS or not. */
+struct ferry_channel {
+	int fd;
+	struct ssl_st *tls;
+};
+
+struct ferry_setup {
+	/* A link that is made takes the control socket over, and sets this fd to -1. */
+	struct ferry_channel control;
+	bool initiator;
+	uint64_t deadline;
+	int stop_fd; /* readable once the node is closing; -1 if that cannot happen */
+	bool same_machine; /* the control socket is AF_UNIX */
+	pid_t peer_pid; /* as this process sees it, or 0 */
+	/* The ends of the IP connection that found the peer; AF_UNSPEC if there was none. */
+	struct sockaddr_storage local_address, peer_address;
+	unsigned int tcp_connections; /* as both ends agreed */
+	/* The control socket has failed, so no other transport can be tried. */
+	bool broken;
+
+	/* One more TCP connection to the same peer, through the listener's own port. */
+	enum ferry_code (*add_channel)(struct ferry_setup *setup, struct ferry_channel *channel,
+				       struct ferry_status *why);
+};
+
+/*
+ * Tells the other end how this end has fared so far, and learns the same. If both have done well,
+ * swaps a record of @bytes bytes, which may be 0. Otherwise both ends fail: this one with @so_far
+ * and @why untouched if that is a failure, else with the other end's cause. @why is not NULL.
+ */
+enum ferry_code ferry_setup_exchange(struct ferry_setup *setup, enum ferry_code so_far,
+				     const void *ours, void *theirs, size_t bytes,
+				     struct ferry_status *why);
+
+/* Waits until the control socket has one of the poll @events. A failure sets setup->broken. */
+enum ferry_code ferry_setup_wait(struct ferry_setup *setup, short events, struct ferry_status *why);
+
+/* Shuts the connection down, whoever else holds the descriptor, and closes it. Accepts fd -1. */
+void ferry_channel_close(struct ferry_channel *channel);
+
+typedef enum ferry_code ferry_connect_fn(struct ferry_setup *setup, struct ferry_link **link,
+					 struct ferry_status *why);
+
+ferry_connect_fn ferry_shm_connect, ferry_tcp_connect, ferry_verbs_connect;
+
+#endif
