@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT
+/* ferry bench: a table of cases, each with options of its own. */
+#include "cli.h"
+#include "commands.h"
+
+static const struct command cases[] = {
+	{ NULL },
+};
+
+static const struct command_group bench = {
+	.summary = "Measure Ferry on this machine, or between two.",
+	.noun = "CASE",
+	.commands = cases,
+	.examples = "  ferry bench latency --transport tcp\n"
+		    "  ferry bench bandwidth --size 256M --memory cuda --json\n",
+};
+
+int bench_main(int argc, char **argv)
+{
+	return cli_dispatch(&bench, argc, argv);
+}

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: MIT
+# The ferry command. It sees the public headers only, and finds libferry beside itself.
+
+TOOL_SOURCES := $(sort $(wildcard tools/ferry/*.c))
+YAJL_LDLIBS ?= -lyajl
+
+all: $(BUILD)/bin/ferry
+
+$(BUILD)/bin/ferry: $(call objects,$(TOOL_SOURCES)) $(BUILD)/lib/libferry.so
+	$(call say,LD)
+	@mkdir -p $(@D)
+	$(Q)$(LINK) -o $@ $(filter %.o,$^) -L$(BUILD)/lib -lferry -Wl,-rpath,'$$ORIGIN/../lib' \
+		$(YAJL_LDLIBS) -ldl -lm
+
+# These benchmarks time the bare driver beside Ferry.
+ifeq ($(CUDA),1)
+$(BUILD)/obj/tools/ferry/bench_exec%o: FERRY_CPPFLAGS += -isystem $(CUDA_HOME)/include
+endif

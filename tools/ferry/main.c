@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MIT
+/* The ferry command: a table of subcommands. */
+#include "cli.h"
+#include "commands.h"
+
+static const struct command commands[] = {
+	{ "bench", "measure transfers and the executor", bench_main },
+	{ NULL },
+};
+
+static const struct command_group ferry = {
+	.summary = "Move tensors between processes, GPUs and hosts.",
+	.noun = "COMMAND",
+	.commands = commands,
+	.examples = "  ferry recv --listen 127.0.0.1:7400 -o copy.safetensors\n"
+		    "  ferry send model.safetensors --to 127.0.0.1:7400\n"
+		    "  ferry bench bandwidth --size 64M\n",
+};
+
+int main(int argc, char **argv)
+{
+	return cli_dispatch(&ferry, argc, argv);
+}
