@@ -69,7 +69,7 @@ unpack_packages() {
 	done
 }
 
-# unpack_kernel_source [PATTERN...]: all of the kernel's source, or the paths that match, into the
+# unpack_kernel_source PATTERN...: the paths of the kernel source that match, into the
 # current directory. Takes 6.12 where it is offered, and otherwise the newest.
 unpack_kernel_source() {
 	local offered package
