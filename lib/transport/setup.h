@@ -10,15 +10,11 @@
 #include <sys/socket.h>
 #include <sys/types.h>
 
+#include "transport/channel.h"
 #include "transport/link.h"
 
-struct ssl_st;
-
-/* A connected, non-blocking stream socket, in TLS or not. */
-struct ferry_channel {
-	int fd;
-	struct ssl_st *tls;
-};
+/* The largest record: both ends send before they receive, so it must fit the socket buffers. */
+#define FERRY_MAX_SETUP_RECORD 16384
 
 struct ferry_setup {
 	/* A link that is made takes the control socket over, and sets this fd to -1. */
@@ -34,7 +30,7 @@ struct ferry_setup {
 	/* The control socket has failed, so no other transport can be tried. */
 	bool broken;
 
-	/* One more TCP connection to the same peer, through the listener's own port. */
+	/* One more TCP connection to the same peer, through the listener's port. Fails at both. */
 	enum ferry_code (*add_channel)(struct ferry_setup *setup, struct ferry_channel *channel,
 				       struct ferry_status *why);
 };
@@ -43,6 +39,7 @@ struct ferry_setup {
  * Tells the other end how this end has fared so far, and learns the same. If both have done well,
  * swaps a record of @bytes bytes, which may be 0. Otherwise both ends fail: this one with @so_far
  * and @why untouched if that is a failure, else with the other end's cause. @why is not NULL.
+ * Records may grow: a shorter one is filled with zeros, and the end of a longer one is dropped.
  */
 enum ferry_code ferry_setup_exchange(struct ferry_setup *setup, enum ferry_code so_far,
 				     const void *ours, void *theirs, size_t bytes,
@@ -51,8 +48,11 @@ enum ferry_code ferry_setup_exchange(struct ferry_setup *setup, enum ferry_code 
 /* Waits until the control socket has one of the poll @events. A failure sets setup->broken. */
 enum ferry_code ferry_setup_wait(struct ferry_setup *setup, short events, struct ferry_status *why);
 
-/* Shuts the connection down, whoever else holds the descriptor, and closes it. Accepts fd -1. */
-void ferry_channel_close(struct ferry_channel *channel);
+/* Each moves exactly @bytes bytes over the control socket. A failure sets setup->broken. */
+enum ferry_code ferry_setup_send(struct ferry_setup *setup, const void *data, size_t bytes,
+				 struct ferry_status *why);
+enum ferry_code ferry_setup_receive(struct ferry_setup *setup, void *data, size_t bytes,
+				    struct ferry_status *why);
 
 typedef enum ferry_code ferry_connect_fn(struct ferry_setup *setup, struct ferry_link **link,
 					 struct ferry_status *why);

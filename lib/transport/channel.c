@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT
+/* Moving bytes over a channel. A non-blocking socket never sleeps, so nothing here sees EINTR. */
+#include "transport/channel.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/status.h"
+#include "transport/tls.h"
+
+enum ferry_code ferry_channel_send(struct ferry_channel *channel, const struct iovec *parts,
+				   size_t count, size_t *sent, struct ferry_status *why)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
+	int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+	ssize_t result;
+
+	if (channel->tls)
+		return ferry_tls_move(channel, FERRY_TLS_SEND, parts, count, sent, why);
+	result = count == 1 ? send(channel->fd, parts->iov_base, parts->iov_len, flags) :
+			      sendmsg(channel->fd, &message, flags);
+	if (result < 0 && errno != EAGAIN)
+		return ferry_fail_errno(why, errno, "sending to the peer");
+	*sent = result < 0 ? 0 : result;
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_channel_receive(struct ferry_channel *channel, const struct iovec *parts,
+				      size_t count, size_t *received, struct ferry_status *why)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
+	ssize_t result;
+
+	if (channel->tls)
+		return ferry_tls_move(channel, FERRY_TLS_RECEIVE, parts, count, received, why);
+	result = count == 1 ? recv(channel->fd, parts->iov_base, parts->iov_len, MSG_DONTWAIT) :
+			      recvmsg(channel->fd, &message, MSG_DONTWAIT);
+	if (!result)
+		return ferry_fail_closed(why);
+	if (result < 0 && errno != EAGAIN)
+		return ferry_fail_errno(why, errno, "receiving from the peer");
+	*received = result < 0 ? 0 : result;
+	return FERRY_OK;
+}
+
+bool ferry_channel_has_input(const struct ferry_channel *channel)
+{
+	return channel->tls && ferry_tls_has_input(channel);
+}
+
+void ferry_channel_close(struct ferry_channel *channel)
+{
+	if (channel->fd < 0)
+		return;
+	if (channel->tls)
+		ferry_tls_end(channel);
+	shutdown(channel->fd, SHUT_RDWR);
+	close(channel->fd);
+	channel->fd = -1;
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* A connected, non-blocking stream socket, in TLS or not. One thread uses it at a time. */
+#ifndef FERRY_TRANSPORT_CHANNEL_H
+#define FERRY_TRANSPORT_CHANNEL_H
+
+#include <sys/uio.h>
+
+#include "base/status.h"
+
+struct ssl_st;
+
+struct ferry_channel {
+	int fd;
+	struct ssl_st *tls;
+	uint32_t tls_records; /* sent under the current key */
+};
+
+/*
+ * Each moves what it can without blocking, which may be nothing. The end of the stream is
+ * FERRY_UNAVAILABLE. After a short send the next must offer at least as much in its first part, and
+ * TLS may still send the bytes that were offered before.
+ */
+enum ferry_code ferry_channel_send(struct ferry_channel *channel, const struct iovec *parts,
+				   size_t count, size_t *sent, struct ferry_status *why);
+enum ferry_code ferry_channel_receive(struct ferry_channel *channel, const struct iovec *parts,
+				      size_t count, size_t *received, struct ferry_status *why);
+
+#define ferry_fail_closed(why) ferry_fail(why, FERRY_UNAVAILABLE, "the peer closed the connection")
+
+/* Whether TLS holds received bytes that polling the descriptor would not show. */
+bool ferry_channel_has_input(const struct ferry_channel *channel);
+
+/* Shuts the connection down, whoever else holds the descriptor, and closes it. Accepts fd -1. */
+void ferry_channel_close(struct ferry_channel *channel);
+
+#endif

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: MIT
+/*
+ * TLS 1.3 with an external pre-shared key: no certificates, no tickets and no early data. The
+ * socket is reached through a BIO of our own, because OpenSSL's would raise SIGPIPE.
+ */
+#include "transport/tls.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <string.h>
+
+#define CIPHER_SUITE "TLS_AES_128_GCM_SHA256"
+#define RECORD_SIZE ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
+
+static const unsigned char cipher_suite_id[] = { 0x13, 0x01 };
+static const unsigned char key_identity[] = { 'f', 'e', 'r', 'r', 'y' };
+
+static pthread_once_t context_made = PTHREAD_ONCE_INIT;
+static SSL_CTX *context;
+static BIO_METHOD *socket_method;
+
+enum ferry_code ferry_fail_openssl(struct ferry_status *why, enum ferry_code code,
+				   const char *doing)
+{
+	unsigned long error = ERR_get_error();
+	const char *reason = ERR_reason_error_string(error);
+
+	ERR_clear_error();
+	return ferry_fail_from(why, code, FERRY_SOURCE_OPENSSL, ERR_GET_REASON(error), "%s: %s",
+			       doing, reason ? reason : "OpenSSL gives no reason");
+}
+
+enum ferry_code ferry_openssl_start(struct ferry_status *why)
+{
+	/* Our threads may still be using it while the process exits. */
+	if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
+		return ferry_fail_openssl(why, FERRY_INTERNAL, "starting OpenSSL");
+	return FERRY_OK;
+}
+
+static int descriptor(BIO *bio)
+{
+	return (int)(intptr_t)BIO_get_data(bio);
+}
+
+static int socket_write(BIO *bio, const char *data, int bytes)
+{
+	ssize_t sent = send(descriptor(bio), data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+	BIO_clear_retry_flags(bio);
+	if (sent < 0 && errno == EAGAIN)
+		BIO_set_retry_write(bio);
+	return sent;
+}
+
+static int socket_read(BIO *bio, char *data, int bytes)
+{
+	ssize_t received = recv(descriptor(bio), data, bytes, MSG_DONTWAIT);
+
+	BIO_clear_retry_flags(bio);
+	if (received < 0 && errno == EAGAIN)
+		BIO_set_retry_read(bio);
+	if (!received)
+		errno = 0;
+	return received;
+}
+
+static long socket_control(BIO *bio, int command, long number, void *pointer)
+{
+	return command == BIO_CTRL_FLUSH;
+}
+
+static SSL_SESSION *session_from_key(SSL *tls)
+{
+	const SSL_CIPHER *cipher = SSL_CIPHER_find(tls, cipher_suite_id);
+	SSL_SESSION *session = SSL_SESSION_new();
+
+	if (session && cipher && SSL_get_app_data(tls) &&
+	    SSL_SESSION_set1_master_key(session, SSL_get_app_data(tls), FERRY_TLS_KEY_SIZE) &&
+	    SSL_SESSION_set_cipher(session, cipher) &&
+	    SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
+		return session;
+	SSL_SESSION_free(session);
+	return NULL;
+}
+
+static int offer_key(SSL *tls, const EVP_MD *digest, const unsigned char **identity, size_t *length,
+		     SSL_SESSION **session)
+{
+	*identity = key_identity;
+	*length = sizeof(key_identity);
+	*session = session_from_key(tls);
+	return *session != NULL;
+}
+
+static int find_key(SSL *tls, const unsigned char *identity, size_t length, SSL_SESSION **session)
+{
+	*session = session_from_key(tls);
+	return *session != NULL;
+}
+
+static void make_context(void)
+{
+	SSL_CTX *made = SSL_CTX_new(TLS_method());
+
+	socket_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "ferry socket");
+	if (!made || !socket_method || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
+	    !SSL_CTX_set_ciphersuites(made, CIPHER_SUITE)) {
+		SSL_CTX_free(made);
+		return;
+	}
+	BIO_meth_set_write(socket_method, socket_write);
+	BIO_meth_set_read(socket_method, socket_read);
+	BIO_meth_set_ctrl(socket_method, socket_control);
+
+	SSL_CTX_clear_options(made, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+	SSL_CTX_set_mode(made, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+	SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
+	SSL_CTX_set_num_tickets(made, 0);
+	SSL_CTX_set_psk_use_session_callback(made, offer_key);
+	SSL_CTX_set_psk_find_session_callback(made, find_key);
+	context = made;
+}
+
+static SSL *new_connection(int fd, bool client)
+{
+	SSL *tls;
+	BIO *bio;
+
+	pthread_once(&context_made, make_context);
+	if (!context)
+		return NULL;
+	tls = SSL_new(context);
+	bio = BIO_new(socket_method);
+	if (!tls || !bio) {
+		SSL_free(tls);
+		BIO_free(bio);
+		return NULL;
+	}
+	BIO_set_data(bio, (void *)(intptr_t)fd);
+	BIO_set_init(bio, 1);
+	SSL_set_bio(tls, bio, bio);
+	if (client)
+		SSL_set_connect_state(tls);
+	else
+		SSL_set_accept_state(tls);
+	return tls;
+}
+
+/* Explains a call that did not succeed. If it only has to wait, *@events says for what. */
+static enum ferry_code explain(SSL *tls, int result, short *events, struct ferry_status *why)
+{
+	int error = errno;
+
+	switch (SSL_get_error(tls, result)) {
+	case SSL_ERROR_WANT_READ:
+		*events = POLLIN;
+		return FERRY_OK;
+	case SSL_ERROR_WANT_WRITE:
+		*events = POLLOUT;
+		return FERRY_OK;
+	case SSL_ERROR_ZERO_RETURN:
+		return ferry_fail_closed(why);
+	case SSL_ERROR_SYSCALL:
+		ERR_clear_error();
+		return error ? ferry_fail_errno(why, error, "the TLS connection to the peer") :
+			       ferry_fail_closed(why);
+	default:
+		return ferry_fail_openssl(why, FERRY_DATA_LOSS, "TLS");
+	}
+}
+
+static enum ferry_code shake_hands(struct ferry_setup *setup, SSL *tls, struct ferry_status *why)
+{
+	enum ferry_code code = FERRY_OK;
+	short events = 0;
+	int result;
+
+	ERR_clear_error();
+	while (!code && (result = SSL_do_handshake(tls)) != 1) {
+		code = explain(tls, result, &events, why);
+		if (!code)
+			code = ferry_setup_wait(setup, events, why);
+	}
+	/* A server may ignore the key and show a certificate, which proves nothing to us. */
+	if (!code && !SSL_session_reused(tls))
+		return ferry_fail(why, FERRY_UNAUTHENTICATED,
+				  "the peer did not key TLS by the secret");
+	return code;
+}
+
+enum ferry_code ferry_tls_begin(struct ferry_setup *setup, const uint8_t key[FERRY_TLS_KEY_SIZE],
+				struct ferry_status *why)
+{
+	SSL *tls = new_connection(setup->control.fd, setup->initiator);
+	enum ferry_code code;
+
+	if (!tls) {
+		setup->broken = true;
+		return ferry_fail_openssl(why, FERRY_INTERNAL, "setting up TLS 1.3");
+	}
+	SSL_set_app_data(tls, (void *)key);
+	code = shake_hands(setup, tls, why);
+	SSL_set_app_data(tls, NULL);
+	if (code) {
+		setup->broken = true;
+		SSL_free(tls);
+		return code;
+	}
+	setup->control.tls = tls;
+	return FERRY_OK;
+}
+
+/*
+ * A key update that is stuck in a full socket would stop reading too, and two of those would wait
+ * for each other. So it is put off until there is room.
+ */
+static void count_record(struct ferry_channel *channel)
+{
+	struct pollfd socket = { channel->fd, POLLOUT };
+
+	if (++channel->tls_records < FERRY_TLS_RECORDS_PER_KEY || poll(&socket, 1, 0) != 1)
+		return;
+	if (SSL_key_update(channel->tls, SSL_KEY_UPDATE_NOT_REQUESTED)) {
+		SSL_do_handshake(channel->tls);
+		channel->tls_records = 0;
+	}
+}
+
+enum ferry_code ferry_tls_move(struct ferry_channel *channel, enum ferry_tls_direction direction,
+			       const struct iovec *parts, size_t count, size_t *moved,
+			       struct ferry_status *why)
+{
+	size_t total = 0;
+	int result = 1;
+	short events;
+
+	ERR_clear_error();
+	for (size_t i = 0; i < count && result > 0; i++) {
+		for (size_t at = 0; at < parts[i].iov_len; at += result, total += result) {
+			/* A record at a time, so that OpenSSL never comes back to our buffer. */
+			int bytes = MIN(parts[i].iov_len - at, RECORD_SIZE);
+			char *data = (char *)parts[i].iov_base + at;
+
+			result = direction == FERRY_TLS_SEND ?
+					 SSL_write(channel->tls, data, bytes) :
+					 SSL_read(channel->tls, data, bytes);
+			if (result <= 0)
+				break;
+			if (direction == FERRY_TLS_SEND)
+				count_record(channel);
+		}
+	}
+	if (result <= 0) {
+		struct ferry_status cause;
+		enum ferry_code code = explain(channel->tls, result, &events, &cause);
+
+		/* What came before the end of the stream counts, and the next call finds the end. */
+		if (code && !(total && code == FERRY_UNAVAILABLE))
+			return ferry_fail_with(why, &cause);
+	}
+	*moved = total;
+	return FERRY_OK;
+}
+
+bool ferry_tls_has_input(const struct ferry_channel *channel)
+{
+	return SSL_pending(channel->tls) > 0;
+}
+
+void ferry_tls_end(struct ferry_channel *channel)
+{
+	SSL_free(channel->tls);
+	channel->tls = NULL;
+}
