@@ -13,7 +13,7 @@ static const struct transport {
 } transports[] = {
 	{ FERRY_TRANSPORT_SHM, "shm", NULL },
 	{ FERRY_TRANSPORT_VERBS, "verbs", NULL },
-	{ FERRY_TRANSPORT_TCP, "tcp", NULL },
+	{ FERRY_TRANSPORT_TCP, "tcp", ferry_tcp_connect },
 };
 
 /* Little-endian. */

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: MIT
+/* A TCP link's life, and its windows and writes. */
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "transport/tcp/tcp.h"
+
+/* Up to here, copying under the node's lock takes less time than waking a thread at each end. */
+#define TRUNK_WRITE_LIMIT (256 * KIB)
+
+static enum ferry_code start(struct ferry_link *link, struct ferry_status *why)
+{
+	struct ferry_tcp_trunk *trunk = &ferry_tcp_of(link)->trunk;
+
+	trunk->readable = ferry_channel_has_input(&trunk->stream.channel);
+	return ferry_link_watch(link, trunk->stream.channel.fd, EPOLLIN, why);
+}
+
+/* A name is a slot and a serial number, so that a late frame cannot find the slot's next window. */
+static void open_window(struct ferry_link *link, struct ferry_window *window)
+{
+	struct ferry_tcp *tcp = ferry_tcp_of(link);
+	size_t slot = 0;
+
+	ferry_tcp_lanes_start(tcp);
+	pthread_mutex_lock(&tcp->lock);
+	while (slot < FERRY_MAX_WINDOWS - 1 && tcp->windows[slot])
+		slot++;
+	window->name =
+		(struct ferry_window_name){ ++tcp->windows_opened * FERRY_MAX_WINDOWS + slot };
+	window->arrived = 0;
+	tcp->windows[slot] = window;
+	tcp->windows_open++;
+	pthread_mutex_unlock(&tcp->lock);
+}
+
+static bool window_filled(struct ferry_link *link, struct ferry_window *window)
+{
+	return window->arrived == window->bytes;
+}
+
+static void close_window(struct ferry_link *link, struct ferry_window *window)
+{
+	struct ferry_tcp *tcp = ferry_tcp_of(link);
+
+	pthread_mutex_lock(&tcp->lock);
+	tcp->windows[window->name.address % FERRY_MAX_WINDOWS] = NULL;
+	tcp->windows_open--;
+	ferry_tcp_take_back(tcp, window);
+	pthread_mutex_unlock(&tcp->lock);
+}
+
+static void post_write(struct ferry_link *link, struct ferry_write *write)
+{
+	struct ferry_tcp *tcp = ferry_tcp_of(link);
+
+	ferry_list_init(&write->link);
+	if (write->bytes > TRUNK_WRITE_LIMIT || !ferry_tcp_trunk_write(tcp, write))
+		ferry_tcp_lanes_write(tcp, write);
+}
+
+static void cancel_write(struct ferry_link *link, struct ferry_write *write)
+{
+	struct ferry_tcp *tcp = ferry_tcp_of(link);
+
+	pthread_mutex_lock(&tcp->lock);
+	if (!write->done) {
+		write->cancelled = true;
+		ferry_list_remove(&write->link);
+		ferry_tcp_take_back(tcp, write);
+		write->done = true;
+	}
+	pthread_mutex_unlock(&tcp->lock);
+}
+
+static void cut(struct ferry_tcp_stream *stream)
+{
+	if (stream->out.write)
+		cancel_write(&stream->tcp->link, stream->out.write);
+	ferry_channel_close(&stream->channel);
+}
+
+/* The trunk goes first, so that the peer hears of it behind the last message. */
+static void cut_all(struct ferry_tcp *tcp)
+{
+	cut(&tcp->trunk.stream);
+	for (unsigned int i = 0; i < tcp->lane_count; i++)
+		cut(&tcp->lanes[i].stream);
+}
+
+static void sever(struct ferry_link *link)
+{
+	struct ferry_tcp *tcp = ferry_tcp_of(link);
+
+	ferry_link_unwatch(link, tcp->trunk.stream.channel.fd);
+	ferry_tcp_lanes_stop(tcp);
+	cut_all(tcp);
+	while (!ferry_list_empty(&tcp->writes))
+		cancel_write(link, container_of(tcp->writes.next, struct ferry_write, link));
+}
+
+static void destroy(struct ferry_link *link)
+{
+	struct ferry_tcp *tcp = ferry_tcp_of(link);
+
+	cut_all(tcp);
+	pthread_cond_destroy(&tcp->untouched);
+	pthread_mutex_destroy(&tcp->lock);
+	free(tcp);
+}
+
+static const struct ferry_link_ops tcp_ops = {
+	.start = start,
+	.poll = ferry_tcp_poll,
+	.arm = ferry_tcp_arm,
+	.reserve = ferry_tcp_reserve,
+	.commit = ferry_tcp_commit,
+	.flush = ferry_tcp_flush,
+	.peek = ferry_tcp_peek,
+	.consume = ferry_tcp_consume,
+	.open_window = open_window,
+	.window_filled = window_filled,
+	.close_window = close_window,
+	.write = post_write,
+	.cancel_write = cancel_write,
+	.sever = sever,
+	.destroy = destroy,
+};
+
+static struct ferry_tcp *new_link(unsigned int lane_count)
+{
+	struct ferry_tcp *tcp = calloc(1, sizeof(*tcp) + lane_count * sizeof(tcp->lanes[0]));
+	struct ferry_tcp_stream unconnected = { .tcp = tcp, .channel.fd = -1 };
+
+	if (!tcp)
+		return NULL;
+	tcp->link = (struct ferry_link){
+		.ops = &tcp_ops,
+		.transport = FERRY_TRANSPORT_TCP,
+		.max_message = FERRY_TCP_MAX_MESSAGE,
+		.inline_limit = FERRY_TCP_INLINE_LIMIT,
+		.inline_copies = 3, /* the outbox, the socket buffers and the inbox */
+		.write_copies = 1,
+		.needs_epoll = true,
+	};
+	pthread_mutex_init(&tcp->lock, NULL);
+	pthread_cond_init(&tcp->untouched, NULL);
+	ferry_list_init(&tcp->writes);
+	tcp->trunk.stream = unconnected;
+	tcp->lane_count = lane_count;
+	for (unsigned int i = 0; i < lane_count; i++)
+		tcp->lanes[i].stream = unconnected;
+	return tcp;
+}
+
+/* The control socket becomes the trunk, unless it has moved to AF_UNIX. */
+static enum ferry_code connect_streams(struct ferry_tcp *tcp, struct ferry_setup *setup,
+				       struct ferry_status *why)
+{
+	enum ferry_code code = FERRY_OK;
+
+	for (unsigned int i = 0; i < tcp->lane_count && !code; i++)
+		code = setup->add_channel(setup, &tcp->lanes[i].stream.channel, why);
+	if (!code && setup->same_machine)
+		code = setup->add_channel(setup, &tcp->trunk.stream.channel, why);
+	if (code)
+		return code;
+	if (setup->same_machine)
+		ferry_channel_close(&setup->control);
+	else
+		tcp->trunk.stream.channel = setup->control;
+	setup->control = (struct ferry_channel){ .fd = -1 };
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_tcp_connect(struct ferry_setup *setup, struct ferry_link **link,
+				  struct ferry_status *why)
+{
+	struct ferry_tcp *tcp = new_link(setup->tcp_connections);
+	enum ferry_code code;
+
+	if (!tcp)
+		return ferry_setup_exchange(setup, ferry_fail_no_memory(why, "a TCP link"), NULL,
+					    NULL, 0, why);
+	code = ferry_setup_exchange(setup, FERRY_OK, NULL, NULL, 0, why);
+	if (!code)
+		code = connect_streams(tcp, setup, why);
+	if (code) {
+		destroy(&tcp->link);
+		return code;
+	}
+	*link = &tcp->link;
+	return FERRY_OK;
+}

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The inside of a TCP link. Its trunk carries messages and small writes, and is driven under the
+ * node's lock. Its lanes carry the frames of larger writes, and are driven by the process's servers.
+ *
+ * tcp->lock nests inside the node's lock and is never held across a copy to or from a socket.
+ * Whoever makes one names the write or window in stream->touching, so taking that memory back means
+ * waiting for one call that does not block, however the peer behaves.
+ */
+#ifndef FERRY_TRANSPORT_TCP_TCP_H
+#define FERRY_TRANSPORT_TCP_TCP_H
+
+#include <pthread.h>
+
+#include "transport/setup.h"
+#include "transport/tcp/wire.h"
+
+#define FERRY_TCP_BOX_SIZE (256 * KIB)
+
+/* One connection, and the frame that is passing in each direction. */
+struct ferry_tcp_stream {
+	struct ferry_tcp *tcp;
+	struct ferry_channel channel;
+	const void *touching;
+	struct {
+		struct ferry_tcp_head head;
+		size_t head_left, left;
+		struct ferry_write *write; /* NULL once it is cancelled: the rest is padding */
+		const char *data;
+	} out;
+	struct {
+		size_t left;
+		struct ferry_window *window; /* NULL if it is closed: the rest is discarded */
+		char *data;
+	} in;
+};
+
+struct ferry_tcp_trunk {
+	struct ferry_tcp_stream stream;
+	bool readable; /* reading may give more, though nothing has signalled */
+	bool blocked; /* the socket was full, and has not signalled since */
+	bool watching_output;
+	bool starved; /* reserve() has returned NULL */
+	bool mute; /* the connection is ending, so output is dropped */
+
+	size_t sent, committed; /* offsets in the outbox */
+	size_t consumed, parsed, received; /* in the inbox; whole messages lie before parsed */
+	_Alignas(8) char outbox[FERRY_TCP_BOX_SIZE];
+	_Alignas(8) char inbox[FERRY_TCP_BOX_SIZE];
+};
+
+struct ferry_tcp_lane {
+	struct ferry_tcp_stream stream;
+	struct ferry_tcp_server *server; /* NULL until it is needed */
+	bool watching_output;
+	struct ferry_tcp_head head; /* of the next frame to come */
+	size_t head_received;
+};
+
+struct ferry_tcp {
+	struct ferry_link link;
+	atomic_bool news; /* something has changed that poll() must report */
+
+	/* Under the lock, as are the streams' frames. */
+	pthread_mutex_t lock;
+	pthread_cond_t untouched;
+	struct ferry_list writes; /* with bytes that no lane has taken */
+	struct ferry_window *windows[FERRY_MAX_WINDOWS];
+	uint64_t windows_opened;
+	struct ferry_status trouble; /* the first failure of a lane */
+
+	/* Under the node's lock. */
+	unsigned int windows_open;
+	bool lanes_served;
+	struct ferry_tcp_trunk trunk;
+
+	unsigned int lane_count;
+	struct ferry_tcp_lane lanes[];
+};
+
+static inline struct ferry_tcp *ferry_tcp_of(struct ferry_link *link)
+{
+	return container_of(link, struct ferry_tcp, link);
+}
+
+/* Has the node poll the link soon. Under any lock. */
+static inline void ferry_tcp_announce(struct ferry_tcp *tcp)
+{
+	tcp->news = true;
+	ferry_loop_kick(tcp->link.loop);
+}
+
+/* frames.c, under tcp->lock. Sending and receiving drop it for a while. */
+void ferry_tcp_cut_frame(struct ferry_tcp_stream *stream, struct ferry_write *write, size_t bytes);
+enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *sent,
+				     struct ferry_status *why);
+enum ferry_code ferry_tcp_expect_frame(struct ferry_tcp_stream *stream,
+				       const struct ferry_tcp_head *head, struct ferry_status *why);
+/* Counts bytes of the incoming frame as in place. */
+enum ferry_code ferry_tcp_advance_frame(struct ferry_tcp_stream *stream, size_t bytes,
+					struct ferry_status *why);
+/*
+ * Receives more of the frame, if there is one, and what follows it into @next, whose length becomes
+ * how much that was. *@drained says that the socket had no more.
+ */
+enum ferry_code ferry_tcp_receive(struct ferry_tcp_stream *stream, struct iovec *next,
+				  bool *drained, struct ferry_status *why);
+/* No stream touches this write or window afterwards. */
+void ferry_tcp_take_back(struct ferry_tcp *tcp, const void *write_or_window);
+
+/* trunk.c, under the node's lock. All but the last are the link's operations. */
+bool ferry_tcp_poll(struct ferry_link *link);
+bool ferry_tcp_arm(struct ferry_link *link);
+void *ferry_tcp_reserve(struct ferry_link *link, size_t bytes);
+void ferry_tcp_commit(struct ferry_link *link, size_t bytes);
+void ferry_tcp_flush(struct ferry_link *link);
+const void *ferry_tcp_peek(struct ferry_link *link, size_t *bytes);
+void ferry_tcp_consume(struct ferry_link *link);
+/* Returns false if the trunk has earlier output to send. */
+bool ferry_tcp_trunk_write(struct ferry_tcp *tcp, struct ferry_write *write);
+
+/* lanes.c, under the node's lock. */
+void ferry_tcp_lanes_start(struct ferry_tcp *tcp);
+void ferry_tcp_lanes_write(struct ferry_tcp *tcp, struct ferry_write *write);
+void ferry_tcp_lanes_stop(struct ferry_tcp *tcp);
+/* On the lane's server. */
+void ferry_tcp_lane_serve(struct ferry_tcp_lane *lane, uint32_t events);
+
+/* servers.c. A lane that is added is served for input, always by one thread. */
+enum ferry_code ferry_tcp_server_add(struct ferry_tcp_lane *lane, struct ferry_status *why);
+/* With no @events it is served no more. Under tcp->lock. */
+void ferry_tcp_server_watch(struct ferry_tcp_lane *lane, uint32_t events);
+/* Waits until the server has let go of the lane. Not under tcp->lock. */
+void ferry_tcp_server_remove(struct ferry_tcp_lane *lane);
+
+#endif
