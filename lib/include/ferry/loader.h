@@ -52,7 +52,7 @@ FERRY_API const char *ferry_library_name(enum ferry_library library);
  * @handle: Receives a handle for dlsym(); never close it. May be NULL.
  * @why: On failure: the cause, what to do, and each candidate with the reason it failed.
  *
- * A failure is remembered until a path or an override is added.
+ * A failure is remembered until a path or an override is added, or the process loads a library.
  *
  * Return: FERRY_NOT_FOUND if the library is absent, FERRY_FAILED_PRECONDITION if it is unusable.
  */
