@@ -9,10 +9,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .suites import GUESTS, Line
+from .suites import DEFAULT_GUEST, GUESTS, Line
 from .tap import Outcome, describe_status, judge
 
 MARKER = "@@ferry-run "
+BOOT_LIMIT_S = 300
 SANITIZER_OPTIONS = {
     # Tests ask for more memory than there is, and preload libraries that inject faults.
     "ASAN_OPTIONS": "allocator_may_return_null=1:verify_asan_link_order=0",
@@ -49,7 +50,9 @@ class Batch:
         argv = ["env", *(f"{name}={value}" for name, value in settings.items())]
         argv += ["tests/runner/execute", str(self.limit_s), *(line.command for line in self.lines)]
         if self.place in GUESTS:
-            return ["tests/vm/run", "--kernel", self.place, *argv]
+            kernel = "default" if self.place == DEFAULT_GUEST else self.place
+            limit_s = BOOT_LIMIT_S + self.limit_s * len(self.lines)
+            return ["tests/vm/run", "--kernel", kernel, "--timeout", str(limit_s), *argv]
         return argv
 
     def judge(self, output: list[str], status: str | None, things: dict[str, int]) -> Outcome:
@@ -57,9 +60,20 @@ class Batch:
             return judge(output, status, things)
         return Outcome(failures=[] if status == "0" else [describe_status(status)])
 
+    def lacks_kernel(self) -> bool:
+        """Whether the distribution offers other kernels, but not this guest's."""
+        if self.place not in GUESTS or self.place in (DEFAULT_GUEST, "debug"):
+            return False
+        listing = subprocess.run(["tests/vm/kernel", "--list"], capture_output=True, text=True)
+        return bool(listing.stdout) and self.place not in listing.stdout.split()
+
     def run(self) -> Iterator[Result]:
         """Gives each command's result as it ends, and one more if the place itself failed."""
         waiting = [line.command for line in self.lines]
+        if self.lacks_kernel():
+            reason = f"needs Linux {self.place}: this distribution does not offer it"
+            yield from (Result(self.label, command, Outcome(skips=[reason])) for command in waiting)
+            return
         output: list[str] = []
         things: dict[str, int] = {}
         start = time.monotonic()

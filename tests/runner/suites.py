@@ -8,6 +8,8 @@ from pathlib import Path
 
 TIERS = ("default", "all", "long")
 GUESTS = ("6.1", "6.12", "debug")
+# Where the distribution has no 6.12, this guest gets its newest kernel.
+DEFAULT_GUEST = "6.12"
 # A "prepare" command runs on the host before any test, and prints no TAP.
 PLACES = ("prepare", "native", *GUESTS)
 
