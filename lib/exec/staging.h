@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* Copies between a GPU and pageable memory, through pinned slots and with several threads. */
+#ifndef FERRY_EXEC_STAGING_H
+#define FERRY_EXEC_STAGING_H
+
+#include "exec/stream.h"
+
+/* Whether staging would beat the driver. It asks the driver only about large copies. */
+bool ferry_staging_pays(struct ferry_executor *executor, const struct ferry_copy *copy);
+
+/* Copies on an idle stream, and waits. The host memory is not touched after it returns. */
+enum ferry_code ferry_staging_copy(struct ferry_stream *stream, const struct ferry_copy *copy,
+				   uint64_t timeout_ns, struct ferry_status *why);
+
+#endif
