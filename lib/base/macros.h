@@ -23,6 +23,18 @@
 #define MIB ((size_t)1 << 20)
 #define CACHE_LINE 64
 
+/* Orders earlier stores before later loads. ThreadSanitizer has no fences, so it gets their twin. */
+static inline void full_fence(void)
+{
+#ifdef __SANITIZE_THREAD__
+	int unshared = 0;
+
+	__atomic_fetch_add(&unshared, 0, __ATOMIC_SEQ_CST);
+#else
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+}
+
 static inline void cpu_relax(void)
 {
 #if defined(__x86_64__)

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
@@ -47,6 +48,44 @@ const char *ferry_source_name(enum ferry_source source)
 	};
 
 	return (size_t)source < ARRAY_SIZE(names) ? names[source] : "unknown";
+}
+
+struct ferry_cause {
+	enum ferry_code code;
+	enum ferry_source source;
+	int32_t native;
+	const char *message;
+};
+
+static struct ferry_cause lost_detail = {
+	.code = FERRY_RESOURCE_EXHAUSTED,
+	.message = "it failed, and there was no memory to say why",
+};
+
+struct ferry_cause *ferry_cause_keep(const struct ferry_status *status)
+{
+	size_t length = strnlen(status->message, sizeof(status->message) - 1);
+	struct ferry_cause *cause = malloc(sizeof(*cause) + length + 1);
+	char *text;
+
+	if (!cause)
+		return &lost_detail;
+	text = memcpy(cause + 1, status->message, length);
+	text[length] = '\0';
+	*cause = (struct ferry_cause){ status->code, status->source, status->native, text };
+	return cause;
+}
+
+enum ferry_code ferry_cause_tell(const struct ferry_cause *cause, struct ferry_status *why)
+{
+	return ferry_fail_from(why, cause->code, cause->source, cause->native, "%s",
+			       cause->message);
+}
+
+void ferry_cause_free(struct ferry_cause *cause)
+{
+	if (cause != &lost_detail)
+		free(cause);
 }
 
 enum ferry_code ferry_code_of_errno(int error)

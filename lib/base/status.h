@@ -22,6 +22,15 @@ __attribute__((cold)) void ferry_status_set_errno(struct ferry_status *why,
 FERRY_PRINTF(2) void ferry_status_prefix(struct ferry_status *why, const char *format, ...);
 FERRY_PRINTF(2) void ferry_status_append(struct ferry_status *why, const char *format, ...);
 
+/* A failure that is kept for later, in no more memory than its message needs. */
+struct ferry_cause;
+
+/* Never NULL: without memory it gives a cause that says so. */
+struct ferry_cause *ferry_cause_keep(const struct ferry_status *status);
+enum ferry_code ferry_cause_tell(const struct ferry_cause *cause, struct ferry_status *why);
+/* Accepts NULL. */
+void ferry_cause_free(struct ferry_cause *cause);
+
 enum ferry_code ferry_code_of_errno(int error);
 
 /* Lets compilers and analysers see that a failure is not FERRY_OK. */

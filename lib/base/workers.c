@@ -145,11 +145,16 @@ void ferry_job_submit(struct ferry_job *job)
 		pthread_cond_broadcast(&pool.work);
 }
 
+bool ferry_workers_have_work(void)
+{
+	return atomic_load_explicit(&pool.has_work, memory_order_relaxed);
+}
+
 bool ferry_workers_help(void)
 {
 	struct ferry_job *job;
 
-	if (!atomic_load_explicit(&pool.has_work, memory_order_relaxed))
+	if (!ferry_workers_have_work())
 		return false;
 	pthread_mutex_lock(&pool.lock);
 	job = ferry_list_first(&pool.jobs, struct ferry_job, link);

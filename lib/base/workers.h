@@ -30,6 +30,8 @@ struct ferry_job {
 
 void ferry_job_submit(struct ferry_job *job);
 
+bool ferry_workers_have_work(void);
+
 /* Runs one piece of the oldest job. Returns false if none was waiting. */
 bool ferry_workers_help(void);
 

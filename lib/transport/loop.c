@@ -60,13 +60,14 @@ void ferry_link_unwatch(struct ferry_link *link, int fd)
 	epoll_ctl(link->loop->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
-void ferry_loop_collect(struct ferry_loop *loop)
+bool ferry_loop_collect(struct ferry_loop *loop)
 {
 	struct epoll_event events[128];
 	int count = epoll_wait(loop->epoll_fd, events, ARRAY_SIZE(events), 0);
 
 	for (int i = 0; i < count; i++)
 		((struct ferry_link *)events[i].data.ptr)->signalled = true;
+	return count > 0;
 }
 
 void ferry_loop_sleep(struct ferry_loop *loop, uint64_t deadline)

@@ -29,8 +29,8 @@ enum ferry_code ferry_link_watch(struct ferry_link *link, int fd, uint32_t event
 /* Must precede close(): a forked child's copy of @fd would keep it watched. */
 void ferry_link_unwatch(struct ferry_link *link, int fd);
 
-/* Marks the links whose descriptors are ready. Under the node's lock; does not wait. */
-void ferry_loop_collect(struct ferry_loop *loop);
+/* Marks the links whose descriptors are ready, and returns whether any is. Under the node's lock. */
+bool ferry_loop_collect(struct ferry_loop *loop);
 
 /* Waits for a descriptor, a kick or the deadline. One thread at a time, without the node's lock. */
 void ferry_loop_sleep(struct ferry_loop *loop, uint64_t deadline);

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+/* An intrusive hash table. Adding cannot fail: without memory to grow, its chains get longer. */
+#ifndef FERRY_BASE_HASH_H
+#define FERRY_BASE_HASH_H
+
+#include <stdint.h>
+
+#include "base/macros.h"
+
+struct ferry_hash_node {
+	struct ferry_hash_node *next;
+	uint64_t hash;
+};
+
+/* All zeros is an empty table. */
+struct ferry_hash {
+	struct ferry_hash_node **buckets; /* NULL while there is only the one below */
+	struct ferry_hash_node *only_bucket;
+	size_t mask, count;
+};
+
+uint64_t ferry_hash_bytes(const void *data, size_t length, uint64_t seed);
+
+/* One to one, so a table of numbers need compare only the hashes. */
+static inline uint64_t ferry_hash_number(uint64_t number)
+{
+	number *= 0x9e3779b97f4a7c15;
+	return number ^ (number >> 32);
+}
+
+void ferry_hash_add(struct ferry_hash *table, struct ferry_hash_node *node, uint64_t hash);
+void ferry_hash_remove(struct ferry_hash *table, struct ferry_hash_node *node);
+
+/* Frees the table's own memory, not its nodes. */
+void ferry_hash_clear(struct ferry_hash *table);
+
+static inline struct ferry_hash_node **ferry_hash_bucket(struct ferry_hash *table, uint64_t hash)
+{
+	return table->buckets ? &table->buckets[hash & table->mask] : &table->only_bucket;
+}
+
+/* The first node with @hash after @after, which is NULL to begin with. */
+static inline struct ferry_hash_node *ferry_hash_find(struct ferry_hash *table, uint64_t hash,
+						      struct ferry_hash_node *after)
+{
+	struct ferry_hash_node *node = after ? after->next : *ferry_hash_bucket(table, hash);
+
+	while (node && node->hash != hash)
+		node = node->next;
+	return node;
+}
+
+#define ferry_hash_find_number(table, number, type, member)                      \
+	({                                                                       \
+		struct ferry_hash_node *found_ =                                 \
+			ferry_hash_find(table, ferry_hash_number(number), NULL); \
+		found_ ? container_of(found_, type, member) : NULL;              \
+	})
+
+#endif
