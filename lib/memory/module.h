@@ -22,6 +22,9 @@ static inline bool ferry_pin_stale(const struct ferry_pin *pin)
 	return pin->intact && !__atomic_load_n(pin->intact, __ATOMIC_ACQUIRE);
 }
 
+/* Cheap enough for every transfer. A module that is loaded later is noticed within a second. */
+bool ferry_module_present(void);
+
 /* Pins the pages that hold the range. */
 enum ferry_code ferry_module_pin_host(const void *data, size_t bytes, struct ferry_pin *pin,
 				      struct ferry_status *why);

@@ -48,7 +48,8 @@ struct ferry_slot {
  * ferry_region_get() - Find the region that holds a range, and keep it until ferry_region_put().
  * @pin: Whether to have the module pin host memory that is not known yet.
  *
- * Fails with the reason if there is none and none can be cached safely.
+ * Fails with the reason if there is none and none can be cached safely. Without @pin, host memory
+ * that is not known gives FERRY_NOT_FOUND and leaves @why alone, because that is routine.
  */
 enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_device device,
 				 bool pin, struct ferry_region **region, struct ferry_status *why);

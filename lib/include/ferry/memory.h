@@ -12,12 +12,13 @@ FERRY_BEGIN_DECLS
 
 /**
  * ferry_alloc() - Allocate memory that peers and NICs can reach without a copy.
- * @device: Where. Host memory is page-aligned and zeroed; GPU memory is not cleared.
+ * @device: Where. Host memory is zeroed, and aligned to 256 bytes or, above 4 KiB, to a page.
+ *          GPU memory is not cleared.
  * @bytes: How much. 0 gives NULL.
  * @data: Receives the address. Release it with ferry_free().
  * @why: The cause of a failure.
  *
- * A host allocation holds a file descriptor and stays shared with a forked child. Once
+ * A host allocation above 4 KiB holds a file descriptor and stays shared with a forked child. Once
  * allocations hold half of RLIMIT_NOFILE, further ones are ordinary private memory.
  */
 FERRY_API enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **data,

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+/*
+ * ferry_alloc() and ferry_free(). Each host allocation is a memfd of its own, so a peer that maps
+ * one sees no other.
+ */
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
+
+#include "base/log.h"
+#include "base/tensor.h"
+#include "exec/interop.h"
+#include "memory/index.h"
+#include "memory/pages.h"
+
+/* A tensor this small travels inside a message, so it is not worth a descriptor. */
+#define HEAP_LIMIT (4 * KIB)
+#define HEAP_ALIGNMENT 256
+
+static _Atomic size_t open_memfds;
+
+static enum ferry_code check_fits_machine(size_t bytes, struct ferry_status *why)
+{
+	struct sysinfo machine;
+	size_t total;
+
+	/* A memfd of any size can be made, and fails only when it is touched. */
+	if (sysinfo(&machine))
+		return FERRY_OK;
+	total = (machine.totalram + machine.totalswap) * machine.mem_unit;
+	if (bytes > total)
+		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
+				  "%zu bytes are more than this machine's memory of %zu", bytes,
+				  total);
+	return FERRY_OK;
+}
+
+static enum ferry_code map_shareable(struct ferry_region *region, struct ferry_status *why)
+{
+	struct rlimit files;
+	enum ferry_code code;
+	void *data = NULL;
+
+	if (!getrlimit(RLIMIT_NOFILE, &files) && open_memfds >= files.rlim_cur / 2)
+		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
+				  "allocations hold half of `ulimit -n`");
+	code = ferry_pages_create("ferry", ferry_page_span(NULL, region->bytes), false, &data,
+				  &region->memfd, why);
+	if (code)
+		return code;
+	open_memfds++;
+	region->base = data;
+	return FERRY_OK;
+}
+
+static enum ferry_code allocate_on_host(struct ferry_region *region, struct ferry_status *why)
+{
+	struct ferry_status unshared;
+	enum ferry_code code;
+	void *data;
+
+	if (region->bytes <= HEAP_LIMIT) {
+		if (posix_memalign(&data, HEAP_ALIGNMENT, region->bytes))
+			return ferry_fail_no_memory(why, "a tensor");
+		region->base = memset(data, 0, region->bytes);
+		return FERRY_OK;
+	}
+	code = check_fits_machine(region->bytes, why);
+	if (code)
+		return code;
+	if (map_shareable(region, &unshared)) {
+		ferry_log(FERRY_LOG_INFO, "peers cannot map an allocation: %s", unshared.message);
+		data = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		if (data == MAP_FAILED)
+			return ferry_fail_errno(why, errno, "allocating %zu bytes", region->bytes);
+		region->base = data;
+	}
+	madvise(region->base, region->bytes, MADV_HUGEPAGE);
+	return FERRY_OK;
+}
+
+static enum ferry_code allocate_on_gpu(struct ferry_region *region, struct ferry_status *why)
+{
+	struct ferry_executor *executor;
+	enum ferry_code code = ferry_executor_get(region->device, &executor, why);
+	void *data = NULL;
+
+	if (!code)
+		code = ferry_gpu_alloc(executor, region->bytes, &data, why);
+	if (code)
+		return code;
+	region->base = data;
+	return ferry_region_identify(region, false, why);
+}
+
+void ferry_allocation_release(struct ferry_region *region)
+{
+	struct ferry_executor *executor;
+
+	if (!region->base)
+		return;
+	if (!ferry_device_is_host(region->device)) {
+		if (!ferry_executor_get(region->device, &executor, NULL))
+			ferry_gpu_free(executor, region->base);
+	} else if (region->bytes <= HEAP_LIMIT) {
+		free(region->base);
+	} else {
+		munmap(region->base, region->bytes);
+	}
+	if (region->memfd >= 0) {
+		close(region->memfd);
+		open_memfds--;
+	}
+}
+
+enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **data,
+			    struct ferry_status *why)
+{
+	enum ferry_code code = ferry_device_check(device, why);
+	struct ferry_region *region;
+
+	if (code)
+		return code;
+	if (!bytes) {
+		*data = NULL;
+		return FERRY_OK;
+	}
+	region = ferry_region_new(NULL, bytes, device, FERRY_MEMORY_ALLOCATED);
+	if (!region)
+		return ferry_fail_no_memory(why, "an allocation's record");
+	code = ferry_device_is_host(device) ? allocate_on_host(region, why) :
+					      allocate_on_gpu(region, why);
+	if (code) {
+		ferry_region_destroy(region);
+		return code;
+	}
+	ferry_index_lock();
+	ferry_index_track(region);
+	code = ferry_index_add(region, why);
+	if (code == FERRY_ALREADY_EXISTS)
+		ferry_status_prefix(why, "registered memory was freed without ferry_deregister()");
+	if (!code)
+		*data = region->base;
+	ferry_index_release(region);
+	ferry_index_unlock();
+	return code;
+}
+
+void ferry_free(void *data)
+{
+	struct ferry_region *region;
+
+	if (!data)
+		return;
+	ferry_index_lock();
+	region = ferry_index_find(data, 1);
+	if (region && region->base == data && region->kind == FERRY_MEMORY_ALLOCATED)
+		ferry_index_drop(region);
+	ferry_index_unlock();
+}

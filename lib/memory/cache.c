@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The registration cache. It keeps only memory whose loss it can see: host ranges that the module
+ * watches, and GPU allocations, whose buffer id is checked on each hit. An entry that goes stale
+ * while it is in use is dropped from the index and serves its operations to their end.
+ */
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/counters.h"
+#include "base/options.h"
+#include "base/status.h"
+#include "base/tensor.h"
+#include "memory/index.h"
+#include "memory/pages.h"
+
+#define DEFAULT_IDLE_TIMEOUT_NS (30 * NS_PER_S)
+
+static _Atomic uint64_t idle_timeout_ns = DEFAULT_IDLE_TIMEOUT_NS;
+static _Atomic uint64_t configured_idle_bytes;
+/* Worked out at each pin, because the process may change its limits. */
+static _Atomic size_t idle_limit = SIZE_MAX;
+
+static void update_idle_limit(void)
+{
+	size_t wanted = configured_idle_bytes;
+
+	if (!wanted)
+		wanted = (size_t)sysconf(_SC_PHYS_PAGES) * getpagesize() / 4;
+	idle_limit = MIN(wanted, ferry_memlock_limit() / 2);
+}
+
+static void drop(struct ferry_region *region, enum ferry_counter reason)
+{
+	ferry_count(reason, 1);
+	ferry_index_drop(region);
+}
+
+static void evict_down_to(size_t host_bytes)
+{
+	struct ferry_region *region, *next;
+
+	ferry_list_for_each_safe(region, next, &ferry_index.idle, link) {
+		if (ferry_index.idle_host_bytes <= host_bytes)
+			break;
+		if (ferry_device_is_host(region->device))
+			drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
+	}
+}
+
+void ferry_region_put(struct ferry_region *region)
+{
+	if (!region)
+		return;
+	ferry_index_lock();
+	/* One that can never stay must not push out those that can. */
+	if (region->users == 1 && region->indexed && region->kind == FERRY_MEMORY_CACHED &&
+	    ferry_device_is_host(region->device) && region->bytes > idle_limit)
+		drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
+	ferry_index_release(region);
+	evict_down_to(idle_limit);
+	ferry_index_unlock();
+}
+
+static bool release_locked_slots(struct ferry_region *region)
+{
+	struct ferry_slot *slot, *next;
+	bool released = false;
+
+	ferry_list_for_each_safe(slot, next, &region->slots, link) {
+		if (!slot->locks_memory)
+			continue;
+		ferry_list_remove(&slot->link);
+		slot->release(slot);
+		released = true;
+	}
+	return released;
+}
+
+bool ferry_cache_make_room(void)
+{
+	struct ferry_region *region;
+	bool freed;
+
+	ferry_index_lock();
+	freed = ferry_index.idle_host_bytes;
+	evict_down_to(0);
+	ferry_list_for_each(region, &ferry_index.others, link)
+		if (!region->users)
+			freed |= release_locked_slots(region);
+	ferry_index_unlock();
+	return freed;
+}
+
+enum ferry_code ferry_region_pin(struct ferry_region *region, struct ferry_status *why)
+{
+	enum ferry_code code =
+		ferry_module_pin_host(region->base, region->bytes, &region->pin, why);
+
+	if (code == FERRY_RESOURCE_EXHAUSTED && region->bytes <= ferry_memlock_limit() &&
+	    ferry_cache_make_room())
+		code = ferry_module_pin_host(region->base, region->bytes, &region->pin, why);
+	if (!code)
+		update_idle_limit();
+	return code;
+}
+
+/* A region that cannot be indexed, beside a registration for instance, serves its one transfer. */
+static void keep(struct ferry_region *region)
+{
+	ferry_index_lock();
+	ferry_index_track(region);
+	if (region->kind == FERRY_MEMORY_CACHED)
+		ferry_index_add(region, NULL);
+	ferry_index_unlock();
+}
+
+static enum ferry_code add_entry(const void *data, size_t bytes, struct ferry_device device,
+				 struct ferry_region **added, struct ferry_status *why)
+{
+	struct ferry_region *region = ferry_region_new(data, bytes, device, FERRY_MEMORY_CACHED);
+	enum ferry_code code;
+
+	if (!region)
+		return ferry_fail_no_memory(why, "a cache entry");
+	code = ferry_device_is_host(device) ? ferry_region_pin(region, why) :
+					      ferry_region_identify(region, true, why);
+	if (code) {
+		ferry_region_destroy(region);
+		return code;
+	}
+	ferry_count(FERRY_COUNTER_CACHE_MISSES, 1);
+	keep(region);
+	*added = region;
+	return FERRY_OK;
+}
+
+/* Views that overlap would evict each other for ever, so an entry grows over a like neighbour. */
+static enum ferry_code add_joined_entry(char *data, size_t bytes, char *other, size_t other_bytes,
+					struct ferry_region **added, struct ferry_status *why)
+{
+	const struct ferry_device host = { FERRY_PLATFORM_HOST };
+	char *start = MIN(data, other), *end = MAX(data + bytes, other + other_bytes);
+
+	if ((size_t)(end - start) / 4 <= bytes && !add_entry(start, end - start, host, added, NULL))
+		return FERRY_OK;
+	return add_entry(data, bytes, host, added, why);
+}
+
+/* The pages of a registration have changed. Operations that use the old ones keep them. */
+static enum ferry_code renew_registration(struct ferry_region *old, struct ferry_region **renewed,
+					  struct ferry_status *why)
+{
+	struct ferry_region *region =
+		ferry_region_new(old->base, old->bytes, old->device, old->kind);
+
+	if (region) {
+		ferry_region_pin(region, NULL);
+		ferry_index_lock();
+		ferry_index_track(region);
+		if (old->indexed) {
+			drop(old, FERRY_COUNTER_CACHE_INVALIDATIONS);
+			ferry_index_add(region, NULL);
+		}
+		ferry_index_unlock();
+		*renewed = region;
+	}
+	ferry_region_put(old);
+	return region ? FERRY_OK : ferry_fail_no_memory(why, "a registration");
+}
+
+static bool same_device(struct ferry_device a, struct ferry_device b)
+{
+	return a.platform == b.platform && (ferry_device_is_host(a) || a.ordinal == b.ordinal);
+}
+
+static enum ferry_code use_hit(struct ferry_region *hit, struct ferry_device device, bool stale,
+			       struct ferry_region **region, struct ferry_status *why)
+{
+	struct ferry_device actual = hit->device;
+
+	if (!same_device(actual, device)) {
+		ferry_region_put(hit);
+		if (ferry_device_is_host(actual))
+			return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+					  "the tensor names a GPU, and its memory is the host's");
+		return ferry_fail(
+			why, FERRY_INVALID_ARGUMENT,
+			"the tensor's memory is on cuda:%d, not on the device that it names",
+			actual.ordinal);
+	}
+	if (stale)
+		return renew_registration(hit, region, why);
+	ferry_count(FERRY_COUNTER_CACHE_HITS, 1);
+	*region = hit;
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_device device,
+				 bool pin, struct ferry_region **region, struct ferry_status *why)
+{
+	struct ferry_region *found;
+	size_t neighbour_bytes = 0;
+	char *neighbour = NULL;
+	bool stale = false;
+
+	ferry_index_lock();
+	while ((found = ferry_index_find(data, bytes))) {
+		stale = ferry_region_stale(found);
+		if (!stale || found->kind != FERRY_MEMORY_CACHED)
+			break;
+		drop(found, FERRY_COUNTER_CACHE_INVALIDATIONS);
+	}
+	if (found && ferry_region_holds(found, data, bytes)) {
+		ferry_index_hold(found);
+		ferry_index_unlock();
+		return use_hit(found, device, stale, region, why);
+	}
+	if (found && found->kind == FERRY_MEMORY_CACHED) {
+		neighbour = found->base;
+		neighbour_bytes = found->bytes;
+	}
+	ferry_index_unlock();
+
+	if (!ferry_device_is_host(device))
+		return add_entry(data, bytes, device, region, why);
+	if (!pin)
+		return FERRY_NOT_FOUND;
+	if (neighbour)
+		return add_joined_entry((char *)data, bytes, neighbour, neighbour_bytes, region,
+					why);
+	return add_entry(data, bytes, device, region, why);
+}
+
+enum ferry_code ferry_region_get_once(const void *data, size_t bytes, struct ferry_device device,
+				      struct ferry_region **region, struct ferry_status *why)
+{
+	struct ferry_region *made = ferry_region_new(data, bytes, device, FERRY_MEMORY_UNKNOWN);
+
+	if (!made)
+		return ferry_fail_no_memory(why, "a region");
+	keep(made);
+	*region = made;
+	return FERRY_OK;
+}
+
+bool ferry_cache_sweep(uint64_t now)
+{
+	struct ferry_region *region, *next;
+	bool remain;
+
+	ferry_index_lock();
+	ferry_list_for_each_safe(region, next, &ferry_index.idle, link) {
+		if (ferry_region_stale(region))
+			drop(region, FERRY_COUNTER_CACHE_INVALIDATIONS);
+		else if (ferry_time_add(region->idle_since, idle_timeout_ns) <= now)
+			drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
+	}
+	remain = !ferry_list_empty(&ferry_index.idle);
+	ferry_index_unlock();
+	return remain;
+}
+
+void ferry_cache_flush(void)
+{
+	struct ferry_region *region, *next;
+
+	ferry_index_lock();
+	ferry_list_for_each(region, &ferry_index.others, link)
+		if (region->indexed && region->kind == FERRY_MEMORY_CACHED)
+			drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
+	ferry_list_for_each_safe(region, next, &ferry_index.idle, link)
+		drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
+	ferry_index_unlock();
+}
+
+uint64_t ferry_cache_idle_timeout_ns(void)
+{
+	return idle_timeout_ns;
+}
+
+enum ferry_code ferry_cache_configure(const struct ferry_cache_options *options,
+				      struct ferry_status *why)
+{
+	struct ferry_cache_options own;
+	enum ferry_code code =
+		ferry_options_read(&own, sizeof(own), options, "ferry_cache_options", why);
+
+	if (code)
+		return code;
+	idle_timeout_ns = own.idle_timeout_ns ? own.idle_timeout_ns : DEFAULT_IDLE_TIMEOUT_NS;
+	configured_idle_bytes = own.idle_bytes;
+	update_idle_limit();
+	ferry_index_lock();
+	evict_down_to(idle_limit);
+	ferry_index_unlock();
+	return FERRY_OK;
+}

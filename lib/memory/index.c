@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MIT
+/* Finding regions by address, and counting their users. */
+#include "memory/index.h"
+
+#include <pthread.h>
+#include <search.h>
+
+#include "base/clock.h"
+#include "base/counters.h"
+#include "base/status.h"
+#include "base/tensor.h"
+#include "memory/pages.h"
+
+struct ferry_index ferry_index = {
+	.idle = FERRY_LIST_INIT(ferry_index.idle),
+	.others = FERRY_LIST_INIT(ferry_index.others),
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ferry_list ended = FERRY_LIST_INIT(ended);
+static void *tree;
+
+/* Ranges that overlap are equal, which is a total order on ranges that do not. */
+static int compare_ranges(const void *left, const void *right)
+{
+	const struct ferry_region *a = left, *b = right;
+
+	if ((uintptr_t)a->base < (uintptr_t)b->base)
+		return (uintptr_t)b->base - (uintptr_t)a->base >= a->bytes ? -1 : 0;
+	return (uintptr_t)a->base - (uintptr_t)b->base >= b->bytes;
+}
+
+void ferry_index_lock(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+void ferry_index_unlock(void)
+{
+	struct ferry_list own = FERRY_LIST_INIT(own);
+	struct ferry_region *region;
+
+	while (!ferry_list_empty(&ended))
+		ferry_list_append(&own, ferry_list_shift(&ended));
+	pthread_mutex_unlock(&lock);
+	while ((region = ferry_list_pop(&own, struct ferry_region, link)))
+		ferry_region_destroy(region);
+}
+
+struct ferry_region *ferry_index_find(const void *data, size_t bytes)
+{
+	struct ferry_region range;
+	struct ferry_region **found;
+
+	range.base = (char *)data;
+	range.bytes = bytes;
+	found = tfind(&range, &tree, compare_ranges);
+	return found ? *found : NULL;
+}
+
+void ferry_index_track(struct ferry_region *region)
+{
+	ferry_list_append(&ferry_index.others, &region->link);
+}
+
+enum ferry_code ferry_index_add(struct ferry_region *region, struct ferry_status *why)
+{
+	struct ferry_region *other;
+
+	while ((other = ferry_index_find(region->base, region->bytes))) {
+		if (other->kind != FERRY_MEMORY_CACHED)
+			return ferry_fail(why, FERRY_ALREADY_EXISTS,
+					  "%zu bytes at %p overlap the %s of %zu bytes at %p",
+					  region->bytes, region->base,
+					  other->kind == FERRY_MEMORY_ALLOCATED ? "allocation" :
+										  "registration",
+					  other->bytes, other->base);
+		ferry_count(ferry_region_stale(other) ? FERRY_COUNTER_CACHE_INVALIDATIONS :
+							FERRY_COUNTER_CACHE_EVICTIONS,
+			    1);
+		ferry_index_drop(other);
+	}
+	if (!tsearch(region, &tree, compare_ranges))
+		return ferry_fail_no_memory(why, "the index of regions");
+	region->indexed = true;
+	return FERRY_OK;
+}
+
+static bool is_idle(const struct ferry_region *region)
+{
+	return !region->users && region->indexed && region->kind == FERRY_MEMORY_CACHED;
+}
+
+static size_t host_bytes(const struct ferry_region *region)
+{
+	return ferry_device_is_host(region->device) ? ferry_page_span(region->base, region->bytes) :
+						      0;
+}
+
+void ferry_index_hold(struct ferry_region *region)
+{
+	if (is_idle(region)) {
+		ferry_index.idle_host_bytes -= host_bytes(region);
+		ferry_list_move(&ferry_index.others, &region->link);
+	}
+	region->users++;
+}
+
+void ferry_index_release(struct ferry_region *region)
+{
+	struct ferry_slot *slot;
+
+	region->users--;
+	if (is_idle(region)) {
+		region->idle_since = ferry_now();
+		ferry_index.idle_host_bytes += host_bytes(region);
+		ferry_list_move(&ferry_index.idle, &region->link);
+	} else if (!region->users && !region->indexed) {
+		while ((slot = ferry_list_pop(&region->slots, struct ferry_slot, link)))
+			slot->release(slot);
+		ferry_list_move(&ended, &region->link);
+	}
+}
+
+void ferry_index_drop(struct ferry_region *region)
+{
+	if (!region->indexed)
+		return;
+	ferry_index_hold(region);
+	tdelete(region, &tree, compare_ranges);
+	region->indexed = false;
+	ferry_index_release(region);
+}
+
+/*
+ * A child keeps its parent's host allocations and registrations. Pins, NIC registrations and GPU
+ * memory stay the parent's, so they are forgotten and not released.
+ */
+static void disown(struct ferry_region *region)
+{
+	ferry_list_init(&region->slots);
+	region->pin.intact = NULL;
+	region->users = 0;
+	if (region->indexed && region->kind != FERRY_MEMORY_CACHED &&
+	    ferry_device_is_host(region->device))
+		return;
+	if (region->indexed)
+		tdelete(region, &tree, compare_ranges);
+	ferry_list_remove(&region->link);
+}
+
+static void start_child(void)
+{
+	struct ferry_region *region, *next;
+
+	ferry_list_for_each_safe(region, next, &ferry_index.idle, link)
+		disown(region);
+	ferry_list_for_each_safe(region, next, &ferry_index.others, link)
+		disown(region);
+	ferry_index.idle_host_bytes = 0;
+	ferry_index_unlock();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(ferry_index_lock, ferry_index_unlock, start_child);
+}

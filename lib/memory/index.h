@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The index of regions, for the memory layer alone. Indexed regions do not overlap; host and GPU
+ * addresses share one space. A region lasts while it is indexed or has users.
+ */
+#ifndef FERRY_MEMORY_INDEX_H
+#define FERRY_MEMORY_INDEX_H
+
+#include "memory/region.h"
+
+/* Makes a region with one user. NULL if there is no memory. */
+struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct ferry_device device,
+				      enum ferry_memory_kind kind);
+
+/* Frees a region that the index does not hold, and its memory if that is an allocation. */
+void ferry_region_destroy(struct ferry_region *region);
+void ferry_allocation_release(struct ferry_region *region);
+
+/* Fills in a GPU region's identity, having checked that it lies in one allocation of its device. */
+enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_allocation,
+				      struct ferry_status *why);
+
+/* Has the module pin a host region, making room in the cache if it has to. */
+enum ferry_code ferry_region_pin(struct ferry_region *region, struct ferry_status *why);
+
+/* Whether its address may no longer show the memory that it was made for. */
+bool ferry_region_stale(const struct ferry_region *region);
+
+static inline bool ferry_region_holds(const struct ferry_region *region, const void *data,
+				      size_t bytes)
+{
+	size_t offset = (uintptr_t)data - (uintptr_t)region->base;
+
+	return offset < region->bytes && bytes <= region->bytes - offset;
+}
+
+void ferry_index_lock(void);
+/* Also destroys the regions that ended under the lock, which can be slow. */
+void ferry_index_unlock(void);
+
+/* The rest needs the lock. */
+
+/* Any indexed region that overlaps the range. */
+struct ferry_region *ferry_index_find(const void *data, size_t bytes);
+
+/* Takes charge of a new region without making it findable. */
+void ferry_index_track(struct ferry_region *region);
+
+/*
+ * Makes a tracked region findable, in place of any cache entries that overlap it. Fails with
+ * FERRY_ALREADY_EXISTS if an allocation or a registration does.
+ */
+enum ferry_code ferry_index_add(struct ferry_region *region, struct ferry_status *why);
+
+/* The region is no longer found, and ends with its last user. */
+void ferry_index_drop(struct ferry_region *region);
+
+void ferry_index_hold(struct ferry_region *region);
+void ferry_index_release(struct ferry_region *region);
+
+struct ferry_index {
+	struct ferry_list idle; /* cache entries without users, the oldest first */
+	struct ferry_list others;
+	size_t idle_host_bytes;
+};
+
+extern struct ferry_index ferry_index;
+
+#endif

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+#include "memory/pages.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/status.h"
+
+static int seal(int fd, bool others_write)
+{
+	const int fixed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+	/* Kernels before 5.1 have no F_SEAL_FUTURE_WRITE. */
+	if (!others_write && !fcntl(fd, F_ADD_SEALS, fixed | F_SEAL_FUTURE_WRITE))
+		return 0;
+	return fcntl(fd, F_ADD_SEALS, fixed);
+}
+
+/* Growing a file past RLIMIT_FSIZE raises SIGXFSZ, and a memfd is a file. */
+static bool within_file_size_limit(size_t bytes)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_FSIZE, &limit) || bytes <= limit.rlim_cur;
+}
+
+enum ferry_code ferry_pages_create(const char *name, size_t bytes, bool others_write, void **data,
+				   int *fd, struct ferry_status *why)
+{
+	void *mapping = MAP_FAILED;
+	enum ferry_code code;
+	int memfd;
+
+	if (!within_file_size_limit(bytes))
+		return ferry_fail_errno(why, EFBIG, "%zu bytes of shared memory exceed `ulimit -f`",
+					bytes);
+	memfd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (memfd < 0)
+		return ferry_fail_errno(why, errno, "memfd_create");
+	if (!ftruncate(memfd, bytes))
+		mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
+	if (mapping != MAP_FAILED && !seal(memfd, others_write)) {
+		*data = mapping;
+		*fd = memfd;
+		return FERRY_OK;
+	}
+	code = ferry_fail_errno(why, errno, "making %zu bytes of shared memory", bytes);
+	if (mapping != MAP_FAILED)
+		munmap(mapping, bytes);
+	close(memfd);
+	return code;
+}
+
+enum ferry_code ferry_pages_map(int fd, size_t bytes, bool writable, void **data,
+				struct ferry_status *why)
+{
+	/* A module share has no seals, and never shrinks. */
+	int seals = fcntl(fd, F_GET_SEALS);
+	off_t size = lseek(fd, 0, SEEK_END);
+	void *mapping;
+
+	if (size < 0 || (size_t)size < bytes || (seals >= 0 && !(seals & F_SEAL_SHRINK)))
+		return ferry_fail(why, FERRY_DATA_LOSS,
+				  "the peer's shared memory is not sealed, or has under %zu bytes",
+				  bytes);
+	mapping = mmap(NULL, bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+	if (mapping == MAP_FAILED)
+		return ferry_fail_errno(why, errno, "mapping %zu bytes of the peer's memory",
+					bytes);
+	/* A forked child has no use for it, and would keep it alive. */
+	madvise(mapping, bytes, MADV_DONTFORK);
+	*data = mapping;
+	return FERRY_OK;
+}
+
+static bool may_lock_without_limit(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return !syscall(SYS_capget, &header, sets) &&
+	       sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK);
+}
+
+size_t ferry_memlock_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
+	    may_lock_without_limit())
+		return SIZE_MAX;
+	return limit.rlim_cur;
+}

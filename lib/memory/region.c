@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT
+/* One region: its identity, the descriptors that stand for it, and other layers' slots. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "exec/interop.h"
+#include "memory/index.h"
+#include "memory/pages.h"
+
+struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct ferry_device device,
+				      enum ferry_memory_kind kind)
+{
+	static _Atomic uint64_t last_id;
+	struct ferry_region *region = malloc(sizeof(*region));
+
+	if (!region)
+		return NULL;
+	*region = (struct ferry_region){
+		.base = (char *)data,
+		.bytes = bytes,
+		.device = device,
+		.kind = kind,
+		.id = ++last_id,
+		.memfd = -1,
+		.dmabuf = -1,
+		.users = 1,
+	};
+	ferry_list_init(&region->link);
+	ferry_list_init(&region->slots);
+	return region;
+}
+
+void ferry_region_destroy(struct ferry_region *region)
+{
+	ferry_module_unpin(&region->pin);
+	if (region->dmabuf >= 0)
+		close(region->dmabuf);
+	if (region->kind == FERRY_MEMORY_ALLOCATED)
+		ferry_allocation_release(region);
+	free(region);
+}
+
+enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_allocation,
+				      struct ferry_status *why)
+{
+	struct ferry_executor *executor;
+	struct ferry_pointer pointer;
+	enum ferry_code code;
+
+	code = ferry_executor_get(region->device, &executor, why);
+	if (!code)
+		code = ferry_pointer_describe(region->base, &pointer, why);
+	if (code)
+		return code;
+	if (!pointer.on_device)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "%p is not GPU memory: it is the host's, or has been freed",
+				  region->base);
+	if (pointer.ordinal != region->device.ordinal && pointer.kind != FERRY_POINTER_MANAGED)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "%p is on cuda:%d, not on cuda:%d",
+				  region->base, pointer.ordinal, region->device.ordinal);
+	if (region->bytes > pointer.bytes - (size_t)(region->base - (char *)pointer.base))
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "%zu bytes at %p run past their allocation of %zu bytes at %p",
+				  region->bytes, region->base, pointer.bytes, pointer.base);
+	region->buffer_id = pointer.buffer_id;
+	region->ipc_capable = pointer.legacy_ipc;
+	if (pointer.kind != FERRY_POINTER_DEVICE) {
+		/* Its pages can change under one buffer id, so it is never cached. */
+		if (region->kind == FERRY_MEMORY_CACHED)
+			region->kind = FERRY_MEMORY_UNKNOWN;
+		return FERRY_OK;
+	}
+	if (whole_allocation) {
+		region->base = pointer.base;
+		region->bytes = pointer.bytes;
+	}
+	/* Otherwise cuMemcpy() can return before a peer or a NIC sees its bytes. */
+	return ferry_gpu_sync_memops(executor, region->base, why);
+}
+
+bool ferry_region_stale(const struct ferry_region *region)
+{
+	struct ferry_pointer pointer;
+
+	if (ferry_device_is_host(region->device))
+		return ferry_pin_stale(&region->pin);
+	return region->kind == FERRY_MEMORY_CACHED &&
+	       (ferry_pointer_describe(region->base, &pointer, NULL) || !pointer.on_device ||
+		pointer.buffer_id != region->buffer_id);
+}
+
+static enum ferry_code export_dmabuf(const struct ferry_region *region, int *fd,
+				     struct ferry_pin *pin, struct ferry_status *why)
+{
+	struct ferry_executor *executor;
+	enum ferry_code code = ferry_executor_get(region->device, &executor, why);
+
+	if (!code)
+		code = ferry_gpu_export_dmabuf(
+			executor, region->base - ferry_page_offset(region->base),
+			ferry_page_span(region->base, region->bytes), fd, why);
+	/* The module adds the region to its list; the dma-buf serves a NIC without that too. */
+	if (!code)
+		ferry_module_pin_dmabuf(*fd, pin, NULL);
+	return code;
+}
+
+enum ferry_code ferry_region_dmabuf(struct ferry_region *region, int *fd, struct ferry_status *why)
+{
+	struct ferry_pin pin = { 0 };
+	enum ferry_code code = FERRY_OK;
+	int exported = -1;
+
+	ferry_index_lock();
+	if (region->dmabuf < 0) {
+		code = export_dmabuf(region, &exported, &pin, why);
+		region->dmabuf = exported;
+		region->pin = pin;
+	}
+	if (!code)
+		*fd = region->dmabuf;
+	ferry_index_unlock();
+	return code;
+}
+
+enum ferry_code ferry_region_share(struct ferry_region *region, int *fd, struct ferry_status *why)
+{
+	if (region->memfd < 0)
+		return ferry_module_share(&region->pin,
+					  ferry_page_span(region->base, region->bytes), fd, why);
+	*fd = fcntl(region->memfd, F_DUPFD_CLOEXEC, 0);
+	return *fd < 0 ? ferry_fail_errno(why, errno, "sharing an allocation") : FERRY_OK;
+}
+
+static struct ferry_slot *find_slot(struct ferry_region *region, const void *owner,
+				    unsigned int kind)
+{
+	struct ferry_slot *slot;
+
+	ferry_list_for_each(slot, &region->slots, link)
+		if (slot->owner == owner && slot->kind == kind)
+			return slot;
+	return NULL;
+}
+
+struct ferry_slot *ferry_region_find_slot(struct ferry_region *region, const void *owner,
+					  unsigned int kind)
+{
+	struct ferry_slot *slot;
+
+	ferry_index_lock();
+	slot = find_slot(region, owner, kind);
+	ferry_index_unlock();
+	return slot;
+}
+
+struct ferry_slot *ferry_region_add_slot(struct ferry_region *region, struct ferry_slot *slot)
+{
+	struct ferry_slot *first;
+
+	ferry_index_lock();
+	first = find_slot(region, slot->owner, slot->kind);
+	if (first)
+		slot->release(slot);
+	else
+		ferry_list_append(&region->slots, &slot->link);
+	ferry_index_unlock();
+	return first ? first : slot;
+}
+
+static void release_owners_slots(struct ferry_list *regions, const void *owner)
+{
+	struct ferry_slot *slot, *next;
+	struct ferry_region *region;
+
+	ferry_list_for_each(region, regions, link) {
+		ferry_list_for_each_safe(slot, next, &region->slots, link) {
+			if (slot->owner != owner)
+				continue;
+			ferry_list_remove(&slot->link);
+			slot->release(slot);
+		}
+	}
+}
+
+void ferry_slots_release(const void *owner)
+{
+	ferry_index_lock();
+	release_owners_slots(&ferry_index.idle, owner);
+	release_owners_slots(&ferry_index.others, owner);
+	ferry_index_unlock();
+}
