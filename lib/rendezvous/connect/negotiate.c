@@ -11,7 +11,7 @@ static const struct transport {
 	const char *name;
 	ferry_connect_fn *connect; /* NULL if it is not in this build */
 } transports[] = {
-	{ FERRY_TRANSPORT_SHM, "shm", NULL },
+	{ FERRY_TRANSPORT_SHM, "shm", ferry_shm_connect },
 	{ FERRY_TRANSPORT_VERBS, "verbs", NULL },
 	{ FERRY_TRANSPORT_TCP, "tcp", ferry_tcp_connect },
 };

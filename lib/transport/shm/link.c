@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+/* The operations of a shared-memory link. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include "base/status.h"
+#include "transport/shm/shm.h"
+
+static struct ferry_shm_link *shm_of(struct ferry_link *link)
+{
+	return container_of(link, struct ferry_shm_link, link);
+}
+
+static enum ferry_code shm_start(struct ferry_link *link, struct ferry_status *why)
+{
+	return ferry_link_watch(link, shm_of(link)->in_fd, EPOLLIN, why);
+}
+
+static const void *shm_peek(struct ferry_link *link, size_t *bytes)
+{
+	return ferry_ring_peek(&shm_of(link)->reader, bytes);
+}
+
+static void describe_failure(struct ferry_shm_link *shm)
+{
+	struct ferry_status *why = &shm->link.failure;
+
+	if (shm->reader.corrupt)
+		ferry_fail(why, FERRY_DATA_LOSS, "its shared memory holds a malformed record");
+	else if (shm->socket_error == EPIPE || shm->socket_error == ECONNRESET)
+		ferry_fail(
+			why, FERRY_UNAVAILABLE,
+			"the connection closed: the process has exited, or has given this node up");
+	else
+		ferry_fail_errno(why, shm->socket_error, "reading the control socket");
+}
+
+static bool shm_poll(struct ferry_link *link)
+{
+	struct ferry_shm_link *shm = shm_of(link);
+
+	if (link->signalled) {
+		link->signalled = false;
+		ferry_shm_drain_socket(shm);
+	}
+	if (unlikely(shm->socket_error || shm->reader.corrupt)) {
+		describe_failure(shm);
+		return true;
+	}
+	if (shm->wants_room && ferry_ring_has_drained(&shm->writer)) {
+		shm->wants_room = false;
+		return true;
+	}
+	return false;
+}
+
+static bool shm_arm(struct ferry_link *link)
+{
+	struct ferry_shm_link *shm = shm_of(link);
+	size_t bytes;
+
+	if (shm->wants_room) {
+		ferry_ring_announce_sleep(&shm->out->ring.writer_sleeps);
+		if (ferry_ring_has_drained(&shm->writer))
+			return false;
+	}
+	ferry_ring_announce_sleep(&shm->in->ring.reader_sleeps);
+	return !shm_peek(link, &bytes) && !shm->reader.corrupt;
+}
+
+static void *shm_reserve(struct ferry_link *link, size_t bytes)
+{
+	struct ferry_shm_link *shm = shm_of(link);
+	void *room = ferry_ring_reserve(&shm->writer, bytes);
+
+	shm->wants_room = !room;
+	return room;
+}
+
+static void shm_commit(struct ferry_link *link, size_t bytes)
+{
+	struct ferry_shm_link *shm = shm_of(link);
+
+	ferry_ring_commit(&shm->writer, bytes);
+	shm->unflushed = true;
+}
+
+static void shm_flush(struct ferry_link *link)
+{
+	struct ferry_shm_link *shm = shm_of(link);
+
+	if (shm->unflushed && ferry_ring_must_wake(&shm->out->ring.reader_sleeps))
+		ferry_shm_ring_bell(shm);
+	shm->unflushed = false;
+}
+
+static void shm_consume(struct ferry_link *link)
+{
+	struct ferry_shm_link *shm = shm_of(link);
+
+	if (ferry_ring_consume(&shm->reader))
+		ferry_shm_ring_bell(shm);
+}
+
+static void shm_sever(struct ferry_link *link)
+{
+	ferry_link_unwatch(link, shm_of(link)->in_fd);
+	ferry_shm_close_socket(shm_of(link));
+}
+
+static void shm_destroy(struct ferry_link *link)
+{
+	struct ferry_shm_link *shm = shm_of(link);
+
+	ferry_shm_close_socket(shm);
+	if (shm->out && shm->out != shm->in)
+		munmap(shm->out, sizeof(*shm->out));
+	if (shm->in)
+		munmap(shm->in, sizeof(*shm->in));
+	free(shm);
+}
+
+const struct ferry_link_ops ferry_shm_ops = {
+	.start = shm_start,
+	.poll = shm_poll,
+	.arm = shm_arm,
+	.reserve = shm_reserve,
+	.commit = shm_commit,
+	.flush = shm_flush,
+	.peek = shm_peek,
+	.consume = shm_consume,
+	.sever = shm_sever,
+	.destroy = shm_destroy,
+};
+
+int ferry_shm_read(const struct ferry_shm_link *shm, void *to, uint64_t from, size_t bytes)
+{
+	/*
+	 * One call reads one address space. The canary shows that it was the peer's, and not that
+	 * of a process that has since been given its id.
+	 */
+	uint64_t canary = 0;
+	const struct iovec local[] = { { &canary, sizeof(canary) }, { to, bytes } };
+	const struct iovec remote[] = {
+		{ (void *)(uintptr_t)shm->peer_canary_address, sizeof(canary) },
+		{ (void *)(uintptr_t)from, bytes },
+	};
+	ssize_t count = process_vm_readv(shm->peer_pid, local, 2, remote, 2, 0);
+
+	if (count < 0)
+		return errno;
+	if (canary != shm->peer_canary)
+		return ESRCH;
+	return (size_t)count == sizeof(canary) + bytes ? 0 : EFAULT;
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+#include "transport/shm/ring.h"
+
+/* In place of a length: the next record is at the start of the ring. */
+#define WRAP UINT64_MAX
+
+/* The reader's position is a shared cache line, so it is written only this often. */
+#define PUBLISH_BYTES (FERRY_RING_BYTES / 8)
+
+static _Atomic uint64_t *length_at(struct ferry_ring *ring, uint64_t position)
+{
+	return (_Atomic uint64_t *)&ring->records[position % FERRY_RING_BYTES];
+}
+
+static size_t record_bytes(size_t message_bytes)
+{
+	return ALIGN_UP(sizeof(uint64_t) + message_bytes, CACHE_LINE);
+}
+
+static size_t bytes_to_end(uint64_t position)
+{
+	return FERRY_RING_BYTES - position % FERRY_RING_BYTES;
+}
+
+static bool has_room(struct ferry_ring_writer *writer, size_t bytes)
+{
+	/* A position that the reader cannot have reached wraps to a ring that is too full. */
+	uint64_t used = writer->position - writer->read_position;
+
+	return used <= FERRY_RING_BYTES - bytes - CACHE_LINE;
+}
+
+static void publish(struct ferry_ring_writer *writer, uint64_t length, size_t record)
+{
+	_Atomic uint64_t *own = length_at(writer->ring, writer->position);
+
+	writer->position += record;
+	atomic_store_explicit(length_at(writer->ring, writer->position), 0, memory_order_relaxed);
+	atomic_store_explicit(own, length, memory_order_release);
+}
+
+void *ferry_ring_reserve(struct ferry_ring_writer *writer, size_t bytes)
+{
+	size_t record = record_bytes(bytes), tail = bytes_to_end(writer->position);
+	size_t skipped = record > tail ? tail : 0;
+
+	if (!has_room(writer, skipped + record)) {
+		writer->read_position =
+			atomic_load_explicit(&writer->ring->read_position, memory_order_acquire);
+		if (!has_room(writer, skipped + record))
+			return NULL;
+	}
+	if (skipped)
+		publish(writer, WRAP, skipped);
+	return length_at(writer->ring, writer->position) + 1;
+}
+
+void ferry_ring_commit(struct ferry_ring_writer *writer, size_t bytes)
+{
+	publish(writer, bytes, record_bytes(bytes));
+}
+
+bool ferry_ring_has_drained(const struct ferry_ring_writer *writer)
+{
+	return atomic_load_explicit(&writer->ring->read_position, memory_order_relaxed) !=
+	       writer->read_position;
+}
+
+const void *ferry_ring_peek(struct ferry_ring_reader *reader, size_t *bytes)
+{
+	_Atomic uint64_t *at = length_at(reader->ring, reader->position);
+	uint64_t length = atomic_load_explicit(at, memory_order_acquire);
+
+	if (length == WRAP) {
+		reader->position += bytes_to_end(reader->position);
+		at = length_at(reader->ring, reader->position);
+		length = atomic_load_explicit(at, memory_order_acquire);
+	}
+	if (length > FERRY_RING_MAX_MESSAGE ||
+	    record_bytes(length) > bytes_to_end(reader->position))
+		reader->corrupt = true;
+	if (!length || reader->corrupt)
+		return NULL;
+	reader->peeked = length;
+	*bytes = length;
+	return at + 1;
+}
+
+bool ferry_ring_consume(struct ferry_ring_reader *reader)
+{
+	reader->position += record_bytes(reader->peeked);
+	if (reader->position - reader->published < PUBLISH_BYTES)
+		return false;
+	reader->published = reader->position;
+	atomic_store_explicit(&reader->ring->read_position, reader->position, memory_order_release);
+	return ferry_ring_must_wake(&reader->ring->writer_sleeps);
+}
