@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: MIT
+/* Sends that have been announced: matching them, holding those that come first, and their credit. */
+#include <string.h>
+
+#include "base/tensor.h"
+#include "rendezvous/op.h"
+
+struct arrival {
+	struct ferry_entry entry;
+	struct ferry_list in_peer;
+	bool is_inline;
+	struct ferry_bytes bytes;
+	struct ferry_offer offer;
+	struct ferry_hash_node by_send;
+};
+
+static void destroy_arrival(void *object)
+{
+	struct arrival *arrival = object;
+
+	ferry_entry_destroy(&arrival->entry);
+	ferry_bytes_free(&arrival->bytes);
+}
+
+void ferry_arrival_pool_init(struct ferry_pool *pool)
+{
+	ferry_pool_init(pool, sizeof(struct arrival), destroy_arrival);
+}
+
+void ferry_send_result(struct ferry_peer *peer, uint64_t send, const struct ferry_outcome *outcome,
+		       const struct ferry_status *failure)
+{
+	union ferry_message_body body;
+
+	body.result = (struct ferry_wire_result){ send, outcome ? outcome->path : 0,
+						  outcome ? outcome->copies : 0 };
+	ferry_peer_send(peer,
+			&(struct ferry_message){ FERRY_MESSAGE_RESULT, &body, .failure = failure });
+}
+
+static void return_credit(struct ferry_peer *peer, size_t cost)
+{
+	struct ferry_peer_receiving *receiving = &peer->receiving;
+
+	receiving->credit_owed += cost;
+	if (receiving->credit_owed < FERRY_CREDIT_BYTES / 16)
+		return;
+	ferry_peer_send_number(peer, FERRY_MESSAGE_CREDIT, receiving->credit_owed, NULL);
+	receiving->credit_used -= receiving->credit_owed;
+	receiving->credit_owed = 0;
+}
+
+static struct arrival *find_offer(struct ferry_peer *peer, uint64_t send)
+{
+	return ferry_hash_find_number(&peer->receiving.offers, send, struct arrival, by_send);
+}
+
+static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_label *label,
+			    const void *bytes, const struct ferry_offer *offer,
+			    struct ferry_status *why)
+{
+	struct ferry_peer_receiving *receiving = &peer->receiving;
+	struct arrival *arrival = ferry_pool_get(&peer->node->arrivals);
+
+	if (!arrival || !ferry_entry_set(&arrival->entry, label) ||
+	    (!offer && !ferry_bytes_fit(&arrival->bytes, label->bytes))) {
+		if (arrival)
+			ferry_pool_put(&peer->node->arrivals, arrival);
+		return ferry_fail_no_memory(why, "a tensor that it sent");
+	}
+	arrival->is_inline = !offer;
+	if (offer) {
+		arrival->offer = *offer;
+		ferry_hash_add(&receiving->offers, &arrival->by_send,
+			       ferry_hash_number(offer->send));
+	} else {
+		memcpy(arrival->bytes.data, bytes, label->bytes);
+	}
+	ferry_match_add(&receiving->arrivals, &arrival->entry);
+	ferry_list_append(&receiving->arrival_list, &arrival->in_peer);
+	return FERRY_OK;
+}
+
+static void release(struct ferry_peer *peer, struct arrival *arrival)
+{
+	if (arrival->is_inline)
+		return_credit(peer, ferry_credit_cost(&arrival->entry.label));
+	else
+		ferry_hash_remove(&peer->receiving.offers, &arrival->by_send);
+	ferry_match_remove(&peer->receiving.arrivals, &arrival->entry);
+	ferry_list_remove(&arrival->in_peer);
+	ferry_pool_put(&peer->node->arrivals, arrival);
+}
+
+/* Returns true if the send is dealt with, and false if it has to be held. */
+static bool deliver(struct ferry_peer *peer, const struct ferry_label *label, const void *bytes,
+		    const struct ferry_offer *offer)
+{
+	struct ferry_status refusal;
+	struct ferry_entry *entry;
+
+	if (unlikely(ferry_step_check(peer, label->step, &refusal))) {
+		if (offer)
+			ferry_send_result(peer, offer->send, NULL, &refusal);
+		return true;
+	}
+	while ((entry = ferry_match_first(&peer->receiving.receives, label))) {
+		struct ferry_op *op = container_of(entry, struct ferry_op, entry);
+
+		/* Any announcement under its key has used up or outrun an early grant. */
+		if (op->expectation)
+			ferry_expect_end(op, false);
+		if (ferry_recv_match(op, label, bytes, offer, false))
+			return true;
+	}
+	return false;
+}
+
+static enum ferry_code announce_inline(struct ferry_peer *peer, const struct ferry_label *label,
+				       const void *bytes, struct ferry_status *why)
+{
+	size_t cost = ferry_credit_cost(label);
+
+	peer->receiving.credit_used += cost;
+	if (peer->receiving.credit_used > FERRY_CREDIT_BYTES)
+		return ferry_fail_protocol(why, "it sent more than its credit");
+	if (!deliver(peer, label, bytes, NULL))
+		return hold(peer, label, bytes, NULL, why);
+	return_credit(peer, cost);
+	return FERRY_OK;
+}
+
+static enum ferry_code announce_offer(struct ferry_peer *peer, const struct ferry_label *label,
+				      const struct ferry_wire_offer *body, struct ferry_status *why)
+{
+	const struct ferry_offer *offer = &body->offer;
+	struct ferry_op *op;
+
+	if ((uint32_t)offer->send >= FERRY_MAX_PENDING ||
+	    peer->receiving.offers.count == FERRY_MAX_PENDING || find_offer(peer, offer->send) ||
+	    ferry_inbound_exists(&peer->route, offer->send))
+		return ferry_fail_protocol(why, "a send's number is in use or out of range");
+	if (!body->expectation)
+		return deliver(peer, label, NULL, offer) ? FERRY_OK :
+							   hold(peer, label, NULL, offer, why);
+	op = ferry_expect_find(peer, body->expectation);
+	if (!op || op->entry.label.hash != label->hash || op->entry.label.bytes != label->bytes ||
+	    !ferry_tensor_same_form(&op->entry.label.tensor, &label->tensor))
+		return ferry_fail_protocol(
+			why, "it uses an early grant that was not made for this send");
+	ferry_recv_take_expected(op, offer);
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_arrival_announce(struct ferry_peer *peer, const struct ferry_message *message,
+				       struct ferry_status *why)
+{
+	peer->receiving.announcements++;
+	if (message->type == FERRY_MESSAGE_INLINE)
+		return announce_inline(peer, message->label, message->bytes, why);
+	return announce_offer(peer, message->label, &message->body->offer, why);
+}
+
+bool ferry_arrival_waits(struct ferry_peer *peer, const struct ferry_label *label)
+{
+	return ferry_match_first(&peer->receiving.arrivals, label);
+}
+
+bool ferry_arrival_claim(struct ferry_op *op)
+{
+	struct ferry_peer *peer = op->peer;
+	struct ferry_entry *entry = ferry_match_first(&peer->receiving.arrivals, &op->entry.label);
+	struct ferry_status lost;
+	struct arrival *arrival;
+
+	if (!entry)
+		return false;
+	arrival = container_of(entry, struct arrival, entry);
+	/* A lost peer's offer keeps its place, so that what was sent behind it is not taken for it. */
+	if (unlikely(peer->lost) && !arrival->is_inline) {
+		ferry_cause_tell(peer->lost, &lost);
+		ferry_op_stop(op, &lost);
+		release(peer, arrival);
+		return true;
+	}
+	if (ferry_recv_match(op, &entry->label, arrival->bytes.data,
+			     arrival->is_inline ? NULL : &arrival->offer, true))
+		release(peer, arrival);
+	return true;
+}
+
+void ferry_arrival_withdraw(struct ferry_peer *peer, uint64_t send)
+{
+	struct arrival *arrival = find_offer(peer, send);
+
+	if (arrival)
+		release(peer, arrival);
+}
+
+void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,
+			 const struct ferry_status *cause)
+{
+	struct arrival *arrival, *next;
+
+	ferry_list_for_each_safe(arrival, next, &peer->receiving.arrival_list, in_peer) {
+		if (step && arrival->entry.label.step != *step)
+			continue;
+		if (!arrival->is_inline && cause)
+			ferry_send_result(peer, arrival->offer.send, NULL, cause);
+		release(peer, arrival);
+	}
+}

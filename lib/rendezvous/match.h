@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* Labels, and tables that keep a queue for each step and key. No I/O, and the caller locks. */
+#ifndef FERRY_RENDEZVOUS_MATCH_H
+#define FERRY_RENDEZVOUS_MATCH_H
+
+#include <ferry/tensor.h>
+
+#include "base/bytes.h"
+#include "base/hash.h"
+#include "base/list.h"
+
+/* What names and describes a tensor. It owns nothing. */
+struct ferry_label {
+	uint64_t step;
+	const char *key; /* terminated only in an entry */
+	size_t key_length;
+	uint64_t hash; /* of step and key */
+	struct ferry_tensor tensor;
+	size_t bytes;
+};
+
+static inline void ferry_label_hash(struct ferry_label *label)
+{
+	label->hash = ferry_hash_bytes(label->key, label->key_length, label->step);
+}
+
+/* A label with its own copy of key and shape, which can wait in a table. All zeros to begin with. */
+struct ferry_entry {
+	struct ferry_label label;
+	struct ferry_bytes key, shape;
+	/* Only the first of a queue is in the hash table, so a long queue slows no other key. */
+	enum {
+		FERRY_ENTRY_LOOSE,
+		FERRY_ENTRY_FIRST,
+		FERRY_ENTRY_BEHIND
+	} place;
+	struct ferry_hash_node node;
+	struct ferry_list queue;
+};
+
+/* Each returns false if there is no memory. */
+bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label);
+/* Takes over a type, shape and deadness, and keeps the entry's data and device. */
+bool ferry_entry_set_form(struct ferry_entry *entry, const struct ferry_label *label);
+
+void ferry_entry_destroy(struct ferry_entry *entry);
+
+/* The oldest entry with this step and key, or NULL. */
+struct ferry_entry *ferry_match_first(struct ferry_hash *table, const struct ferry_label *label);
+void ferry_match_add(struct ferry_hash *table, struct ferry_entry *entry);
+/* Accepts an entry that is in no table. */
+void ferry_match_remove(struct ferry_hash *table, struct ferry_entry *entry);
+
+#endif

@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: MIT
+/* Opening and closing a node, and its housekeeping. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/options.h"
+#include "base/workers.h"
+#include "rendezvous/op.h"
+
+#define DEFAULT_PEER_TIMEOUT_NS (15 * NS_PER_S)
+#define DEFAULT_GRACE_NS (5 * NS_PER_S)
+/* More threads than these add little: memory, not the cores, sets the pace. */
+#define DEFAULT_MAX_COPY_THREADS 8u
+#define DEFAULT_MAX_TCP_CONNECTIONS 4u
+#define MAX_TCP_CONNECTIONS 16u
+#define MAX_SWEEP_NS NS_PER_S
+
+static atomic_uint open_nodes;
+
+static enum ferry_code check_options(const struct ferry_node_options *options,
+				     struct ferry_status *why)
+{
+	if (options->name &&
+	    strnlen(options->name, FERRY_MAX_NAME_LENGTH + 1) > FERRY_MAX_NAME_LENGTH)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "the node's name is longer than the limit of %d bytes",
+				  FERRY_MAX_NAME_LENGTH);
+	if (options->flags & ~(FERRY_NODE_FORCE_COPY | FERRY_NODE_TLS))
+		return ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown node flags %#x",
+				  options->flags);
+	if (!ferry_transport_name(options->transport))
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "there is no transport %d",
+				  options->transport);
+	if (options->copy_threads > FERRY_MAX_WORKERS + 1)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "%u copy threads are above the limit of %d",
+				  options->copy_threads, FERRY_MAX_WORKERS + 1);
+	if (options->tcp_connections > MAX_TCP_CONNECTIONS)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "%u TCP connections are above the limit of %u",
+				  options->tcp_connections, MAX_TCP_CONNECTIONS);
+	return FERRY_OK;
+}
+
+static void fill_defaults(struct ferry_node_options *options)
+{
+	unsigned int cpus = ferry_cpu_count();
+
+	if (!options->secret)
+		options->secret = secure_getenv("FERRY_SECRET");
+	if (options->secret && !*options->secret)
+		options->secret = NULL;
+	if (!options->copy_threads)
+		options->copy_threads = MIN(cpus, DEFAULT_MAX_COPY_THREADS);
+	if (!options->tcp_connections)
+		options->tcp_connections = MIN(cpus, DEFAULT_MAX_TCP_CONNECTIONS);
+	if (!options->peer_timeout_ns)
+		options->peer_timeout_ns = DEFAULT_PEER_TIMEOUT_NS;
+	if (!options->grace_ns)
+		options->grace_ns = DEFAULT_GRACE_NS;
+}
+
+static enum ferry_code make_identity(const struct ferry_node_options *options,
+				     struct ferry_identity *identity, struct ferry_status *why)
+{
+	/* A forked child inherits it, so it counts only together with the process id. */
+	static _Atomic uint64_t process;
+	char host[HOST_NAME_MAX + 1] = "";
+	uint64_t random[2], unset = 0;
+
+	if (getrandom(random, sizeof(random), 0) < 0)
+		return ferry_fail_errno(why, errno, "getrandom");
+	atomic_compare_exchange_strong(&process, &unset, random[1] | 1);
+	identity->process = process;
+	identity->incarnation = random[0] ? random[0] : 1;
+	identity->peer_timeout_ns = options->peer_timeout_ns;
+	identity->flags = options->flags;
+	gethostname(host, sizeof(host) - 1);
+	if (options->name && *options->name)
+		snprintf(identity->name, sizeof(identity->name), "%s", options->name);
+	else
+		snprintf(identity->name, sizeof(identity->name), "%s:%d", host, getpid());
+	return FERRY_OK;
+}
+
+static void sweep(struct ferry_alarm *alarm)
+{
+	struct ferry_node *node = container_of(alarm, struct ferry_node, sweep);
+	uint64_t now = ferry_now();
+	struct ferry_peer *peer;
+
+	ferry_list_for_each(peer, &node->peers, in_node) {
+		ferry_route_sweep(&peer->route, now);
+		node->has_lost_peers |= !!peer->lost;
+	}
+	ferry_pool_trim(&node->ops);
+	ferry_pool_trim(&node->arrivals);
+	if (ferry_cache_sweep(now) || !ferry_list_empty(&node->peers))
+		ferry_node_keep_sweeping(node);
+}
+
+void ferry_node_keep_sweeping(struct ferry_node *node)
+{
+	uint64_t interval_ns = MAX(ferry_cache_idle_timeout_ns() / 2, 10 * NS_PER_MS);
+
+	if (!node->sweep.ring)
+		ferry_node_set_alarm(node, &node->sweep, MIN(interval_ns, MAX_SWEEP_NS), sweep);
+}
+
+static void init_node(struct ferry_node *node, const struct ferry_node_options *options)
+{
+	node->options = *options;
+	node->options.name = node->options.listen = node->options.secret = NULL;
+	node->fork_generation = ferry_fork_generation;
+	pthread_mutex_init(&node->lock, NULL);
+	pthread_cond_init(&node->progress.changed, NULL);
+	pthread_cond_init(&node->progress.resume, NULL);
+	pthread_cond_init(&node->callbacks.wake, NULL);
+	ferry_list_init(&node->callbacks.notices);
+	ferry_list_init(&node->peers);
+	ferry_list_init(&node->unaccepted);
+	ferry_list_init(&node->claims);
+	ferry_list_init(&node->queues);
+	ferry_pool_init(&node->ops, sizeof(struct ferry_op), ferry_op_destroy);
+	ferry_arrival_pool_init(&node->arrivals);
+	ferry_aborts_init(&node->aborts);
+	ferry_tally_open(&node->tally);
+	open_nodes++;
+}
+
+static enum ferry_code start_node(struct ferry_node *node, const struct ferry_node_options *options,
+				  struct ferry_status *why)
+{
+	const struct ferry_connector_options connecting = {
+		.identity = node->identity,
+		.listen = options->listen,
+		.secret = options->secret,
+		.transport = options->transport,
+		.tcp_connections = options->tcp_connections,
+		.hooks = &ferry_roster_hooks,
+		.node = node,
+	};
+	enum ferry_code code;
+
+	/* Held so that no peer is served, and no callback runs, before the node is whole. */
+	ferry_node_lock(node);
+	code = ferry_progress_start(node, why);
+	if (!code && options->on_peer)
+		code = ferry_callbacks_start(node, why);
+	if (!code)
+		code = ferry_connector_open(&connecting, &node->connector, why);
+	ferry_node_unlock(node);
+	return code;
+}
+
+enum ferry_code ferry_node_open(const struct ferry_node_options *given, struct ferry_node **opened,
+				struct ferry_status *why)
+{
+	struct ferry_node_options options;
+	struct ferry_node *node;
+	enum ferry_code code;
+
+	if (!opened)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the node's place is NULL");
+	code = ferry_options_read(&options, sizeof(options), given, "ferry_node_options", why);
+	if (!code)
+		code = check_options(&options, why);
+	if (code)
+		return code;
+	fill_defaults(&options);
+	node = calloc(1, sizeof(*node));
+	if (!node)
+		return ferry_fail_no_memory(why, "a node");
+	code = make_identity(&options, &node->identity, why);
+	if (!code)
+		code = ferry_loop_open(&node->loop, why);
+	if (code) {
+		free(node);
+		return code;
+	}
+	init_node(node, &options);
+	code = start_node(node, &options, why);
+	if (code)
+		ferry_node_close(node);
+	else
+		*opened = node;
+	return code;
+}
+
+static bool nobody_dials(void *node)
+{
+	return !((struct ferry_node *)node)->dialling;
+}
+
+static void disconnect(struct ferry_node *node)
+{
+	uint64_t deadline = ferry_deadline(node->options.grace_ns);
+	struct ferry_peer *peer;
+
+	ferry_node_lock(node);
+	node->closing = true;
+	ferry_node_changed(node);
+	ferry_list_for_each(peer, &node->peers, in_node)
+		ferry_peer_leave(peer, "the node was closed");
+	ferry_list_for_each(peer, &node->peers, in_node)
+		ferry_peer_finish_leaving(peer, deadline);
+	ferry_node_wait(node, &(struct ferry_wait){ nobody_dials, node, FERRY_FOREVER });
+	ferry_node_unlock(node);
+}
+
+void ferry_node_close(struct ferry_node *node)
+{
+	struct ferry_peer *peer;
+
+	if (!node || ferry_node_inherited(node))
+		return;
+	if (node->callbacks.started && pthread_equal(pthread_self(), node->callbacks.thread)) {
+		ferry_log(FERRY_LOG_ERROR, "a callback cannot close its node");
+		return;
+	}
+	disconnect(node);
+	ferry_callbacks_stop(node);
+	ferry_connector_close(node->connector);
+	ferry_progress_stop(node);
+
+	ferry_node_lock(node);
+	while ((peer = ferry_list_first(&node->peers, struct ferry_peer, in_node)))
+		ferry_roster_remove(peer);
+	ferry_node_unlock(node);
+	ferry_queues_destroy(node);
+	ferry_pool_clear(&node->ops);
+	ferry_pool_clear(&node->arrivals);
+	ferry_aborts_clear(&node->aborts);
+	ferry_tally_close(&node->tally);
+	ferry_loop_close(&node->loop);
+	pthread_mutex_destroy(&node->lock);
+	free(node);
+	/* Nobody is left to see entries expire. */
+	if (!--open_nodes)
+		ferry_cache_flush();
+}
+
+const char *ferry_node_name(const struct ferry_node *node)
+{
+	return node->identity.name;
+}
+
+const char *ferry_node_address(const struct ferry_node *node)
+{
+	return ferry_connector_address(node->connector);
+}
+
+uint64_t ferry_node_incarnation(const struct ferry_node *node)
+{
+	return node->identity.incarnation;
+}
+
+const char *ferry_transport_name(enum ferry_transport transport)
+{
+	static const char *const names[] = {
+		[FERRY_TRANSPORT_AUTO] = "auto",
+		[FERRY_TRANSPORT_SHM] = "shm",
+		[FERRY_TRANSPORT_VERBS] = "verbs",
+		[FERRY_TRANSPORT_TCP] = "tcp",
+	};
+
+	return (size_t)transport < ARRAY_SIZE(names) ? names[transport] : NULL;
+}

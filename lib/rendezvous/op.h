@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Operations. One that cannot succeed is first stopped, which fixes its cause, and completes when
+ * nothing can touch its buffer any more. ferry_op_complete() is the only way to complete.
+ */
+#ifndef FERRY_RENDEZVOUS_OP_H
+#define FERRY_RENDEZVOUS_OP_H
+
+#include "rendezvous/peer.h"
+
+#define FERRY_MAX_GUESSED_RANK 8
+
+struct ferry_op {
+	/* Kept from one use of the struct to the next. */
+	struct ferry_entry entry;
+	struct ferry_bytes inline_bytes; /* on their way to a GPU */
+
+	struct ferry_node *node;
+	struct ferry_peer *peer; /* only while it is pending */
+	struct ferry_list in_peer;
+	struct ferry_notice notice; /* its link also serves the throttled list and a queue */
+	struct ferry_alarm alarm; /* the deadline, and once it is stopped the grace time */
+	struct ferry_op_options options;
+	struct ferry_end end;
+	struct ferry_outcome outcome;
+	struct ferry_cause *failure;
+	unsigned int references;
+	atomic_bool done;
+	bool is_send, stopped;
+	bool offered; /* it has made or taken an offer */
+
+	/* A send. */
+	struct ferry_outbound outbound;
+
+	/* A receive. */
+	struct ferry_inbound *inbound;
+	uint64_t matched_send;
+	uint64_t expectation; /* of its early grant while that stands, or 0 */
+	struct ferry_hash_node by_expectation;
+	bool allocates, owns_data;
+	bool past_stopping; /* it has taken an inline tensor, whose sender cannot be told */
+};
+
+/* A send or a receive as the caller describes it, once that has been checked. */
+struct ferry_request {
+	struct ferry_peer *peer;
+	struct ferry_op_options options;
+	struct ferry_label label;
+	struct ferry_end end;
+	bool is_send, has_tensor;
+};
+
+/* post.c */
+
+/* Without the lock. @tensor may be NULL for a receive. */
+enum ferry_code ferry_request_read(struct ferry_request *request, struct ferry_peer *peer,
+				   bool is_send, const char *key, const struct ferry_tensor *tensor,
+				   const struct ferry_op_options *options, bool wants_handle,
+				   struct ferry_status *why);
+/* Says which call failed, and releases the request's end. Without the lock. Returns @code. */
+enum ferry_code ferry_request_fail(struct ferry_request *request, enum ferry_code code,
+				   struct ferry_status *why);
+/* Makes the request a pending operation, and gives the caller's handle if @handle is not NULL. */
+enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **op,
+			       struct ferry_op **handle, struct ferry_status *why);
+
+/* op.c */
+
+/* Puts "send KEY to PEER" or the like in front of a failure. */
+void ferry_status_name_op(struct ferry_status *why, bool is_send, const struct ferry_label *label,
+			  const struct ferry_peer *peer);
+/* The first cause wins; NULL is a send's success. It may have completed when this returns. */
+void ferry_op_stop(struct ferry_op *op, const struct ferry_status *cause);
+void ferry_op_complete(struct ferry_op *op);
+void ferry_op_put(struct ferry_op *op);
+/* For the node's pool. */
+void ferry_op_destroy(void *op);
+
+/* send.c */
+void ferry_send_stop(struct ferry_op *op);
+void ferry_send_stopped(struct ferry_outbound *outbound, const struct ferry_outcome *taken);
+/* NULL if that send has ended. */
+struct ferry_op *ferry_send_find(struct ferry_peer *peer, uint64_t send);
+void ferry_sends_unthrottle(struct ferry_peer *peer);
+
+/* recv.c */
+/* Completes a receive with a send, or begins to. Returns false if it has failed instead. */
+bool ferry_recv_match(struct ferry_op *op, const struct ferry_label *label, const void *bytes,
+		      const struct ferry_offer *offer, bool was_held);
+/* The same for a send that is being written to the receive's early grant. */
+void ferry_recv_take_expected(struct ferry_op *op, const struct ferry_offer *offer);
+void ferry_recv_stop(struct ferry_op *op);
+void ferry_recv_finished(void *op, struct ferry_outcome outcome);
+void ferry_recv_stopped(void *op);
+
+/* arrival.c */
+/* Hands an announced send to the first receive that takes it, or holds it. */
+enum ferry_code ferry_arrival_announce(struct ferry_peer *peer, const struct ferry_message *message,
+				       struct ferry_status *why);
+bool ferry_arrival_waits(struct ferry_peer *peer, const struct ferry_label *label);
+/* Offers a new receive the oldest send that is held for it. Returns false if there is none. */
+bool ferry_arrival_claim(struct ferry_op *op);
+void ferry_arrival_withdraw(struct ferry_peer *peer, uint64_t send);
+/* Drops those of one step, or of all if @step is NULL, and fails their sends with @cause. */
+void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,
+			 const struct ferry_status *cause);
+void ferry_arrival_pool_init(struct ferry_pool *pool);
+/* Ends a send for its sender: a success with @outcome, or else @failure. */
+void ferry_send_result(struct ferry_peer *peer, uint64_t send, const struct ferry_outcome *outcome,
+		       const struct ferry_status *failure);
+
+/* expect.c: the receiver's side of early grants. */
+void ferry_expect_grant(struct ferry_op *op);
+struct ferry_op *ferry_expect_find(struct ferry_peer *peer, uint64_t id);
+/* The grant no longer stands. Unless the sender has @used it, its window is closed. */
+void ferry_expect_end(struct ferry_op *op, bool used);
+void ferry_form_remember(struct ferry_peer *peer, const struct ferry_label *label);
+/* Gives a receive without a destination one of the shape that its key had last. Takes the lock. */
+void ferry_form_guess(struct ferry_request *request, int64_t *shape);
+
+/* expectation.c: the sender's side. */
+void ferry_expectations_init(struct ferry_peer *peer);
+enum ferry_code ferry_expectation_add(struct ferry_peer *peer, const struct ferry_message *message,
+				      struct ferry_status *why);
+void ferry_expectation_retract(struct ferry_peer *peer, uint64_t id);
+/* Counts an announcement. Returns the id of an early grant that it can use, with the window, or 0. */
+uint64_t ferry_expectation_take(struct ferry_peer *peer, const struct ferry_label *label,
+				uint32_t paths, struct ferry_window_name *window);
+
+/* queue.c */
+enum ferry_code ferry_queue_attach(struct ferry_queue *queue, struct ferry_node *node,
+				   struct ferry_status *why);
+void ferry_queue_push(struct ferry_queue *queue, struct ferry_op *op);
+void ferry_queues_destroy(struct ferry_node *node);
+
+#endif

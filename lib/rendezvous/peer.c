@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: MIT
+/* A peer's life: its passes, its heartbeat, and the two ways it ends, by loss and by leaving. */
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "rendezvous/op.h"
+#include "transport/shm/shm.h"
+
+/* So that one busy peer cannot keep a pass from the others. */
+#define MESSAGES_PER_PASS 64
+#define HEARTBEATS_PER_TIMEOUT 4
+
+static void tell_application(struct ferry_peer *peer, const struct ferry_status *lost)
+{
+	struct ferry_node *node = peer->node;
+
+	ferry_node_unlock(node);
+	node->options.on_peer(peer, lost, node->options.context);
+	ferry_node_lock(node);
+	peer->notices_due--;
+}
+
+static void tell_came(struct ferry_notice *notice)
+{
+	tell_application(container_of(notice, struct ferry_peer, came), NULL);
+}
+
+static void tell_went(struct ferry_notice *notice)
+{
+	struct ferry_peer *peer = container_of(notice, struct ferry_peer, went);
+	struct ferry_status lost;
+
+	ferry_cause_tell(peer->lost, &lost);
+	tell_application(peer, &lost);
+}
+
+static void notify(struct ferry_peer *peer, struct ferry_notice *notice,
+		   void (*deliver)(struct ferry_notice *notice))
+{
+	if (!peer->node->options.on_peer || ferry_peer_is_self(peer))
+		return;
+	peer->notices_due++;
+	ferry_callbacks_post(peer->node, notice, deliver);
+}
+
+/* Silence is counted in beats, so time that this process spent stopped is not held against it. */
+static void beat(struct ferry_alarm *alarm)
+{
+	struct ferry_peer *peer = container_of(alarm, struct ferry_peer, heartbeat);
+	uint64_t timeout_ns = peer->node->options.peer_timeout_ns;
+	struct ferry_status cause;
+
+	peer->silent_ns = peer->heard ? 0 : peer->silent_ns + peer->heartbeat_ns;
+	peer->heard = false;
+	if (peer->silent_ns >= timeout_ns) {
+		ferry_fail(
+			&cause, FERRY_UNAVAILABLE,
+			"it has been silent for %g s: it is stopped or dead, or the network is cut",
+			ferry_seconds(timeout_ns));
+		ferry_peer_lose(peer, &cause);
+		return;
+	}
+	if (!ferry_peer_has_backlog(peer))
+		ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_HEARTBEAT });
+	ferry_node_set_alarm(peer->node, alarm, peer->heartbeat_ns, beat);
+}
+
+static void init_peer(struct ferry_peer *peer)
+{
+	struct ferry_node *node = peer->node;
+	struct ferry_shm_link *shm = ferry_link_as_shm(peer->link);
+	uint64_t timeout_ns = MIN(node->options.peer_timeout_ns, peer->identity.peer_timeout_ns);
+
+	peer->route.link = peer->link;
+	peer->route.hooks = &ferry_protocol_hooks;
+	peer->route.same_process = shm && shm->peer_pid == getpid() &&
+				   peer->identity.process == node->identity.process;
+	peer->route.force_copy = node->options.flags & FERRY_NODE_FORCE_COPY;
+	ferry_route_init(&peer->route, node->options.copy_threads);
+	peer->heartbeat_ns =
+		MAX(DIV_ROUND_UP(timeout_ns / 2, HEARTBEATS_PER_TIMEOUT / 2), NS_PER_MS);
+	peer->sending.credit = FERRY_CREDIT_BYTES;
+	ferry_list_init(&peer->in_unaccepted);
+	ferry_list_init(&peer->ops);
+	ferry_list_init(&peer->sending.throttled);
+	ferry_list_init(&peer->receiving.arrival_list);
+	ferry_expectations_init(peer);
+	ferry_aborts_init(&peer->aborts);
+}
+
+enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *link,
+				 const struct ferry_identity *identity, const char *note,
+				 struct ferry_peer **started, struct ferry_status *why)
+{
+	size_t note_size = strlen(note) + 1;
+	struct ferry_peer *peer = calloc(1, sizeof(*peer) + note_size);
+	enum ferry_code code;
+
+	if (!peer)
+		return ferry_fail_no_memory(why, "a peer");
+	link->loop = &node->loop;
+	code = link->ops->start(link, why);
+	if (code) {
+		link->ops->sever(link);
+		free(peer);
+		return code;
+	}
+	peer->node = node;
+	peer->link = link;
+	peer->identity = *identity;
+	memcpy(peer->note, note, note_size);
+	init_peer(peer);
+
+	ferry_list_append(&node->peers, &peer->in_node);
+	node->epoll_links += link->needs_epoll;
+	ferry_tally_add(&node->tally, FERRY_COUNTER_PEERS_CONNECTED, 1);
+	ferry_log(FERRY_LOG_INFO, "%s is connected to %s over %s", node->identity.name,
+		  identity->name, ferry_transport_name(link->transport));
+	ferry_node_set_alarm(node, &peer->heartbeat, peer->heartbeat_ns, beat);
+	ferry_node_keep_sweeping(node);
+	notify(peer, &peer->came, tell_came);
+	if (!ferry_peer_is_self(peer))
+		ferry_steps_introduce(peer);
+	ferry_peer_flush(peer);
+	ferry_node_rouse(node);
+	*started = peer;
+	return FERRY_OK;
+}
+
+static bool read_messages(struct ferry_peer *peer, const struct ferry_wait *wait)
+{
+	struct ferry_link *link = peer->link;
+	/* What came before the link broke still counts, all of it. */
+	bool broken = link->failure.code;
+	size_t limit = broken ? FERRY_MAX_PENDING : MESSAGES_PER_PASS, count = 0, size;
+	struct ferry_status why;
+	const void *message;
+
+	while (count < limit && (message = link->ops->peek(link, &size))) {
+		if (unlikely(ferry_protocol_handle(peer, message, size, &why))) {
+			ferry_peer_lose(peer, &why);
+			return true;
+		}
+		link->ops->consume(link);
+		peer->heard = true;
+		count++;
+		if (wait && !broken && wait->ready(wait->argument))
+			break;
+	}
+	if (unlikely(broken))
+		ferry_peer_lose(peer, &link->failure);
+	return count || broken;
+}
+
+static bool route_has_work(const struct ferry_peer *peer)
+{
+	return ferry_route_busy(&peer->route) ||
+	       atomic_load_explicit(&peer->route.has_ended, memory_order_relaxed);
+}
+
+bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait)
+{
+	bool moved = false;
+
+	if (likely(!peer->lost)) {
+		moved = peer->link->ops->poll(peer->link);
+		moved |= read_messages(peer, wait);
+	}
+	if (route_has_work(peer) && ferry_route_advance(&peer->route)) {
+		moved = true;
+		if (peer->lost)
+			ferry_node_changed(peer->node);
+	}
+	return ferry_peer_flush(peer) || moved;
+}
+
+bool ferry_peer_arm(struct ferry_peer *peer)
+{
+	return peer->lost ||
+	       (!peer->link->failure.code && !peer->unflushed && peer->link->ops->arm(peer->link));
+}
+
+void ferry_peer_settle(struct ferry_peer *peer)
+{
+	if (route_has_work(peer))
+		ferry_route_advance(&peer->route);
+	ferry_peer_flush(peer);
+	if (route_has_work(peer) || ferry_peer_has_backlog(peer) || peer->link->failure.code ||
+	    peer->link->writes_unseen)
+		ferry_node_rouse(peer->node);
+}
+
+static void stop_ops(struct ferry_peer *peer, const struct ferry_status *cause)
+{
+	struct ferry_op *op, *next;
+
+	ferry_list_for_each_safe(op, next, &peer->ops, in_peer) {
+		/* One that waited for the answer to its retraction waits no more. */
+		if (op->stopped && op->expectation && peer->lost)
+			ferry_recv_stop(op);
+		else
+			ferry_op_stop(op, cause);
+	}
+}
+
+void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause)
+{
+	struct ferry_node *node = peer->node;
+	struct ferry_status lost;
+
+	if (peer->lost)
+		return;
+	lost = *cause;
+	/* However a connection breaks, what the caller can do about it is to connect again. */
+	if (lost.code != FERRY_DATA_LOSS && lost.code != FERRY_RESOURCE_EXHAUSTED)
+		lost.code = FERRY_UNAVAILABLE;
+	ferry_status_prefix(&lost, "the peer is lost");
+	peer->lost = ferry_cause_keep(&lost);
+	ferry_log(peer->leaving ? FERRY_LOG_INFO : FERRY_LOG_WARNING, "%s: %s", peer->identity.name,
+		  lost.message);
+
+	ferry_route_sever(&peer->route);
+	node->epoll_links -= peer->link->needs_epoll;
+	ferry_alarm_cancel(&node->alarms, &peer->heartbeat);
+	ferry_bytes_free(&peer->backlog.buffer);
+	peer->backlog = (struct ferry_backlog){ 0 };
+	stop_ops(peer, &lost);
+	ferry_route_advance(&peer->route);
+
+	ferry_tally_add(&node->tally, FERRY_COUNTER_PEERS_LOST, 1);
+	notify(peer, &peer->went, tell_went);
+	ferry_node_changed(node);
+}
+
+void ferry_peer_leave(struct ferry_peer *peer, const char *reason)
+{
+	struct ferry_status cause;
+
+	if (peer->leaving)
+		return;
+	peer->leaving = true;
+	ferry_fail(&cause, FERRY_CANCELLED, "%s", reason);
+	stop_ops(peer, &cause);
+	ferry_fail(&cause, FERRY_UNAVAILABLE, "it has disconnected");
+	ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_GOODBYE, .failure = &cause });
+	ferry_peer_settle(peer);
+}
+
+/* The peer answers a goodbye by hanging up. A ring outlives its writer, so needs no answer. */
+static bool has_left(void *argument)
+{
+	const struct ferry_peer *peer = argument;
+
+	return peer->lost || (peer->route.shm && !ferry_peer_has_backlog(peer));
+}
+
+bool ferry_peer_is_quiet(const struct ferry_peer *peer)
+{
+	return ferry_list_empty(&peer->ops) && !ferry_route_busy(&peer->route);
+}
+
+static bool is_quiet(void *peer)
+{
+	return ferry_peer_is_quiet(peer);
+}
+
+void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline)
+{
+	static const struct ferry_status closed = { FERRY_UNAVAILABLE,
+						    .message = "this node has disconnected" };
+
+	ferry_node_wait(peer->node,
+			&(struct ferry_wait){ has_left, peer, ferry_time_left(deadline) });
+	ferry_peer_lose(peer, &closed);
+	/* Only copies of this process's own are left, and they end. */
+	ferry_node_wait(peer->node, &(struct ferry_wait){ is_quiet, peer, FERRY_FOREVER });
+}
+
+void ferry_peer_destroy(struct ferry_peer *peer)
+{
+	ferry_route_destroy(&peer->route);
+	ferry_bytes_free(&peer->sending.slots);
+	ferry_hash_clear(&peer->sending.expectations);
+	ferry_hash_clear(&peer->sending.expectations_by_id);
+	ferry_pool_clear(&peer->sending.expectation_pool);
+	ferry_hash_clear(&peer->receiving.receives);
+	ferry_hash_clear(&peer->receiving.arrivals);
+	ferry_hash_clear(&peer->receiving.offers);
+	ferry_hash_clear(&peer->receiving.expecting);
+	free(peer->receiving.forms);
+	ferry_aborts_clear(&peer->aborts);
+	ferry_cause_free(peer->lost);
+	free(peer);
+}

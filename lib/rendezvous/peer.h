@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT */
+/* One connection to another node, and all that is pending on it. A peer that is lost stays lost. */
+#ifndef FERRY_RENDEZVOUS_PEER_H
+#define FERRY_RENDEZVOUS_PEER_H
+
+#include "rendezvous/node.h"
+#include "rendezvous/wire.h"
+
+/* How much of a receiver's memory one peer's inline tensors may hold until they are received. */
+#define FERRY_CREDIT_BYTES (4 * MIB)
+
+#define FERRY_KEY_BUCKETS 256
+
+/* Messages that wait for room on the link. */
+struct ferry_backlog {
+	struct ferry_bytes buffer;
+	size_t start, end;
+};
+
+struct ferry_send_slot {
+	struct ferry_op *op; /* NULL if the slot is free */
+	uint32_t generation, next_free;
+};
+
+struct ferry_peer_sending {
+	/* A send's id is its slot's generation and index, so a late message finds no later send. */
+	struct ferry_bytes slots;
+	uint32_t slot_count, first_free, pending;
+	size_t credit;
+	struct ferry_list throttled; /* inline sends whose message is in the backlog */
+
+	uint64_t announcements;
+	uint64_t last_announcement[FERRY_KEY_BUCKETS]; /* by the hash of step and key */
+	struct ferry_hash expectations, expectations_by_id;
+	struct ferry_pool expectation_pool;
+};
+
+struct ferry_peer_receiving {
+	struct ferry_hash receives, arrivals; /* those that wait for their match */
+	struct ferry_hash offers; /* the arrivals that are not inline, by send */
+	struct ferry_list arrival_list;
+	uint32_t pending;
+	size_t credit_used, credit_owed;
+
+	uint64_t announcements;
+	struct ferry_hash expecting; /* receives that have granted early, by id */
+	uint64_t last_expectation;
+	struct ferry_known_form *forms;
+};
+
+struct ferry_peer {
+	struct ferry_list in_node, in_unaccepted;
+	struct ferry_node *node;
+	struct ferry_link *link;
+	struct ferry_route route;
+	struct ferry_identity identity;
+
+	unsigned int holders; /* the application's handles */
+	unsigned int notices_due;
+	struct ferry_notice came, went;
+	bool leaving; /* it has said goodbye, and waits for its messages to leave */
+	struct ferry_cause *lost;
+
+	struct ferry_alarm heartbeat;
+	uint64_t heartbeat_ns, silent_ns;
+	bool heard;
+
+	struct ferry_backlog backlog;
+	bool unflushed;
+
+	struct ferry_list ops; /* every pending one */
+	struct ferry_peer_sending sending;
+	struct ferry_peer_receiving receiving;
+	struct ferry_aborts aborts;
+	char note[];
+};
+
+static inline bool ferry_peer_is_self(const struct ferry_peer *peer)
+{
+	return peer->identity.incarnation == peer->node->identity.incarnation;
+}
+
+/* peer.c */
+
+/* Takes the link over only on success. */
+enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *link,
+				 const struct ferry_identity *identity, const char *note,
+				 struct ferry_peer **peer, struct ferry_status *why);
+
+/* One pass. It stops reading early once @wait, which may be NULL, is ready. */
+bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait);
+
+/* Returns false if the peer has work, so that the node must not sleep. */
+bool ferry_peer_arm(struct ferry_peer *peer);
+
+/* Ends an application's call: starts what it set up, and sends what it queued. */
+void ferry_peer_settle(struct ferry_peer *peer);
+
+/* Cuts the link and fails what is pending. Not from inside the peer's own pass. */
+void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause);
+
+/* Cancels what is pending and says goodbye. ferry_peer_finish_leaving() must follow. */
+void ferry_peer_leave(struct ferry_peer *peer, const char *reason);
+/* Waits, until @deadline for the goodbye and then for the operations. Drops the lock meanwhile. */
+void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline);
+
+bool ferry_peer_is_quiet(const struct ferry_peer *peer);
+
+/* For a lost and quiet peer that is off the node's list. Without the lock. */
+void ferry_peer_destroy(struct ferry_peer *peer);
+
+/* outbox.c */
+
+/* Returns false if the message had to go into the backlog. */
+bool ferry_peer_send(struct ferry_peer *peer, const struct ferry_message *message);
+void ferry_peer_send_number(struct ferry_peer *peer, enum ferry_message_type type, uint64_t number,
+			    const struct ferry_status *failure);
+/* Returns whether any of the backlog left. */
+bool ferry_peer_flush(struct ferry_peer *peer);
+
+static inline bool ferry_peer_has_backlog(const struct ferry_peer *peer)
+{
+	return peer->backlog.start != peer->backlog.end;
+}
+
+/* protocol.c */
+
+extern const struct ferry_route_hooks ferry_protocol_hooks;
+
+/* A failure means that the peer must be given up. */
+enum ferry_code ferry_protocol_handle(struct ferry_peer *peer, const void *bytes, size_t size,
+				      struct ferry_status *why);
+
+#define ferry_fail_protocol(why, what) \
+	ferry_fail(why, FERRY_DATA_LOSS, "it broke the protocol: %s", what)
+
+/* What an inline tensor costs in credit: about the memory that holding it takes. */
+static inline size_t ferry_credit_cost(const struct ferry_label *label)
+{
+	return 256 + label->key_length + label->tensor.rank * sizeof(int64_t) + label->bytes;
+}
+
+#endif

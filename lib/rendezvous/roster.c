@@ -1,0 +1,345 @@
+// SPDX-License-Identifier: MIT
+/* A node's peers: connecting and accepting, one peer for each other node, and the handles to them. */
+#include "base/clock.h"
+#include "rendezvous/op.h"
+#include "transport/shm/shm.h"
+
+/* How long a dialler waits for the connection that won over its own before it dials again. */
+#define RIVAL_WAIT_NS (200 * NS_PER_MS)
+/* A lost peer waits to be accepted too, for the sake of what it sent and of why it went. */
+#define MAX_LOST_UNACCEPTED 256
+
+struct claim {
+	struct ferry_list link;
+	uint64_t incarnation;
+};
+
+struct search {
+	struct ferry_node *node;
+	uint64_t incarnation;
+	struct ferry_peer *peer;
+};
+
+static struct ferry_peer *find_connected(struct ferry_node *node, uint64_t incarnation)
+{
+	struct ferry_peer *peer;
+
+	ferry_list_for_each(peer, &node->peers, in_node)
+		if (peer->identity.incarnation == incarnation && !peer->lost)
+			return peer;
+	return NULL;
+}
+
+static struct claim *find_claim(struct ferry_node *node, uint64_t incarnation)
+{
+	struct claim *claim;
+
+	ferry_list_for_each(claim, &node->claims, link)
+		if (claim->incarnation == incarnation)
+			return claim;
+	return NULL;
+}
+
+static bool claim_peer(void *context, uint64_t incarnation)
+{
+	struct ferry_node *node = context;
+	struct claim *claim = NULL;
+
+	ferry_node_lock(node);
+	if (!find_connected(node, incarnation) && !find_claim(node, incarnation))
+		claim = malloc(sizeof(*claim));
+	if (claim) {
+		claim->incarnation = incarnation;
+		ferry_list_append(&node->claims, &claim->link);
+	}
+	ferry_node_unlock(node);
+	return claim;
+}
+
+static void end_claim(struct ferry_node *node, uint64_t incarnation)
+{
+	struct claim *claim = find_claim(node, incarnation);
+
+	if (claim)
+		ferry_list_remove(&claim->link);
+	free(claim);
+}
+
+static void unclaim_peer(void *node, uint64_t incarnation)
+{
+	ferry_node_lock(node);
+	end_claim(node, incarnation);
+	ferry_node_unlock(node);
+}
+
+static struct ferry_peer *hold(struct ferry_peer *peer)
+{
+	peer->holders++;
+	ferry_list_remove(&peer->in_unaccepted);
+	return peer;
+}
+
+static void queue_for_accept(struct ferry_node *node, struct ferry_peer *added)
+{
+	struct ferry_peer *peer, *oldest = NULL;
+	unsigned int lost = 0;
+
+	ferry_list_for_each(peer, &node->unaccepted, in_unaccepted)
+		if (peer->lost && !lost++)
+			oldest = peer;
+	if (lost >= MAX_LOST_UNACCEPTED)
+		ferry_list_remove(&oldest->in_unaccepted);
+	ferry_list_append(&node->unaccepted, &added->in_unaccepted);
+}
+
+static enum ferry_code fail_closing(struct ferry_node *node, struct ferry_status *why)
+{
+	return ferry_fail(why, FERRY_CANCELLED, "the node %s is closing", node->identity.name);
+}
+
+static enum ferry_code adopt_peer(void *context, struct ferry_link *link,
+				  const struct ferry_identity *identity, const char *note,
+				  void *dialler, struct ferry_status *why)
+{
+	static const struct ferry_status replaced = {
+		FERRY_UNAVAILABLE, .message = "it has given this connection up and made another"
+	};
+	struct ferry_node *node = context;
+	struct ferry_peer *peer;
+	enum ferry_code code;
+
+	ferry_node_lock(node);
+	end_claim(node, identity->incarnation);
+	/* Let it say its last first: it may have closed in good order a moment ago. */
+	peer = find_connected(node, identity->incarnation);
+	while (peer && !peer->lost && ferry_peer_poll(peer, NULL))
+		;
+	if (peer)
+		ferry_peer_lose(peer, &replaced);
+	code = node->closing ? fail_closing(node, why) :
+			       ferry_peer_start(node, link, identity, note, &peer, why);
+	if (!code && dialler)
+		*(struct ferry_peer **)dialler = hold(peer);
+	else if (!code)
+		queue_for_accept(node, peer);
+	ferry_node_changed(node);
+	ferry_node_unlock(node);
+	if (code)
+		link->ops->destroy(link);
+	return code;
+}
+
+const struct ferry_connector_hooks ferry_roster_hooks = { claim_peer, unclaim_peer, adopt_peer };
+
+static bool is_found(void *argument)
+{
+	struct search *search = argument;
+
+	search->peer = find_connected(search->node, search->incarnation);
+	if (search->peer && search->peer->leaving)
+		search->peer = NULL;
+	return search->peer || search->node->closing;
+}
+
+static enum ferry_code connect_to_self(struct ferry_node *node, struct ferry_peer **peer,
+				       struct ferry_status *why)
+{
+	struct search search = { node, node->identity.incarnation };
+	struct ferry_link *link = NULL;
+	enum ferry_code code = FERRY_OK;
+
+	if (!is_found(&search)) {
+		code = ferry_shm_loopback(&link, why);
+		if (code)
+			return code;
+		code = ferry_peer_start(node, link, &node->identity, "", &search.peer, why);
+		if (code)
+			link->ops->destroy(link);
+	}
+	if (!code && !search.peer)
+		code = fail_closing(node, why);
+	if (!code)
+		*peer = hold(search.peer);
+	return code;
+}
+
+/* Drops the lock meanwhile. Gives FERRY_ALREADY_EXISTS if it should be called again. */
+static enum ferry_code dial(struct ferry_node *node, const char *address, uint64_t deadline,
+			    struct ferry_peer **peer, struct ferry_status *why)
+{
+	struct search search = { node };
+	enum ferry_code code;
+
+	if (node->closing)
+		return fail_closing(node, why);
+	ferry_node_unlock(node);
+	code = ferry_connector_dial(node->connector, address, deadline, peer, &search.incarnation,
+				    why);
+	ferry_node_lock(node);
+	if (code != FERRY_ALREADY_EXISTS || !search.incarnation)
+		return code == FERRY_ALREADY_EXISTS ? FERRY_UNAVAILABLE : code;
+	if (search.incarnation == node->identity.incarnation)
+		return connect_to_self(node, peer, why);
+	ferry_node_wait(node,
+			&(struct ferry_wait){ is_found, &search,
+					      MIN(ferry_time_left(deadline), RIVAL_WAIT_NS) });
+	if (search.peer) {
+		*peer = hold(search.peer);
+		return FERRY_OK;
+	}
+	if (ferry_time_left(deadline))
+		return FERRY_ALREADY_EXISTS;
+	return ferry_fail(
+		why, FERRY_DEADLINE_EXCEEDED,
+		"connecting to %s: an earlier connection between the two nodes has not ended yet",
+		address);
+}
+
+static enum ferry_code check_call(const struct ferry_node *node, struct ferry_peer **peer,
+				  struct ferry_status *why)
+{
+	if (!node || !peer)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "the node or the peer's place is NULL");
+	return ferry_node_check_process(node, why);
+}
+
+enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
+				   uint64_t timeout_ns, struct ferry_peer **peer,
+				   struct ferry_status *why)
+{
+	enum ferry_code code = check_call(node, peer, why);
+	uint64_t deadline = ferry_deadline(timeout_ns);
+	struct ferry_peer *connected = NULL;
+	struct ferry_status failure;
+
+	if (code)
+		return code;
+	ferry_node_lock(node);
+	node->dialling++;
+	do
+		code = address ? dial(node, address, deadline, &connected, &failure) :
+				 connect_to_self(node, &connected, &failure);
+	while (code == FERRY_ALREADY_EXISTS);
+	node->dialling--;
+	ferry_node_changed(node);
+	ferry_node_unlock(node);
+	if (code)
+		return ferry_fail_with(why, &failure);
+	*peer = connected;
+	return FERRY_OK;
+}
+
+static bool can_accept(void *argument)
+{
+	struct ferry_node *node = argument;
+
+	return !ferry_list_empty(&node->unaccepted) || node->closing;
+}
+
+enum ferry_code ferry_node_accept(struct ferry_node *node, uint64_t timeout_ns,
+				  struct ferry_peer **peer, struct ferry_status *why)
+{
+	enum ferry_code code = check_call(node, peer, why);
+
+	if (code)
+		return code;
+	ferry_node_lock(node);
+	if (!node->closing && !ferry_node_address(node))
+		code = ferry_fail(why, FERRY_FAILED_PRECONDITION, "the node %s does not listen",
+				  node->identity.name);
+	else if (!ferry_node_wait(node, &(struct ferry_wait){ can_accept, node, timeout_ns }))
+		code = ferry_fail(why, FERRY_DEADLINE_EXCEEDED,
+				  "nobody connected to %s within %g s", ferry_node_address(node),
+				  ferry_seconds(timeout_ns));
+	else if (node->closing)
+		code = fail_closing(node, why);
+	else
+		*peer = hold(container_of(node->unaccepted.next, struct ferry_peer, in_unaccepted));
+	ferry_node_unlock(node);
+	return code;
+}
+
+static struct ferry_peer *find_unused(struct ferry_node *node)
+{
+	struct ferry_peer *peer;
+
+	ferry_list_for_each(peer, &node->peers, in_node)
+		if (peer->lost && !peer->holders && !peer->notices_due &&
+		    ferry_list_empty(&peer->in_unaccepted) && ferry_peer_is_quiet(peer))
+			return peer;
+	return NULL;
+}
+
+void ferry_roster_remove(struct ferry_peer *peer)
+{
+	struct ferry_node *node = peer->node;
+
+	ferry_arrivals_drop(peer, NULL, NULL);
+	ferry_list_remove(&peer->in_node);
+	ferry_node_unlock(node);
+	ferry_peer_destroy(peer);
+	ferry_node_lock(node);
+}
+
+void ferry_roster_reap(struct ferry_node *node)
+{
+	struct ferry_peer *peer;
+
+	node->has_lost_peers = false;
+	/* A node that is closing walks its peers without the lock, and frees them itself. */
+	while (!node->closing && (peer = find_unused(node)))
+		ferry_roster_remove(peer);
+}
+
+void ferry_peer_close(struct ferry_peer *peer)
+{
+	struct ferry_node *node = peer ? peer->node : NULL;
+
+	if (!node || ferry_node_inherited(node))
+		return;
+	ferry_node_lock(node);
+	if (peer->holders == 1) {
+		ferry_peer_leave(peer, "the peer was closed");
+		ferry_peer_finish_leaving(peer, ferry_deadline(node->options.grace_ns));
+	}
+	if (peer->holders)
+		peer->holders--;
+	ferry_roster_reap(node);
+	ferry_node_unlock(node);
+}
+
+enum ferry_code ferry_peer_check(struct ferry_peer *peer, struct ferry_status *why)
+{
+	enum ferry_code code = ferry_node_check_process(peer->node, why);
+
+	if (code)
+		return code;
+	ferry_node_lock(peer->node);
+	if (peer->lost)
+		code = ferry_cause_tell(peer->lost, why);
+	ferry_node_unlock(peer->node);
+	if (code)
+		ferry_status_prefix(why, "%s", peer->identity.name);
+	return code;
+}
+
+const char *ferry_peer_name(const struct ferry_peer *peer)
+{
+	return peer->identity.name;
+}
+
+uint64_t ferry_peer_incarnation(const struct ferry_peer *peer)
+{
+	return peer->identity.incarnation;
+}
+
+enum ferry_transport ferry_peer_transport(const struct ferry_peer *peer)
+{
+	return peer->link->transport;
+}
+
+const char *ferry_peer_transport_note(const struct ferry_peer *peer)
+{
+	return peer->note;
+}

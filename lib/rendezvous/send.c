@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Sends. A small one leaves inside its announcement, for credit. Any other is offered, and ends
+ * with the receiver's result or with a withdrawal, which follows its last write.
+ */
+#include "base/tensor.h"
+#include "rendezvous/op.h"
+
+#define NO_SLOT UINT32_MAX
+
+static struct ferry_send_slot *slot_at(struct ferry_peer *peer, uint32_t index)
+{
+	return (struct ferry_send_slot *)peer->sending.slots.data + index;
+}
+
+/* The free slots are a stack, so a busy peer keeps touching the same few tickets. */
+static bool reserve_slot(struct ferry_peer *peer)
+{
+	struct ferry_peer_sending *sending = &peer->sending;
+
+	if (sending->first_free < sending->slot_count)
+		return true;
+	if (!ferry_bytes_fit(&sending->slots,
+			     (sending->slot_count + 1) * sizeof(struct ferry_send_slot)))
+		return false;
+	sending->first_free = sending->slot_count++;
+	*slot_at(peer, sending->first_free) = (struct ferry_send_slot){ .next_free = NO_SLOT };
+	return true;
+}
+
+static uint64_t take_slot(struct ferry_peer *peer, struct ferry_op *op)
+{
+	uint32_t index = peer->sending.first_free;
+	struct ferry_send_slot *slot = slot_at(peer, index);
+
+	peer->sending.first_free = slot->next_free;
+	slot->op = op;
+	return (uint64_t)++slot->generation << 32 | index;
+}
+
+static void free_slot(struct ferry_peer *peer, uint32_t index)
+{
+	slot_at(peer, index)->op = NULL;
+	slot_at(peer, index)->next_free = peer->sending.first_free;
+	peer->sending.first_free = index;
+}
+
+struct ferry_op *ferry_send_find(struct ferry_peer *peer, uint64_t send)
+{
+	uint32_t index = send;
+
+	if (index >= peer->sending.slot_count || slot_at(peer, index)->generation != send >> 32)
+		return NULL;
+	return slot_at(peer, index)->op;
+}
+
+/* Returns what keeps a tensor from going inside a message, or NULL. */
+static const char *inline_obstacle(const struct ferry_request *request)
+{
+	const struct ferry_message message = { FERRY_MESSAGE_INLINE, .label = &request->label };
+	const struct ferry_link *link = request->peer->link;
+
+	if (!request->end.bytes)
+		return NULL;
+	if (request->end.demand && request->end.demand != FERRY_PATH_INLINE)
+		return "another path is demanded";
+	if (!ferry_device_is_host(request->end.device))
+		return "the tensor is on a GPU";
+	if (request->end.bytes > link->inline_limit ||
+	    ferry_message_size(&message) > link->max_message)
+		return "the tensor is too large for a message";
+	return NULL;
+}
+
+static void send_inline(struct ferry_op *op)
+{
+	const struct ferry_label *label = &op->entry.label;
+	const struct ferry_message message = { FERRY_MESSAGE_INLINE, .label = label,
+					       .bytes = op->end.data };
+	struct ferry_peer *peer = op->peer;
+	bool left;
+
+	peer->sending.credit -= ferry_credit_cost(label);
+	if (peer->link->writes_unseen)
+		ferry_expectation_take(peer, label, 0, NULL);
+	left = ferry_peer_send(peer, &message);
+	op->outcome.copies = label->bytes ? peer->link->inline_copies + !left : 0;
+	/* Its buffer is free either way. Holding the completion back paces a sender that is ahead. */
+	if (left)
+		ferry_op_complete(op);
+	else
+		ferry_list_append(&peer->sending.throttled, &op->notice.link);
+}
+
+void ferry_sends_unthrottle(struct ferry_peer *peer)
+{
+	struct ferry_op *op;
+
+	while ((op = ferry_list_pop(&peer->sending.throttled, struct ferry_op, notice.link)))
+		ferry_op_complete(op);
+}
+
+static void send_offer(struct ferry_op *op)
+{
+	const struct ferry_label *label = &op->entry.label;
+	struct ferry_peer *peer = op->peer;
+	struct ferry_grant grant = { .send = take_slot(peer, op), .bytes = label->bytes };
+	union ferry_message_body body;
+
+	op->offered = true;
+	ferry_outbound_start(&op->outbound, &peer->route, &op->end, grant.send, &body.offer.offer);
+	body.offer.expectation = 0;
+	if (peer->link->writes_unseen)
+		body.offer.expectation =
+			ferry_expectation_take(peer, label, op->end.paths, &grant.window);
+	ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_OFFER, &body, label });
+	if (body.offer.expectation)
+		ferry_outbound_serve(&op->outbound, &grant);
+}
+
+static enum ferry_code prepare_offer(struct ferry_request *request, const char *obstacle,
+				     struct ferry_status *why)
+{
+	if (!request->end.bytes)
+		return FERRY_OK;
+	if (request->end.demand == FERRY_PATH_INLINE)
+		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
+				  "the path inline is not available: %s", obstacle);
+	return ferry_end_prepare(&request->peer->route, &request->end, false, why);
+}
+
+static enum ferry_code post(struct ferry_request *request, bool is_inline, struct ferry_op **handle,
+			    struct ferry_status *why)
+{
+	struct ferry_peer *peer = request->peer;
+	enum ferry_code code = FERRY_OK;
+	struct ferry_op *op;
+
+	if (is_inline && unlikely(peer->sending.credit < ferry_credit_cost(&request->label))) {
+		is_inline = false;
+		code = prepare_offer(request, "the receiver holds as much as its credit allows",
+				     why);
+	}
+	if (!code && !is_inline && !reserve_slot(peer))
+		code = ferry_fail_no_memory(why, "a send");
+	if (!code)
+		code = ferry_op_begin(request, &op, handle, why);
+	if (code)
+		return code;
+	if (is_inline)
+		send_inline(op);
+	else
+		send_offer(op);
+	ferry_peer_settle(peer);
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_send(struct ferry_peer *peer, const char *key,
+			   const struct ferry_tensor *tensor,
+			   const struct ferry_op_options *options, struct ferry_op **op,
+			   struct ferry_status *why)
+{
+	struct ferry_request request;
+	enum ferry_code code =
+		ferry_request_read(&request, peer, true, key, tensor, options, op, why);
+	const char *obstacle = code ? NULL : inline_obstacle(&request);
+
+	if (obstacle)
+		code = prepare_offer(&request, obstacle, why);
+	if (!code) {
+		ferry_node_lock(peer->node);
+		code = post(&request, !obstacle, op, why);
+		ferry_node_unlock(peer->node);
+	}
+	return code ? ferry_request_fail(&request, code, why) : FERRY_OK;
+}
+
+static void succeed_after_all(struct ferry_op *op)
+{
+	ferry_cause_free(op->failure);
+	op->failure = NULL;
+}
+
+void ferry_send_stop(struct ferry_op *op)
+{
+	if (op->offered) {
+		ferry_outbound_stop(&op->outbound);
+		return;
+	}
+	/* Its message is in the backlog, and leaves unless the link is cut. */
+	if (!op->peer->lost)
+		succeed_after_all(op);
+	ferry_list_remove(&op->notice.link);
+	ferry_op_complete(op);
+}
+
+void ferry_send_stopped(struct ferry_outbound *outbound, const struct ferry_outcome *taken)
+{
+	struct ferry_op *op = container_of(outbound, struct ferry_op, outbound);
+	struct ferry_status failure;
+
+	if (taken && op->failure) {
+		succeed_after_all(op);
+		op->outcome = *taken;
+	} else if (op->failure) {
+		ferry_cause_tell(op->failure, &failure);
+		ferry_peer_send_number(op->peer, FERRY_MESSAGE_WITHDRAW, outbound->send, &failure);
+	}
+	free_slot(op->peer, outbound->send);
+	ferry_op_complete(op);
+}

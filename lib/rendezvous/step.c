@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Aborting and cleaning up steps. A step exists only as the number that its operations carry. A
+ * peer's abort fails that step's traffic with that peer alone, so one peer cannot end another's.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "rendezvous/op.h"
+
+struct aborted_step {
+	struct ferry_hash_node node;
+	struct ferry_list link;
+	uint64_t step;
+	struct ferry_cause *cause;
+};
+
+void ferry_aborts_init(struct ferry_aborts *aborts)
+{
+	ferry_list_init(&aborts->oldest_first);
+}
+
+static struct aborted_step *find(struct ferry_aborts *aborts, uint64_t step)
+{
+	return ferry_hash_find_number(&aborts->by_step, step, struct aborted_step, node);
+}
+
+static void forget(struct ferry_aborts *aborts, struct aborted_step *aborted)
+{
+	if (!aborted)
+		return;
+	ferry_hash_remove(&aborts->by_step, &aborted->node);
+	ferry_list_remove(&aborted->link);
+	ferry_cause_free(aborted->cause);
+	free(aborted);
+}
+
+void ferry_aborts_clear(struct ferry_aborts *aborts)
+{
+	while (!ferry_list_empty(&aborts->oldest_first))
+		forget(aborts, ferry_list_pop(&aborts->oldest_first, struct aborted_step, link));
+	ferry_hash_clear(&aborts->by_step);
+}
+
+static enum ferry_code remember(struct ferry_aborts *aborts, uint64_t step,
+				const struct ferry_status *cause, struct ferry_status *why)
+{
+	struct aborted_step *aborted = malloc(sizeof(*aborted));
+
+	if (!aborted)
+		return ferry_fail_no_memory(why, "an aborted step");
+	if (aborts->by_step.count == FERRY_MAX_ABORTED_STEPS)
+		forget(aborts, ferry_list_pop(&aborts->oldest_first, struct aborted_step, link));
+	aborted->step = step;
+	aborted->cause = ferry_cause_keep(cause);
+	ferry_hash_add(&aborts->by_step, &aborted->node, ferry_hash_number(step));
+	ferry_list_append(&aborts->oldest_first, &aborted->link);
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_step_check(struct ferry_peer *peer, uint64_t step, struct ferry_status *why)
+{
+	struct aborted_step *aborted;
+
+	if (likely(!peer->aborts.by_step.count && !peer->node->aborts.by_step.count))
+		return FERRY_OK;
+	/* A peer's is kept only if it came first. */
+	aborted = find(&peer->aborts, step);
+	if (!aborted)
+		aborted = find(&peer->node->aborts, step);
+	return aborted ? ferry_cause_tell(aborted->cause, why) : FERRY_OK;
+}
+
+/* @step is NULL for every step. */
+static void fail_traffic(struct ferry_peer *peer, const uint64_t *step,
+			 const struct ferry_status *cause)
+{
+	struct ferry_op *op, *next;
+
+	ferry_list_for_each_safe(op, next, &peer->ops, in_peer)
+		if (!step || op->entry.label.step == *step)
+			ferry_op_stop(op, cause);
+	ferry_arrivals_drop(peer, step, cause);
+}
+
+enum ferry_code ferry_step_aborted_by(struct ferry_peer *peer, uint64_t step,
+				      const struct ferry_status *cause, struct ferry_status *why)
+{
+	enum ferry_code code;
+
+	if (ferry_step_check(peer, step, NULL))
+		return FERRY_OK;
+	code = remember(&peer->aborts, step, cause, why);
+	if (!code)
+		fail_traffic(peer, &step, cause);
+	return code;
+}
+
+void ferry_steps_introduce(struct ferry_peer *peer)
+{
+	struct aborted_step *aborted;
+	struct ferry_status cause;
+
+	ferry_list_for_each(aborted, &peer->node->aborts.oldest_first, link) {
+		ferry_cause_tell(aborted->cause, &cause);
+		ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, aborted->step, &cause);
+	}
+}
+
+static enum ferry_code abort_locked(struct ferry_node *node, uint64_t step,
+				    const struct ferry_status *cause, struct ferry_status *why)
+{
+	enum ferry_code code = remember(&node->aborts, step, cause, why);
+	struct ferry_peer *peer;
+
+	if (code)
+		return code;
+	ferry_list_for_each(peer, &node->peers, in_node) {
+		/* First, so that the peer's operations fail with this cause and not as withdrawn. */
+		if (!ferry_peer_is_self(peer))
+			ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, step, cause);
+		fail_traffic(peer, &step, cause);
+		ferry_peer_settle(peer);
+	}
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_step_abort(struct ferry_node *node, uint64_t step,
+				 const struct ferry_status *cause, struct ferry_status *why)
+{
+	struct ferry_status told;
+	enum ferry_code code;
+
+	if (!node || !cause || cause->code == FERRY_OK ||
+	    (unsigned int)cause->code > FERRY_UNAUTHENTICATED)
+		return ferry_fail(
+			why, FERRY_INVALID_ARGUMENT,
+			"aborting a step takes a node, and a cause with a known code that is not FERRY_OK");
+	code = ferry_node_check_process(node, why);
+	if (code)
+		return code;
+	ferry_fail_from(&told, cause->code, cause->source, cause->native,
+			"%s aborted step %" PRIu64 ": %.*s", node->identity.name, step,
+			(int)strnlen(cause->message, sizeof(cause->message)), cause->message);
+	ferry_node_lock(node);
+	if (!find(&node->aborts, step))
+		code = abort_locked(node, step, &told, why);
+	ferry_node_unlock(node);
+	return code;
+}
+
+static void forget_steps(struct ferry_aborts *aborts, const uint64_t *step)
+{
+	if (step)
+		forget(aborts, find(aborts, *step));
+	else
+		ferry_aborts_clear(aborts);
+}
+
+static void clean_up(struct ferry_node *node, const uint64_t *step)
+{
+	struct ferry_status cause;
+	struct ferry_peer *peer;
+
+	if (!node || ferry_node_inherited(node))
+		return;
+	ferry_fail(&cause, FERRY_ABORTED, "%s cleaned up its step", node->identity.name);
+	ferry_node_lock(node);
+	ferry_list_for_each(peer, &node->peers, in_node) {
+		/* A node's sends to itself must not surface after their step is gone. */
+		while (ferry_peer_is_self(peer) && ferry_peer_poll(peer, NULL))
+			;
+		fail_traffic(peer, step, &cause);
+		forget_steps(&peer->aborts, step);
+		ferry_peer_settle(peer);
+	}
+	forget_steps(&node->aborts, step);
+	ferry_node_unlock(node);
+}
+
+void ferry_step_cleanup(struct ferry_node *node, uint64_t step)
+{
+	clean_up(node, &step);
+}
+
+void ferry_step_cleanup_all(struct ferry_node *node)
+{
+	clean_up(node, NULL);
+}

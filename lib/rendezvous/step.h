@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* The steps that have been aborted. A node keeps its own, and each peer's apart. */
+#ifndef FERRY_RENDEZVOUS_STEP_H
+#define FERRY_RENDEZVOUS_STEP_H
+
+#include <ferry/step.h>
+
+#include "base/hash.h"
+#include "base/list.h"
+
+struct ferry_aborts {
+	struct ferry_hash by_step;
+	struct ferry_list oldest_first;
+};
+
+void ferry_aborts_init(struct ferry_aborts *aborts);
+void ferry_aborts_clear(struct ferry_aborts *aborts);
+
+/* Fails with the cause if this node or this peer has aborted the step. */
+enum ferry_code ferry_step_check(struct ferry_peer *peer, uint64_t step, struct ferry_status *why);
+
+/* Tells a new peer of the steps that this node has aborted. */
+void ferry_steps_introduce(struct ferry_peer *peer);
+
+enum ferry_code ferry_step_aborted_by(struct ferry_peer *peer, uint64_t step,
+				      const struct ferry_status *cause, struct ferry_status *why);
+
+#endif

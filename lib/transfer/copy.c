@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: MIT
+#include "transfer/copy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/pool.h"
+#include "base/status.h"
+#include "base/stream_copy.h"
+#include "exec/interop.h"
+#include "transport/shm/shm.h"
+
+/* Copied under the node's lock, in about the time that handing it to a thread would take. */
+#define AT_ONCE_BYTES (128 * KIB)
+/* The piece bounds how long a waiter that helps is away from its node. */
+#define MAX_PIECE_BYTES MIB
+/* From here on source and destination no longer fit a cache, so the stores bypass it. */
+#define STREAMING_BYTES (8 * MIB)
+
+/* A GPU copies in each direction with an engine of its own, so each direction has a stream. */
+struct gpu {
+	struct ferry_list link;
+	int32_t ordinal;
+	struct ferry_executor *executor;
+	struct ferry_stream *streams[FERRY_ON_DEVICE + 1];
+	struct ferry_pool marks;
+};
+
+/* The end of a queued copy. */
+struct ferry_gpu_mark {
+	struct gpu *gpu;
+	struct ferry_event *event;
+	struct ferry_stream *unmarked; /* set if the event could not be recorded on this stream */
+};
+
+void ferry_copier_init(struct ferry_copier *copier, struct ferry_loop *loop, unsigned int threads)
+{
+	*copier = (struct ferry_copier){ .loop = loop, .threads = threads };
+	ferry_list_init(&copier->gpus);
+}
+
+void ferry_copier_destroy(struct ferry_copier *copier)
+{
+	struct gpu *gpu;
+
+	while ((gpu = ferry_list_pop(&copier->gpus, struct gpu, link))) {
+		ferry_pool_clear(&gpu->marks);
+		for (size_t i = 0; i < ARRAY_SIZE(gpu->streams); i++)
+			ferry_stream_destroy(gpu->streams[i]);
+		free(gpu);
+	}
+}
+
+static void destroy_mark(void *mark)
+{
+	ferry_event_destroy(((struct ferry_gpu_mark *)mark)->event);
+}
+
+static enum ferry_code find_gpu(struct ferry_copier *copier, struct ferry_device device,
+				struct gpu **found, struct ferry_status *why)
+{
+	struct ferry_executor *executor;
+	enum ferry_code code;
+	struct gpu *gpu;
+
+	ferry_list_for_each(gpu, &copier->gpus, link)
+		if (gpu->ordinal == device.ordinal)
+			break;
+	if (!gpu) {
+		code = ferry_executor_get(device, &executor, why);
+		if (code)
+			return code;
+		gpu = calloc(1, sizeof(*gpu));
+		if (!gpu)
+			return ferry_fail_no_memory(why, "a GPU's streams");
+		gpu->ordinal = device.ordinal;
+		gpu->executor = executor;
+		ferry_pool_init(&gpu->marks, sizeof(struct ferry_gpu_mark), destroy_mark);
+		ferry_list_append(&copier->gpus, &gpu->link);
+	}
+	*found = gpu;
+	return FERRY_OK;
+}
+
+static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status *why)
+{
+	const struct ferry_stream_options options = { sizeof(options), "ferry-transfer" };
+	enum ferry_direction direction = !copy->from_gpu ? FERRY_TO_DEVICE :
+					 copy->to_gpu	 ? FERRY_ON_DEVICE :
+							   FERRY_TO_HOST;
+	struct ferry_gpu_mark *mark;
+	struct ferry_stream **stream;
+	struct gpu *gpu = NULL;
+	enum ferry_code code = find_gpu(copy->copier, copy->gpu, &gpu, why);
+
+	if (code)
+		return code;
+	mark = ferry_pool_get(&gpu->marks);
+	if (!mark)
+		return ferry_fail_no_memory(why, "a GPU copy");
+	stream = &gpu->streams[direction];
+	if (!*stream)
+		code = ferry_stream_create(gpu->executor, &options, stream, why);
+	if (!code && !mark->event)
+		code = ferry_event_create(gpu->executor, &mark->event, why);
+	if (!code)
+		code = ferry_gpu_copy(*stream, direction, copy->to, copy->from, copy->bytes, why);
+	if (code) {
+		ferry_pool_put(&gpu->marks, mark);
+		return code;
+	}
+	/* The copy is queued, so it has to be waited for even without its event. */
+	mark->gpu = gpu;
+	mark->unmarked = ferry_event_record(mark->event, *stream, NULL) ? *stream : NULL;
+	copy->mark = mark;
+	copy->copier->gpu_copies++;
+	return FERRY_OK;
+}
+
+static void copy_piece(struct ferry_job *job, size_t piece)
+{
+	struct ferry_copy *copy = container_of(job, struct ferry_copy, job);
+	size_t at = piece * copy->piece_bytes, bytes = MIN(copy->piece_bytes, copy->bytes - at);
+
+	if (copy->reader) {
+		int error = ferry_shm_read(copy->reader, copy->to + at, (uintptr_t)copy->from + at,
+					   bytes);
+
+		if (error)
+			copy->read_error = error;
+	} else if (copy->bytes >= STREAMING_BYTES) {
+		ferry_stream_copy(copy->to + at, copy->from + at, bytes);
+	} else {
+		memcpy(copy->to + at, copy->from + at, bytes);
+	}
+}
+
+static void wake_node(struct ferry_job *job)
+{
+	ferry_loop_kick(container_of(job, struct ferry_copy, job)->copier->loop);
+}
+
+enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy *copy,
+				 struct ferry_status *why)
+{
+	size_t share = ALIGN_UP(copy->bytes / copier->threads, 4 * KIB);
+
+	copy->copier = copier;
+	if (copy->to_gpu || copy->from_gpu)
+		return start_on_gpu(copy, why);
+	copy->piece_bytes = MIN(MAX(share, AT_ONCE_BYTES), MAX_PIECE_BYTES);
+	if (copy->bytes <= AT_ONCE_BYTES) {
+		copy_piece(&copy->job, 0);
+		return FERRY_OK;
+	}
+	copy->on_threads = true;
+	copy->job.run = copy_piece;
+	copy->job.finished = wake_node;
+	copy->job.pieces = DIV_ROUND_UP(copy->bytes, copy->piece_bytes);
+	/* The thread that drives the node is the other one. */
+	copy->job.workers = copier->threads - 1;
+	ferry_job_submit(&copy->job);
+	return FERRY_OK;
+}
+
+static bool done_on_gpu(struct ferry_copy *copy, enum ferry_code *code, struct ferry_status *why)
+{
+	struct ferry_gpu_mark *mark = copy->mark;
+	bool reached = false;
+
+	*code = mark->unmarked ? ferry_stream_poll(mark->unmarked, &reached, why) :
+				 ferry_event_poll(mark->event, &reached, why);
+	if (!*code && !reached)
+		return false;
+	ferry_pool_put(&mark->gpu->marks, mark);
+	copy->mark = NULL;
+	copy->copier->gpu_copies--;
+	return true;
+}
+
+bool ferry_copy_done(struct ferry_copy *copy, enum ferry_code *code, struct ferry_status *why)
+{
+	*code = FERRY_OK;
+	if (copy->mark)
+		return done_on_gpu(copy, code, why);
+	if (copy->on_threads && !ferry_job_done(&copy->job))
+		return false;
+	copy->on_threads = false;
+	if (copy->read_error)
+		*code = ferry_fail_errno(why, copy->read_error,
+					 "reading %zu bytes at %p in process %d", copy->bytes,
+					 copy->from, copy->reader->peer_pid);
+	return true;
+}
+
+void ferry_copy_cancel(struct ferry_copy *copy)
+{
+	if (copy->on_threads)
+		ferry_job_cancel(&copy->job);
+}

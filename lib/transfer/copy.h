@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One copy that the node does not wait for. A small one is made at once; a large one goes to the
+ * copy threads, and one that touches a GPU to a stream. Under the node's lock.
+ */
+#ifndef FERRY_TRANSFER_COPY_H
+#define FERRY_TRANSFER_COPY_H
+
+#include <ferry/tensor.h>
+
+#include "base/workers.h"
+#include "transport/loop.h"
+
+struct ferry_executor;
+struct ferry_shm_link;
+
+struct ferry_copier {
+	struct ferry_loop *loop;
+	unsigned int threads;
+	struct ferry_list gpus;
+	unsigned int gpu_copies; /* under way */
+};
+
+/* The caller fills in the first group, and zeroes the rest. */
+struct ferry_copy {
+	char *to;
+	const char *from;
+	size_t bytes;
+	bool to_gpu, from_gpu;
+	struct ferry_device gpu; /* whose stream it takes, if either end is a GPU */
+	const struct ferry_shm_link *reader; /* set if @from is an address of this link's peer */
+
+	struct ferry_copier *copier;
+	bool on_threads;
+	struct ferry_job job;
+	size_t piece_bytes;
+	atomic_int read_error;
+	struct ferry_gpu_mark *mark;
+};
+
+void ferry_copier_init(struct ferry_copier *copier, struct ferry_loop *loop, unsigned int threads);
+void ferry_copier_destroy(struct ferry_copier *copier);
+
+enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy *copy,
+				 struct ferry_status *why);
+
+/*
+ * Returns true once the copy has let go of both ends, with its outcome in *@code. A copy that
+ * never started, or that has ended, is done.
+ */
+bool ferry_copy_done(struct ferry_copy *copy, enum ferry_code *code, struct ferry_status *why);
+
+/* Skips what has not begun. The copy must still be polled until it is done. */
+void ferry_copy_cancel(struct ferry_copy *copy);
+
+#endif

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT
+/* Handing a source's region to a peer that asks for it, and telling the peer when it has ended. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "exec/interop.h"
+#include "memory/pages.h"
+#include "transfer/outbound.h"
+#include "transport/shm/shm.h"
+
+/* Marks a region that this route's peer may have mapped. */
+struct exported {
+	struct ferry_slot slot;
+	struct ferry_route *route;
+	uint64_t region;
+};
+
+static void region_ended(struct ferry_slot *slot)
+{
+	struct ferry_route *route = container_of(slot, struct exported, slot)->route;
+
+	pthread_mutex_lock(&route->ended_lock);
+	ferry_list_append(&route->ended, &slot->link);
+	route->has_ended = true;
+	pthread_mutex_unlock(&route->ended_lock);
+	ferry_loop_kick(route->link->loop);
+}
+
+void ferry_exports_report(struct ferry_route *route)
+{
+	struct exported *exported;
+
+	pthread_mutex_lock(&route->ended_lock);
+	route->has_ended = false;
+	while ((exported = ferry_list_pop(&route->ended, struct exported, slot.link))) {
+		if (!route->severed)
+			route->hooks->forget(route, exported->region);
+		free(exported);
+	}
+	pthread_mutex_unlock(&route->ended_lock);
+}
+
+static enum ferry_code mark_exported(struct ferry_route *route, struct ferry_region *region,
+				     struct ferry_status *why)
+{
+	struct exported *exported;
+
+	if (ferry_region_find_slot(region, route, 0))
+		return FERRY_OK;
+	exported = malloc(sizeof(*exported));
+	if (!exported)
+		return ferry_fail_no_memory(why, "an export");
+	*exported =
+		(struct exported){ { .owner = route, .release = region_ended }, route, region->id };
+	ferry_region_add_slot(region, &exported->slot);
+	return FERRY_OK;
+}
+
+static enum ferry_code export_from_host(struct ferry_route *route, struct ferry_region *region,
+					struct ferry_export *export, struct ferry_status *why)
+{
+	int fd;
+	enum ferry_code code = ferry_region_share(region, &fd, why);
+
+	if (code)
+		return code;
+	export->length = ferry_page_span(region->base, region->bytes);
+	export->offset = ferry_page_offset(region->base);
+	code = ferry_shm_pass_descriptor(route->shm, fd, why);
+	close(fd);
+	return code;
+}
+
+static enum ferry_code export_from_gpu(const struct ferry_region *region,
+				       struct ferry_export *export, struct ferry_status *why)
+{
+	struct ferry_executor *executor;
+	struct ferry_ipc_handle handle;
+	struct ferry_pointer pointer;
+	enum ferry_code code = ferry_executor_get(region->device, &executor, why);
+
+	if (!code)
+		code = ferry_pointer_describe(region->base, &pointer, why);
+	if (!code)
+		code = ferry_gpu_ipc_export(executor, region->base, &handle, why);
+	if (code)
+		return code;
+	export->length = pointer.bytes;
+	export->offset = region->base - (char *)pointer.base;
+	memcpy(export->ipc_handle, handle.bytes, sizeof(export->ipc_handle));
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferry_end *source,
+				    struct ferry_export *export, struct ferry_status *why)
+{
+	const uint32_t by_region = FERRY_PATH_BIT(FERRY_PATH_SHM_MAP) |
+				   FERRY_PATH_BIT(FERRY_PATH_SHM_SHARE) |
+				   FERRY_PATH_BIT(FERRY_PATH_CUDA_IPC);
+	enum ferry_code code;
+
+	if (!(source->paths & by_region) || source->region->id != export->region)
+		return ferry_fail(why, FERRY_PERMISSION_DENIED,
+				  "the send did not offer that region");
+	code = mark_exported(route, source->region, why);
+	if (code)
+		return code;
+	export->has_descriptor = ferry_device_is_host(source->device);
+	return export->has_descriptor ? export_from_host(route, source->region, export, why) :
+					export_from_gpu(source->region, export, why);
+}

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: MIT
+/* The life of an inbound: waiting its turn, choosing its path, and ending. */
+#include "transfer/inbound.h"
+
+#include "base/tensor.h"
+#include "transfer/import.h"
+
+struct ferry_inbound *ferry_inbound_new(struct ferry_route *route, struct ferry_end *destination,
+					void *owner)
+{
+	struct ferry_inbound *inbound = ferry_pool_get(&route->inbound_pool);
+
+	if (!inbound)
+		return NULL;
+	*inbound = (struct ferry_inbound){ .route = route,
+					   .owner = owner,
+					   .destination = destination };
+	ferry_list_init(&inbound->link);
+	ferry_list_init(&inbound->pieces);
+	return inbound;
+}
+
+void ferry_inbound_discard(struct ferry_inbound *inbound)
+{
+	struct ferry_route *route = inbound->route;
+
+	ferry_window_close(inbound);
+	ferry_import_put(inbound->import);
+	if (inbound->findable)
+		ferry_hash_remove(&route->inbounds, &inbound->by_send);
+	if (inbound->phase > FERRY_INBOUND_WAITING)
+		route->receiving_count--;
+	ferry_list_remove(&inbound->link);
+	ferry_pool_put(&route->inbound_pool, inbound);
+}
+
+const struct ferry_window_name *ferry_inbound_expect(struct ferry_inbound *inbound)
+{
+	ferry_window_open(inbound);
+	return &inbound->window.name;
+}
+
+static void begin_running(struct ferry_inbound *inbound)
+{
+	inbound->phase = FERRY_INBOUND_CHOOSING;
+	inbound->route->receiving_count++;
+	ferry_list_move(&inbound->route->receiving, &inbound->link);
+}
+
+void ferry_inbound_start(struct ferry_inbound *inbound, const struct ferry_offer *offer)
+{
+	struct ferry_route *route = inbound->route;
+
+	inbound->offer = *offer;
+	inbound->findable = true;
+	ferry_hash_add(&route->inbounds, &inbound->by_send, ferry_hash_number(offer->send));
+	if (inbound->window_open) {
+		begin_running(inbound);
+		return;
+	}
+	inbound->phase = FERRY_INBOUND_WAITING;
+	ferry_list_append(&route->waiting, &inbound->link);
+}
+
+void ferry_inbound_start_inline(struct ferry_inbound *inbound, const void *bytes)
+{
+	inbound->offer.address = (uintptr_t)bytes;
+	inbound->outcome.path = FERRY_PATH_INLINE;
+	begin_running(inbound);
+}
+
+static struct ferry_inbound *find(struct ferry_route *route, uint64_t send)
+{
+	return ferry_hash_find_number(&route->inbounds, send, struct ferry_inbound, by_send);
+}
+
+bool ferry_inbound_exists(struct ferry_route *route, uint64_t send)
+{
+	return find(route, send);
+}
+
+bool ferry_inbound_written(struct ferry_route *route, uint64_t send, uint64_t offset)
+{
+	struct ferry_inbound *inbound = find(route, send);
+
+	return !inbound || inbound->stopping || ferry_grant_written(inbound, offset);
+}
+
+void *ferry_inbound_withdrawn(struct ferry_route *route, uint64_t send)
+{
+	struct ferry_inbound *inbound = find(route, send);
+
+	if (!inbound)
+		return NULL;
+	inbound->sender_done = true;
+	return inbound->owner;
+}
+
+static enum ferry_step choose(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	enum ferry_path *path = &inbound->outcome.path;
+
+	if (*path == FERRY_PATH_INLINE)
+		return ferry_pull_begin(inbound, why);
+	if (ferry_path_choose(inbound->route, inbound->offer.paths, inbound->offer.on_gpu,
+			      inbound->destination, path, why))
+		return FERRY_STEP_FAILED;
+	return ferry_path_pulls(*path) ? ferry_pull_begin(inbound, why) :
+					 ferry_grant_begin(inbound, why);
+}
+
+static enum ferry_step step(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	switch (inbound->phase) {
+	case FERRY_INBOUND_CHOOSING:
+		return choose(inbound, why);
+	case FERRY_INBOUND_IMPORTING:
+		return ferry_pull_import(inbound, why);
+	case FERRY_INBOUND_PULLING:
+		return ferry_pull_copy(inbound, why);
+	case FERRY_INBOUND_WINDOW:
+		return ferry_grant_window(inbound, why);
+	case FERRY_INBOUND_STAGING:
+		return ferry_grant_staging(inbound, why);
+	default:
+		return FERRY_STEP_IDLE;
+	}
+}
+
+/* Returns whether anything moved. The inbound may be gone afterwards. */
+static bool drain(struct ferry_inbound *inbound)
+{
+	const struct ferry_route_hooks *hooks = inbound->route->hooks;
+	void *owner = inbound->owner;
+	bool gone;
+
+	if (!ferry_pull_drain(inbound) || !ferry_grant_drain(inbound))
+		return false;
+	inbound->owner = NULL;
+	inbound->destination = NULL;
+	gone = ferry_list_empty(&inbound->pieces);
+	if (gone)
+		ferry_inbound_discard(inbound);
+	if (owner)
+		hooks->receive_stopped(owner);
+	return owner || gone;
+}
+
+void ferry_inbound_stop(struct ferry_inbound *inbound)
+{
+	inbound->stopping = true;
+	drain(inbound);
+}
+
+static bool advance(struct ferry_inbound *inbound)
+{
+	const struct ferry_route_hooks *hooks = inbound->route->hooks;
+	void *owner = inbound->owner;
+	struct ferry_outcome outcome;
+	struct ferry_status why;
+	enum ferry_step result;
+	bool moved = false;
+
+	if (inbound->stopping)
+		return drain(inbound);
+	while ((result = step(inbound, &why)) == FERRY_STEP_MOVED)
+		moved = true;
+	if (result == FERRY_STEP_IDLE)
+		return moved;
+	if (result == FERRY_STEP_FAILED) {
+		hooks->receive_failed(owner, &why);
+		return true;
+	}
+	outcome = inbound->outcome;
+	ferry_inbound_discard(inbound);
+	hooks->received(owner, outcome);
+	return true;
+}
+
+bool ferry_inbounds_advance(struct ferry_route *route)
+{
+	struct ferry_inbound *inbound, *next;
+	bool moved = false;
+
+	while (route->receiving_count < FERRY_MAX_RECEIVING && !ferry_list_empty(&route->waiting))
+		begin_running(ferry_list_first(&route->waiting, struct ferry_inbound, link));
+	ferry_list_for_each_safe(inbound, next, &route->receiving, link)
+		moved |= advance(inbound);
+	return moved;
+}

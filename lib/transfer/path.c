@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: MIT
+/* The one table of paths: what each needs of an end, and which is best for two ends. */
+#include <string.h>
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "memory/pages.h"
+#include "transfer/transfer.h"
+#include "transport/shm/shm.h"
+
+/* Below this a system call copies the bytes sooner than a peer can map them. */
+#define SHARE_BYTES (64 * KIB)
+/* Below this, staging is cheaper than registering for one transfer. */
+#define REGISTER_ONCE_BYTES (256 * KIB)
+
+#define FORCED "this node was opened with FERRY_NODE_FORCE_COPY"
+
+/* An end while it is prepared. */
+struct candidate {
+	const struct ferry_route *route;
+	const struct ferry_end *end;
+	bool destination, on_host;
+	const char *trouble; /* why it has no region or no registration */
+};
+
+/* Each returns what keeps the end from a path, or NULL. */
+
+static const char *any_end(const struct candidate *it)
+{
+	return NULL;
+}
+
+static const char *host_end(const struct candidate *it)
+{
+	return it->on_host ? NULL : "the tensor is on a GPU";
+}
+
+static const char *local_end(const struct candidate *it)
+{
+	return it->route->same_process ? NULL : "the peer is another process";
+}
+
+static const char *mapped_end(const struct candidate *it)
+{
+	const struct ferry_region *region = it->end->region;
+
+	if (it->destination)
+		return NULL;
+	if (it->route->force_copy)
+		return FORCED;
+	if (!region || region->kind != FERRY_MEMORY_ALLOCATED || !it->on_host)
+		return "the source is not host memory from ferry_alloc()";
+	return region->memfd < 0 ?
+		       "the allocation is small, or was made with no descriptor to spare" :
+		       NULL;
+}
+
+static const char *shared_end(const struct candidate *it)
+{
+	const struct ferry_region *region = it->end->region;
+
+	if (!it->on_host || it->destination)
+		return host_end(it);
+	if (it->route->force_copy)
+		return FORCED;
+	if (!region)
+		return it->trouble;
+	return ferry_pin_held(&region->pin) ? NULL : "the module does not hold the source";
+}
+
+static const char *read_end(const struct candidate *it)
+{
+	if (!it->on_host)
+		return host_end(it);
+	if (!it->destination)
+		return it->route->force_copy ? FORCED : NULL;
+	if (it->route->shm->read_error)
+		return "the receiver may not read the sender's memory: that takes the right to ptrace it and a common PID namespace";
+	return NULL;
+}
+
+static const char *ipc_end(const struct candidate *it)
+{
+	if (it->on_host)
+		return "the tensor is not on a GPU";
+	if (it->route->same_process)
+		return "the peer is this process";
+	if (it->destination)
+		return NULL;
+	if (it->route->force_copy)
+		return FORCED;
+	return it->end->region->ipc_capable ? NULL : "the source is not from cuMemAlloc()";
+}
+
+static const char *registered_end(const struct candidate *it)
+{
+	if (it->route->force_copy)
+		return FORCED;
+	return it->end->registration ? NULL : it->trouble;
+}
+
+/* The best first. */
+static const struct path {
+	enum ferry_path path;
+	const char *name;
+	enum ferry_transport transport;
+	const char *(*obstacle)(const struct candidate *it);
+	bool pulls;
+} paths[] = {
+	{ FERRY_PATH_LOCAL, "local", FERRY_TRANSPORT_SHM, local_end, true },
+	{ FERRY_PATH_CUDA_IPC, "cuda-ipc", FERRY_TRANSPORT_SHM, ipc_end, true },
+	{ FERRY_PATH_SHM_MAP, "shm-map", FERRY_TRANSPORT_SHM, mapped_end, true },
+	{ FERRY_PATH_SHM_SHARE, "shm-share", FERRY_TRANSPORT_SHM, shared_end, true },
+	{ FERRY_PATH_SHM_READ, "shm-read", FERRY_TRANSPORT_SHM, read_end, true },
+	{ FERRY_PATH_SHM_STAGED, "shm-staged", FERRY_TRANSPORT_SHM, any_end },
+	{ FERRY_PATH_VERBS, "verbs", FERRY_TRANSPORT_VERBS, registered_end },
+	{ FERRY_PATH_VERBS_STAGED, "verbs-staged", FERRY_TRANSPORT_VERBS, any_end },
+	{ FERRY_PATH_TCP, "tcp", FERRY_TRANSPORT_TCP, host_end },
+	{ FERRY_PATH_TCP_STAGED, "tcp-staged", FERRY_TRANSPORT_TCP, any_end },
+};
+
+#define for_each_path(row) \
+	for (const struct path *row = paths; (row) < paths + ARRAY_SIZE(paths); (row)++)
+
+static const struct path *row_of(enum ferry_path path)
+{
+	for_each_path(row)
+		if (row->path == path)
+			return row;
+	return NULL;
+}
+
+const char *ferry_path_name(enum ferry_path path)
+{
+	const struct path *row = row_of(path);
+
+	if (row)
+		return row->name;
+	return path == FERRY_PATH_AUTO ? "auto" : path == FERRY_PATH_INLINE ? "inline" : NULL;
+}
+
+bool ferry_path_pulls(enum ferry_path path)
+{
+	return row_of(path)->pulls;
+}
+
+bool ferry_paths_are_direct(uint32_t bits)
+{
+	return bits & (FERRY_PATH_BIT(FERRY_PATH_VERBS) | FERRY_PATH_BIT(FERRY_PATH_TCP));
+}
+
+static bool allows(const struct ferry_end *end, enum ferry_path path)
+{
+	return !end->demand || end->demand == path;
+}
+
+static enum ferry_code register_end(struct ferry_route *route, struct ferry_end *end,
+				    bool destination, struct ferry_status *why)
+{
+	enum ferry_code code = FERRY_OK;
+
+	if (!end->region)
+		code = ferry_region_get(end->data, end->bytes, end->device, true, &end->region,
+					why);
+	if (code && (end->demand || end->bytes >= REGISTER_ONCE_BYTES))
+		code = ferry_region_get_once(end->data, end->bytes, end->device, &end->region, why);
+	if (code)
+		return code;
+	return ferry_route_register(route, end->region, destination, &end->registration, why);
+}
+
+enum ferry_code ferry_route_register(struct ferry_route *route, struct ferry_region *region,
+				     bool destination, void **registration,
+				     struct ferry_status *why)
+{
+	struct ferry_link *link = route->link;
+	enum ferry_code code =
+		link->ops->register_region(link, region, destination, registration, why);
+
+	if (code == FERRY_RESOURCE_EXHAUSTED && region->bytes <= ferry_memlock_limit() &&
+	    ferry_cache_make_room())
+		code = link->ops->register_region(link, region, destination, registration, why);
+	return code;
+}
+
+/* Gets what the zero-copy paths need. A failure only rules those out. */
+static enum ferry_code reach(struct ferry_route *route, struct ferry_end *end, bool destination,
+			     struct ferry_status *why)
+{
+	bool pin;
+
+	if (route->force_copy)
+		return FERRY_OK;
+	/* Such a tensor travels inside a message, unless the receiver is far behind. */
+	if (!end->demand && !end->region && end->bytes <= route->link->inline_limit)
+		return FERRY_OK;
+	if (route->link->ops->register_region && allows(end, FERRY_PATH_VERBS))
+		return register_end(route, end, destination, why);
+	if (!route->shm || destination || end->region)
+		return FERRY_OK;
+	pin = end->demand ?
+		      end->demand == FERRY_PATH_SHM_SHARE :
+		      end->bytes >= SHARE_BYTES && !route->same_process && ferry_module_present();
+	return ferry_region_get(end->data, end->bytes, end->device, pin, &end->region, why);
+}
+
+static enum ferry_code refuse_demand(const struct candidate *it, struct ferry_status *why)
+{
+	const struct path *row = row_of(it->end->demand);
+	enum ferry_transport transport = it->route->link->transport;
+
+	if (row->transport != transport)
+		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
+				  "the path %s is not available: the peer is connected over %s",
+				  row->name, ferry_transport_name(transport));
+	return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the path %s is not available: %s",
+			  row->name, row->obstacle(it));
+}
+
+enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *end,
+				  bool destination, struct ferry_status *why)
+{
+	struct candidate it = { route, end, destination, ferry_device_is_host(end->device) };
+	struct ferry_status trouble;
+	enum ferry_code code;
+
+	/* This also checks that a GPU tensor lies where it says. */
+	if (!it.on_host) {
+		code = ferry_region_get(end->data, end->bytes, end->device, false, &end->region,
+					why);
+		if (code)
+			return code;
+	}
+	if (end->demand == FERRY_PATH_INLINE)
+		return FERRY_OK;
+	trouble.message[0] = '\0';
+	it.trouble = trouble.message;
+	reach(route, end, destination, &trouble);
+
+	for_each_path(row)
+		if (row->transport == route->link->transport && allows(end, row->path) &&
+		    !row->obstacle(&it))
+			end->paths |= FERRY_PATH_BIT(row->path);
+	if (end->paths)
+		return FERRY_OK;
+	code = refuse_demand(&it, why);
+	ferry_end_release(end);
+	return code;
+}
+
+void ferry_end_release(struct ferry_end *end)
+{
+	ferry_region_put(end->region);
+	end->region = NULL;
+	end->registration = NULL;
+	end->paths = 0;
+}
+
+static void append_names(struct ferry_status *why, const char *whose, uint32_t bits)
+{
+	const char *separator = "";
+
+	ferry_status_append(why, "%s", whose);
+	for_each_path(row) {
+		if (bits & FERRY_PATH_BIT(row->path)) {
+			ferry_status_append(why, "%s %s", separator, row->name);
+			separator = ",";
+		}
+	}
+}
+
+/* The best of the offered paths tells why the destination cannot take it. */
+static void append_obstacle(const struct ferry_route *route, uint32_t offered,
+			    const struct ferry_end *end, struct ferry_status *why)
+{
+	const struct candidate it = { route, end, true, ferry_device_is_host(end->device),
+				      "the destination could not be registered with the NIC" };
+
+	for_each_path(row) {
+		if (offered & FERRY_PATH_BIT(row->path) &&
+		    row->transport == route->link->transport && allows(end, row->path) &&
+		    row->obstacle(&it)) {
+			ferry_status_append(why, ": %s", row->obstacle(&it));
+			return;
+		}
+	}
+}
+
+enum ferry_code ferry_path_choose(const struct ferry_route *route, uint32_t offered,
+				  bool source_on_gpu, const struct ferry_end *destination,
+				  enum ferry_path *path, struct ferry_status *why)
+{
+	uint32_t common = offered & destination->paths;
+
+	/* Between a GPU and pageable memory the driver would stage the copy, and block. */
+	if (source_on_gpu == ferry_device_is_host(destination->device))
+		common &= ~FERRY_PATH_BIT(FERRY_PATH_LOCAL);
+	for_each_path(row) {
+		if (common & FERRY_PATH_BIT(row->path)) {
+			*path = row->path;
+			return FERRY_OK;
+		}
+	}
+	ferry_fail(why, FERRY_FAILED_PRECONDITION, "the demanded path is not available");
+	append_names(why, ": the sender can use", offered);
+	if (destination->demand)
+		ferry_status_append(why, " and the receiver demands %s",
+				    ferry_path_name(destination->demand));
+	else
+		append_names(why, " and the receiver", destination->paths);
+	append_obstacle(route, offered, destination, why);
+	return FERRY_FAILED_PRECONDITION;
+}

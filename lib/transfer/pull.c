@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT
+/* Receiving by copying from the sender's memory. A path that fails to begin gives way to the next. */
+#include <inttypes.h>
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "transfer/import.h"
+#include "transfer/inbound.h"
+#include "transfer/ticket.h"
+
+static enum ferry_step start_copy(struct ferry_inbound *inbound, const char *from, bool from_gpu,
+				  struct ferry_status *why)
+{
+	const struct ferry_end *destination = inbound->destination;
+	struct ferry_route *route = inbound->route;
+
+	inbound->copy = (struct ferry_copy){
+		.to = destination->data,
+		.from = from,
+		.bytes = destination->bytes,
+		.to_gpu = !ferry_device_is_host(destination->device),
+		.from_gpu = from_gpu,
+		.gpu = destination->device,
+		.reader = inbound->outcome.path == FERRY_PATH_SHM_READ ? route->shm : NULL,
+	};
+	inbound->phase = FERRY_INBOUND_PULLING;
+	return ferry_copy_start(&route->copier, &inbound->copy, why) ? FERRY_STEP_FAILED :
+								       FERRY_STEP_MOVED;
+}
+
+static bool move_ticket(struct ferry_inbound *inbound, enum ferry_ticket_state to,
+			enum ferry_path path)
+{
+	enum ferry_ticket_state from =
+		inbound->holds_ticket ? FERRY_TICKET_HELD : FERRY_TICKET_OFFERED;
+	bool moved =
+		ferry_ticket_move(inbound->route->shm->in, inbound->offer.send, from, to, path);
+
+	inbound->holds_ticket = moved && to == FERRY_TICKET_HELD;
+	return moved;
+}
+
+static enum ferry_step await_withdrawal(struct ferry_inbound *inbound)
+{
+	inbound->phase = FERRY_INBOUND_WITHDRAWN;
+	return FERRY_STEP_MOVED;
+}
+
+/* Fails with @why as it stands if there is no other path. */
+static enum ferry_step try_next_path(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	enum ferry_path failed = inbound->outcome.path, next;
+
+	ferry_import_put(inbound->import);
+	inbound->import = NULL;
+	inbound->offer.paths &= ~FERRY_PATH_BIT(failed);
+	inbound->phase = FERRY_INBOUND_CHOOSING;
+	if (!ferry_path_choose(inbound->route, inbound->offer.paths, inbound->offer.on_gpu,
+			       inbound->destination, &next, NULL))
+		return FERRY_STEP_MOVED;
+	why->code = FERRY_FAILED_PRECONDITION;
+	ferry_status_prefix(why, "the path %s is not available", ferry_path_name(failed));
+	return FERRY_STEP_FAILED;
+}
+
+enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	const struct ferry_offer *offer = &inbound->offer;
+	const char *address = (const char *)(uintptr_t)offer->address;
+
+	switch (inbound->outcome.path) {
+	case FERRY_PATH_LOCAL:
+		if (!move_ticket(inbound, FERRY_TICKET_HELD, 0))
+			return await_withdrawal(inbound);
+		return start_copy(inbound, address, offer->on_gpu, why);
+	case FERRY_PATH_INLINE:
+	case FERRY_PATH_SHM_READ:
+		return start_copy(inbound, address, false, why);
+	default:
+		inbound->import =
+			ferry_import_get(inbound->route, offer, inbound->destination->device);
+		if (!inbound->import) {
+			ferry_fail_no_memory(why, "an import");
+			return FERRY_STEP_FAILED;
+		}
+		inbound->phase = FERRY_INBOUND_IMPORTING;
+		return FERRY_STEP_MOVED;
+	}
+}
+
+static enum ferry_step copy_from_import(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	const struct ferry_import *import = inbound->import;
+	size_t bytes = inbound->destination->bytes, start;
+
+	if (__builtin_add_overflow(import->offset, inbound->offer.region_offset, &start) ||
+	    start > import->length || bytes > import->length - start) {
+		ferry_fail(why, FERRY_DATA_LOSS,
+			   "the peer offers %zu bytes at offset %" PRIu64 " of a region of %zu",
+			   bytes, inbound->offer.region_offset, import->length);
+		return FERRY_STEP_FAILED;
+	}
+	return start_copy(inbound, import->mapping + start, import->from_gpu, why);
+}
+
+enum ferry_step ferry_pull_import(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	switch (inbound->import->state) {
+	case FERRY_IMPORT_MAPPED:
+		return copy_from_import(inbound, why);
+	case FERRY_IMPORT_FAILED:
+		ferry_cause_tell(inbound->import->failure, why);
+		return try_next_path(inbound, why);
+	case FERRY_IMPORT_ASK_AGAIN:
+		ferry_import_put(inbound->import);
+		inbound->import = NULL;
+		return ferry_pull_begin(inbound, why);
+	default:
+		return FERRY_STEP_IDLE;
+	}
+}
+
+enum ferry_step ferry_pull_copy(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	enum ferry_path path = inbound->outcome.path;
+	enum ferry_code code;
+
+	if (!ferry_copy_done(&inbound->copy, &code, why))
+		return FERRY_STEP_IDLE;
+	if (path == FERRY_PATH_INLINE)
+		return code ? FERRY_STEP_FAILED : FERRY_STEP_DONE;
+	/* A source that was withdrawn may have been freed, which is no failure of this end. */
+	if (!move_ticket(inbound, code ? FERRY_TICKET_OFFERED : FERRY_TICKET_TAKEN,
+			 code ? 0 : path))
+		return await_withdrawal(inbound);
+	if (!code)
+		return FERRY_STEP_DONE;
+	/* The kernel refuses some mappings, such as a device's, that the sender can read. */
+	return path == FERRY_PATH_SHM_READ ? try_next_path(inbound, why) : FERRY_STEP_FAILED;
+}
+
+bool ferry_pull_drain(struct ferry_inbound *inbound)
+{
+	enum ferry_code ignored;
+
+	ferry_copy_cancel(&inbound->copy);
+	if (!ferry_copy_done(&inbound->copy, &ignored, NULL))
+		return false;
+	if (inbound->holds_ticket)
+		move_ticket(inbound, FERRY_TICKET_OFFERED, 0);
+	return true;
+}
