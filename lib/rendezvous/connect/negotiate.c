@@ -12,7 +12,11 @@ static const struct transport {
 	ferry_connect_fn *connect; /* NULL if it is not in this build */
 } transports[] = {
 	{ FERRY_TRANSPORT_SHM, "shm", ferry_shm_connect },
+#if FERRY_WITH_VERBS
+	{ FERRY_TRANSPORT_VERBS, "verbs", ferry_verbs_connect },
+#else
 	{ FERRY_TRANSPORT_VERBS, "verbs", NULL },
+#endif
 	{ FERRY_TRANSPORT_TCP, "tcp", ferry_tcp_connect },
 };
 

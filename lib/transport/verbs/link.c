@@ -290,7 +290,6 @@ static void verbs_sever(struct ferry_link *link)
 		cut_rail(verbs, i);
 	ferry_link_unwatch(link, verbs->control.fd);
 	ferry_channel_close(&verbs->control);
-	verbs->control.fd = -1;
 	ferry_writes_drop_all(verbs);
 }
 

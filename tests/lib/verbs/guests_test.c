@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Soft-RoCE between two guests, through the public interface. tests/lib/verbs/guests runs this in
+ * both at once: the first guest sends and the second receives. They meet over eth0, and RDMA has
+ * eth1 and eth2, which the tests rewire.
+ */
+#include <fcntl.h>
+#include <ferry/counters.h>
+#include <ferry/log.h>
+#include <ferry/memory.h>
+#include <ferry/op.h>
+#include <net/if.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+
+#include <kselftest_harness.h>
+
+#define PATIENCE_NS (20 * NS_PER_S)
+
+FIXTURE(guests)
+{
+	bool sends;
+	int us, them; /* the last number of each one's addresses */
+	struct ferry_node *node;
+	struct ferry_peer *peer;
+	struct ferry_status why;
+	char log[8192];
+
+	struct ferry_tensor tensor;
+	int64_t words;
+	struct ferry_op *op;
+};
+
+__attribute__((format(printf, 1, 2))) static int shell(const char *format, ...)
+{
+	char command[512];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(command, sizeof(command), format, arguments);
+	va_end(arguments);
+	return system(command);
+}
+
+static uint64_t bytes_sent_on(int eth)
+{
+	char path[64], text[32] = "";
+	int fd;
+
+	snprintf(path, sizeof(path), "/sys/class/net/eth%d/statistics/tx_bytes", eth);
+	fd = open(path, O_RDONLY);
+	if (read(fd, text, sizeof(text) - 1) <= 0)
+		abort();
+	close(fd);
+	return strtoull(text, NULL, 10);
+}
+
+static void keep_log(enum ferry_log_level level, const char *line, void *context)
+{
+	FIXTURE_DATA(guests) *self = context;
+	size_t used = strlen(self->log);
+
+	snprintf(self->log + used, sizeof(self->log) - used, "%s\n", line);
+}
+
+FIXTURE_SETUP(guests)
+{
+	const char *peer = getenv("FERRY_VM_PEER");
+
+	ASSERT_TRUE(peer)
+	TH_LOG("this changes the network: run it with tests/lib/verbs/guests");
+	self->sends = !strcmp(peer, "10.77.0.2");
+	self->us = self->sends ? 1 : 2;
+	self->them = 3 - self->us;
+	setenv("RDMA_DEVICE", "rxe1,rxe2", 1);
+	ferry_log_set(FERRY_LOG_INFO, keep_log, self);
+}
+
+FIXTURE_TEARDOWN(guests)
+{
+	ferry_node_close(self->node);
+	ferry_free(self->tensor.data);
+	ferry_log_set(FERRY_LOG_OFF, NULL, NULL);
+	if (!__test_passed(_metadata))
+		TH_LOG("last failure: %s\n%s", self->why.message, self->log);
+}
+
+static void meet(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self,
+		 enum ferry_transport expected)
+{
+	struct ferry_node_options options = { sizeof(options), .secret = "between two guests" };
+	unsigned int port = 0;
+	char address[32];
+
+	/* A port for each test, since one guest may be a test ahead. */
+	for (const char *letter = _metadata->name; *letter; letter++)
+		port = (port * 31 + *letter) % 9973;
+	snprintf(address, sizeof(address), "10.77.0.2:%u", 10000 + port);
+	options.listen = self->sends ? NULL : address;
+	ASSERT_EQ(FERRY_OK, ferry_node_open(&options, &self->node, &self->why));
+	ASSERT_EQ(FERRY_OK, self->sends ? ferry_node_connect(self->node, address, PATIENCE_NS,
+							     &self->peer, &self->why) :
+					  ferry_node_accept(self->node, PATIENCE_NS, &self->peer,
+							    &self->why));
+	ASSERT_EQ(expected, ferry_peer_transport(self->peer))
+	TH_LOG("%s", ferry_peer_transport_note(self->peer));
+}
+
+static uint64_t word_at(int64_t index)
+{
+	return (index + 1) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static void begin(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self, size_t bytes)
+{
+	ferry_op_release(self->op);
+	ferry_free(self->tensor.data);
+	self->words = bytes / 8;
+	self->tensor = (struct ferry_tensor){ .dtype = { FERRY_DTYPE_UINT, 64 },
+					      .rank = 1,
+					      .shape = &self->words };
+	ASSERT_EQ(FERRY_OK,
+		  ferry_alloc(self->tensor.device, bytes, &self->tensor.data, &self->why));
+	for (int64_t i = 0; self->sends && i < self->words; i++)
+		((uint64_t *)self->tensor.data)[i] = word_at(i);
+	ASSERT_EQ(FERRY_OK,
+		  (self->sends ? ferry_send : ferry_recv)(self->peer, "tensor", &self->tensor, NULL,
+							  &self->op, &self->why));
+}
+
+static void expect_arrival(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self)
+{
+	struct ferry_result result = { sizeof(result) };
+	int64_t right = 0;
+
+	ASSERT_EQ(FERRY_OK, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
+	while (right < self->words && ((uint64_t *)self->tensor.data)[right] == word_at(right))
+		right++;
+	EXPECT_EQ(self->words, right);
+	ASSERT_EQ(FERRY_OK, ferry_op_result(self->op, &result, &self->why));
+	if (ferry_peer_transport(self->peer) == FERRY_TRANSPORT_VERBS) {
+		EXPECT_EQ(FERRY_PATH_VERBS, result.path);
+		EXPECT_EQ(0, result.copies);
+	}
+}
+
+static void expect_transfer(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self,
+			    size_t bytes)
+{
+	begin(_metadata, self, bytes);
+	expect_arrival(_metadata, self);
+}
+
+/* Returns once the sender has posted part of the tensor, or the receiver has its first word. */
+static void await_first_bytes(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self)
+{
+	uint64_t deadline = ferry_deadline(PATIENCE_NS);
+
+	while (self->sends ? !ferry_counter_read(FERRY_COUNTER_RDMA_WRITES) :
+			     !*(volatile uint64_t *)self->tensor.data) {
+		ASSERT_LT(ferry_now(), deadline);
+		usleep(1000);
+	}
+}
+
+/* The interface of the rail that carries the messages. */
+static int first_eth(const FIXTURE_DATA(guests) * self)
+{
+	return strstr(self->log, "rxe")[3] - '0';
+}
+
+/* Without starting a program, which would take a guest longer than the transfer does. */
+static void set_down(int eth)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	struct ifreq request = { 0 };
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "eth%d", eth);
+	if (ioctl(fd, SIOCGIFFLAGS, &request))
+		abort();
+	request.ifr_flags &= ~IFF_UP;
+	if (ioctl(fd, SIOCSIFFLAGS, &request))
+		abort();
+	close(fd);
+}
+
+/* Gives an interface the @addresses, in which $n is this guest's number. */
+static void rewire(const FIXTURE_DATA(guests) * self, int eth, const char *addresses)
+{
+	if (shell("n=%d; tests/lib/verbs/rewire %d %s", self->us, eth, addresses))
+		abort();
+}
+
+static void restore(const FIXTURE_DATA(guests) * self, int eth)
+{
+	rewire(self, eth, eth == 1 ? "10.77.1.$n/24" : "10.77.2.$n/24");
+}
+
+TEST_F(guests, a_large_tensor_is_striped_over_both_nics)
+{
+	uint64_t before[] = { bytes_sent_on(0), bytes_sent_on(1), bytes_sent_on(2) };
+
+	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
+	expect_transfer(_metadata, self, 9 * MIB);
+	EXPECT_EQ(2, ferry_counter_read(FERRY_COUNTER_REGISTRATIONS));
+	EXPECT_LT(bytes_sent_on(0) - before[0], 64 * KIB);
+	for (int eth = 1; self->sends && eth <= 2; eth++) {
+		EXPECT_GE(bytes_sent_on(eth) - before[eth], 4 * MIB);
+	}
+}
+
+TEST_F(guests, a_cancelled_receive_is_not_written_later)
+{
+	uint64_t *words;
+
+	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
+	begin(_metadata, self, 64 * MIB);
+	if (!self->sends) {
+		await_first_bytes(_metadata, self);
+		ferry_op_cancel(self->op);
+	}
+	EXPECT_EQ(FERRY_CANCELLED, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
+
+	words = self->tensor.data;
+	memset(words, 0, 64 * MIB);
+	self->tensor.data = NULL;
+	expect_transfer(_metadata, self, 1 * MIB);
+	EXPECT_EQ(0, memcmp(words, words + 1, 64 * MIB - sizeof(*words)) | words[0]);
+	ferry_free(words);
+}
+
+TEST_F(guests, a_peer_that_is_killed_fails_the_send)
+{
+	if (!self->sends && fork()) {
+		EXPECT_GT(wait(NULL), 0);
+		return;
+	}
+	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
+	begin(_metadata, self, 64 * MIB);
+	if (!self->sends) {
+		await_first_bytes(_metadata, self);
+		raise(SIGKILL);
+	}
+	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
+	EXPECT_TRUE(strstr(self->why.message, "connection"));
+}
+
+/* With no timeout in the NIC, only the event can have told. */
+TEST_F(guests, traffic_moves_off_a_rail_that_goes_down)
+{
+	setenv("RDMA_TIMEOUT", "31", 1);
+	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
+	begin(_metadata, self, 24 * MIB);
+	if (self->sends) {
+		await_first_bytes(_metadata, self);
+		set_down(3 - first_eth(self));
+	}
+	expect_arrival(_metadata, self);
+	EXPECT_TRUE(strstr(self->log, self->sends ? "went down" : "the peer has lost its end"));
+	restore(self, 3 - first_eth(self));
+}
+
+TEST_F(guests, the_link_fails_with_its_first_rail)
+{
+	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
+	begin(_metadata, self, 64 * MIB);
+	if (!self->sends) {
+		await_first_bytes(_metadata, self);
+		set_down(first_eth(self));
+	}
+	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
+	EXPECT_TRUE(strstr(self->why.message, self->sends ? "connection" : "the port went down"));
+	restore(self, first_eth(self));
+}
+
+static void expect_choice(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self,
+			  const char *addresses, const char *words)
+{
+	setenv("RDMA_DEVICE", "rxe1", 1);
+	rewire(self, 1, addresses);
+	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
+	expect_transfer(_metadata, self, 64 * KIB);
+	EXPECT_TRUE(strstr(self->log, words));
+	EXPECT_FALSE(strstr(self->log, "not using a rail"));
+}
+
+TEST_F(guests, the_shared_subnet_is_chosen_among_several)
+{
+	expect_choice(_metadata, self, "10.8$n.0.$n/24 fd8$n::$n/64 10.90.0.$n/24", "to 10.90.0.");
+}
+
+TEST_F(guests, ipv6_alone_will_do)
+{
+	expect_choice(_metadata, self, "10.8$n.0.$n/24 fd77::$n/64", "to fd77::");
+}
+
+TEST_F(guests, link_local_alone_will_do)
+{
+	expect_choice(_metadata, self, "", "to fe80::");
+}
+
+TEST_F(guests, auto_falls_back_to_tcp_when_no_ping_crosses)
+{
+	setenv("RDMA_DEVICE", "rxe1", 1);
+	setenv("RDMA_GID_INDEX", "1", 1);
+	restore(self, 1);
+	ASSERT_EQ(0, shell("ip neighbour replace 10.77.1.%d lladdr 52:54:00:00:00:99 dev eth1",
+			   self->them));
+	meet(_metadata, self, FERRY_TRANSPORT_TCP);
+	EXPECT_TRUE(strstr(ferry_peer_transport_note(self->peer), "a ping"));
+	expect_transfer(_metadata, self, 64 * KIB);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * What the verbs link promises, with both ends in this process. It runs on the machine's RDMA
+ * devices, or with STANDIN_DEVICES in the environment on that many stand-ins.
+ */
+#include "base/counters.h"
+#include "support/verbs/ends.h"
+
+#include <kselftest_harness.h>
+
+FIXTURE(link)
+{
+	struct ends ends;
+	struct ferry_link *sender, *receiver;
+	struct buffer from, to;
+	struct ferry_status why;
+};
+
+FIXTURE_VARIANT(link)
+{
+	const char *depth;
+};
+
+FIXTURE_VARIANT_ADD(link, usual){ "" };
+FIXTURE_VARIANT_ADD(link, depth_1){ "1" };
+
+FIXTURE_SETUP(link)
+{
+	const char *standins = getenv("STANDIN_DEVICES");
+
+	if (standins)
+		use_standin(atoi(standins));
+	else if (access("/dev/infiniband", F_OK))
+		SKIP(return, "needs rdma: an active InfiniBand or RoCE port");
+	setenv("RDMA_QUEUE_DEPTH", variant->depth, 1);
+	ASSERT_EQ(FERRY_OK, ends_connect(&self->ends, ENDS_PATIENCE_NS))
+	TH_LOG("%s", self->ends.failures[0].message);
+	self->sender = self->ends.links[0];
+	self->receiver = self->ends.links[1];
+}
+
+FIXTURE_TEARDOWN(link)
+{
+	ends_close(&self->ends);
+	buffer_free(&self->from);
+	buffer_free(&self->to);
+}
+
+static void prepare(struct __test_metadata *_metadata, FIXTURE_DATA(link) * self, size_t bytes,
+		    struct ferry_write *write)
+{
+	self->from = buffer_new(bytes, 7);
+	self->to = buffer_new(bytes, 0);
+	ASSERT_EQ(FERRY_OK,
+		  ends_prepare_write(&self->ends, &self->from, &self->to, write, &self->why))
+	TH_LOG("%s", self->why.message);
+}
+
+/* Sends one message and waits until the receiver has it. */
+static bool pass_message(FIXTURE_DATA(link) * self, uint32_t seed)
+{
+	int taken = 0;
+
+	if (!put_message(self->sender, 40, seed))
+		return false;
+	self->sender->ops->flush(self->sender);
+	return ends_await(&self->ends, (taken = take_message(self->receiver, 40, seed))) &&
+	       taken > 0;
+}
+
+struct stream {
+	struct ferry_link *from, *to;
+	uint32_t put, taken, wrong;
+};
+
+static size_t size_of_message(const struct stream *stream, uint32_t number)
+{
+	if (number % 50 == 49)
+		return stream->from->max_message;
+	return number % 10 == 9 ? number * 37 % stream->from->max_message : number % 300;
+}
+
+static void fill_stream(struct stream *stream, uint32_t count)
+{
+	while (stream->put < count &&
+	       put_message(stream->from, size_of_message(stream, stream->put), stream->put))
+		if (stream->put++ % 3 == 0)
+			stream->from->ops->flush(stream->from);
+	stream->from->ops->flush(stream->from);
+}
+
+static bool run_stream(struct stream *stream, uint32_t count)
+{
+	int taken;
+
+	fill_stream(stream, count);
+	while ((taken = take_message(stream->to, size_of_message(stream, stream->taken),
+				     stream->taken))) {
+		stream->wrong += taken < 0;
+		stream->taken++;
+	}
+	return stream->taken == count;
+}
+
+TEST_F(link, floods_in_both_directions_keep_their_order)
+{
+	struct stream there = { self->sender, self->receiver },
+		      back = { self->receiver, self->sender };
+
+	EXPECT_GE(self->sender->max_message, FERRY_MIN_MAX_MESSAGE);
+	ASSERT_TRUE(
+		ends_await(&self->ends, run_stream(&there, 1500) + run_stream(&back, 1500) == 2));
+	EXPECT_EQ(0, there.wrong + back.wrong);
+}
+
+TEST_F(link, a_reader_that_stops_holds_the_sender_back)
+{
+	struct stream stream = { self->sender, self->receiver };
+	uint32_t held_at;
+
+	for (int round = 0; round < 100; round++) {
+		fill_stream(&stream, 100000);
+		ends_settle(&self->ends);
+	}
+	held_at = stream.put;
+	ASSERT_LT(held_at, 2000);
+	ASSERT_TRUE(ends_await(&self->ends, run_stream(&stream, held_at + 500)));
+	EXPECT_EQ(0, stream.wrong);
+}
+
+/* Soft-RoCE on Linux 6.1 takes 8 MiB in one request. */
+TEST_F(link, a_long_write_has_landed_when_its_announcement_arrives)
+{
+	struct ferry_write write;
+
+	prepare(_metadata, self, 8 * MIB + 4099, &write);
+	self->sender->ops->write(self->sender, &write);
+	ASSERT_TRUE(ends_await(&self->ends, write.issued));
+	ASSERT_TRUE(pass_message(self, 1));
+	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, self->to.bytes));
+	EXPECT_TRUE(ends_await(&self->ends, write.done));
+}
+
+TEST_F(link, more_writes_than_the_queue_holds_all_land)
+{
+	static struct ferry_write writes[700];
+	uint64_t before = ferry_counter_read(FERRY_COUNTER_RDMA_WRITES);
+	size_t count = ARRAY_SIZE(writes), offset = 0;
+	struct ferry_write whole;
+
+	prepare(_metadata, self, count * (count + 1) / 2, &whole);
+	for (size_t i = 0; i < count; offset += ++i) {
+		writes[i] = (struct ferry_write){ whole.data + offset, i + 1, whole.registration,
+						  whole.window, offset };
+		self->sender->ops->write(self->sender, &writes[i]);
+	}
+	for (size_t i = 0; i < count; i++) {
+		ASSERT_TRUE(ends_await(&self->ends, writes[i].done) && writes[i].issued);
+	}
+	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, self->to.bytes));
+	EXPECT_EQ(before + count, ferry_counter_read(FERRY_COUNTER_RDMA_WRITES));
+}
+
+TEST_F(link, nothing_lands_after_a_cancelled_write_is_done)
+{
+	struct ferry_write write, behind;
+
+	prepare(_metadata, self, 20 * MIB, &write);
+	behind = (struct ferry_write){ write.data, 1, write.registration, write.window };
+	self->sender->ops->write(self->sender, &write);
+	self->sender->ops->write(self->sender, &behind);
+	self->sender->ops->cancel_write(self->sender, &behind);
+	EXPECT_TRUE(behind.done);
+	self->sender->ops->cancel_write(self->sender, &write);
+	ASSERT_TRUE(ends_await(&self->ends, write.done));
+	EXPECT_FALSE(write.issued || behind.issued);
+	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, 4096));
+
+	memset(self->to.data, 0, self->to.bytes);
+	ASSERT_TRUE(pass_message(self, 2));
+	EXPECT_EQ(0,
+		  memcmp(self->to.data, self->to.data + 1, self->to.bytes - 1) | self->to.data[0]);
+}
+
+TEST_F(link, severing_ends_every_write_and_the_peer_notices)
+{
+	struct ferry_write write;
+
+	prepare(_metadata, self, 20 * MIB, &write);
+	self->sender->ops->write(self->sender, &write);
+	ends_sever(&self->ends, 1);
+	memset(self->to.data, 0, self->to.bytes);
+	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
+	EXPECT_EQ(FERRY_UNAVAILABLE, self->sender->failure.code);
+	ends_sever(&self->ends, 0);
+	EXPECT_TRUE(write.done && !write.issued);
+	EXPECT_EQ(0,
+		  memcmp(self->to.data, self->to.data + 1, self->to.bytes - 1) | self->to.data[0]);
+}
+
+TEST_F(link, messages_come_before_the_hang_up)
+{
+	struct ferry_write write;
+
+	prepare(_metadata, self, 1000, &write);
+	self->ends.paused[1] = true;
+	for (uint32_t seed = 0; seed < 5; seed++) {
+		ASSERT_TRUE(put_message(self->sender, 5000, seed));
+		self->sender->ops->flush(self->sender);
+	}
+	/* It is done only once what was sent before it has arrived. */
+	self->sender->ops->write(self->sender, &write);
+	ASSERT_TRUE(ends_await(&self->ends, write.done));
+	ends_sever(&self->ends, 0);
+
+	self->ends.paused[1] = false;
+	ASSERT_TRUE(ends_await(&self->ends, self->receiver->failure.code));
+	EXPECT_STREQ("the peer closed the connection", self->receiver->failure.message);
+	for (uint32_t seed = 0; seed < 5; seed++) {
+		EXPECT_EQ(1, take_message(self->receiver, 5000, seed));
+	}
+}
+
+TEST_F(link, a_write_outside_the_destination_breaks_the_link)
+{
+	struct ferry_write write;
+
+	prepare(_metadata, self, 4096, &write);
+	write.offset = 1;
+	self->sender->ops->write(self->sender, &write);
+	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
+	EXPECT_EQ(FERRY_SOURCE_VERBS, self->sender->failure.source);
+	EXPECT_EQ(IBV_WC_REM_ACCESS_ERR, self->sender->failure.native);
+	EXPECT_TRUE(strstr(self->sender->failure.message, "lies outside it"));
+	EXPECT_FALSE(write.done);
+}
+
+TEST_F(link, a_peer_cannot_write_a_source)
+{
+	struct ferry_window window;
+	struct ferry_write write;
+
+	prepare(_metadata, self, 4096, &write);
+	window = (struct ferry_window){ self->from.data, self->from.bytes, write.registration };
+	self->receiver->ops->open_window(self->receiver, &window);
+	write.window = window.name;
+	self->sender->ops->write(self->sender, &write);
+	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
+	EXPECT_EQ(IBV_WC_REM_ACCESS_ERR, self->sender->failure.native);
+}
+
+TEST_HARNESS_MAIN
