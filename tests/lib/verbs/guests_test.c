@@ -13,8 +13,7 @@
 #include <stdarg.h>
 #include <sys/ioctl.h>
 
-#include "base/clock.h"
-#include "base/macros.h"
+#include "support/verbs/ends.h"
 
 #include <kselftest_harness.h>
 
@@ -214,7 +213,7 @@ TEST_F(guests, a_large_tensor_is_striped_over_both_nics)
 
 TEST_F(guests, a_cancelled_receive_is_not_written_later)
 {
-	uint64_t *words;
+	void *words;
 
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
 	begin(_metadata, self, 64 * MIB);
@@ -228,7 +227,7 @@ TEST_F(guests, a_cancelled_receive_is_not_written_later)
 	memset(words, 0, 64 * MIB);
 	self->tensor.data = NULL;
 	expect_transfer(_metadata, self, 1 * MIB);
-	EXPECT_EQ(0, memcmp(words, words + 1, 64 * MIB - sizeof(*words)) | words[0]);
+	EXPECT_TRUE(is_all_zero(words, 64 * MIB));
 	ferry_free(words);
 }
 

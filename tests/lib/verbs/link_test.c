@@ -170,7 +170,7 @@ TEST_F(link, nothing_lands_after_a_cancelled_write_is_done)
 	self->sender->ops->write(self->sender, &write);
 	self->sender->ops->write(self->sender, &behind);
 	self->sender->ops->cancel_write(self->sender, &behind);
-	EXPECT_TRUE(behind.done);
+	EXPECT_TRUE((bool)behind.done);
 	self->sender->ops->cancel_write(self->sender, &write);
 	ASSERT_TRUE(ends_await(&self->ends, write.done));
 	EXPECT_FALSE(write.issued || behind.issued);
@@ -178,8 +178,7 @@ TEST_F(link, nothing_lands_after_a_cancelled_write_is_done)
 
 	memset(self->to.data, 0, self->to.bytes);
 	ASSERT_TRUE(pass_message(self, 2));
-	EXPECT_EQ(0,
-		  memcmp(self->to.data, self->to.data + 1, self->to.bytes - 1) | self->to.data[0]);
+	EXPECT_TRUE(is_all_zero(self->to.data, self->to.bytes));
 }
 
 TEST_F(link, severing_ends_every_write_and_the_peer_notices)
@@ -194,8 +193,7 @@ TEST_F(link, severing_ends_every_write_and_the_peer_notices)
 	EXPECT_EQ(FERRY_UNAVAILABLE, self->sender->failure.code);
 	ends_sever(&self->ends, 0);
 	EXPECT_TRUE(write.done && !write.issued);
-	EXPECT_EQ(0,
-		  memcmp(self->to.data, self->to.data + 1, self->to.bytes - 1) | self->to.data[0]);
+	EXPECT_TRUE(is_all_zero(self->to.data, self->to.bytes));
 }
 
 TEST_F(link, messages_come_before_the_hang_up)
@@ -232,7 +230,7 @@ TEST_F(link, a_write_outside_the_destination_breaks_the_link)
 	EXPECT_EQ(FERRY_SOURCE_VERBS, self->sender->failure.source);
 	EXPECT_EQ(IBV_WC_REM_ACCESS_ERR, self->sender->failure.native);
 	EXPECT_TRUE(strstr(self->sender->failure.message, "lies outside it"));
-	EXPECT_FALSE(write.done);
+	EXPECT_FALSE((bool)write.done);
 }
 
 TEST_F(link, a_peer_cannot_write_a_source)

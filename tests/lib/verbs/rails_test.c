@@ -75,7 +75,7 @@ TEST_F(rails, a_rail_that_stalls_leaves_the_rest_to_the_other)
 	post_write(self);
 	EXPECT_EQ(4 * MIB, self->second->bytes_written);
 	EXPECT_EQ(28 * MIB, self->first->bytes_written);
-	EXPECT_FALSE(self->write.issued);
+	EXPECT_FALSE((bool)self->write.issued);
 	self->standin->release(self->second);
 	ASSERT_TRUE(ends_await(&self->ends, self->write.done));
 	EXPECT_TRUE(has_landed(self));
@@ -146,7 +146,7 @@ TEST_F(rails, pieces_move_off_a_failed_rail_only_once_the_peer_has_cut_it)
 	/* The packets that were stuck in the network turn up after all. */
 	memset(self->to.data, 0, self->to.bytes);
 	self->standin->release(self->second);
-	EXPECT_EQ(0, memcmp(self->to.data, self->to.data + 1, self->to.bytes - 1));
+	EXPECT_TRUE(is_all_zero(self->to.data, self->to.bytes));
 }
 
 TEST_F(rails, a_cancel_waits_for_the_peer_to_cut_a_failed_rail)
@@ -158,11 +158,11 @@ TEST_F(rails, a_cancel_waits_for_the_peer_to_cut_a_failed_rail)
 	self->sender->ops->cancel_write(self->sender, &self->write);
 	self->standin->fail_held(self->second, IBV_WC_RETRY_EXC_ERR);
 	ends_settle(&self->ends);
-	EXPECT_FALSE(self->write.done);
+	EXPECT_FALSE((bool)self->write.done);
 
 	self->ends.paused[1] = false;
 	ASSERT_TRUE(ends_await(&self->ends, self->write.done));
-	EXPECT_FALSE(self->write.issued);
+	EXPECT_FALSE((bool)self->write.issued);
 	EXPECT_EQ(1 * MIB, self->first->bytes_written);
 }
 
@@ -221,7 +221,7 @@ TEST_F(rails, a_failed_completion_keeps_its_cause_and_gives_a_hint)
 		EXPECT_EQ(cases[i].status, self->sender->failure.native);
 		EXPECT_TRUE(strstr(self->sender->failure.message, cases[i].hint));
 		EXPECT_TRUE(strstr(self->sender->failure.message, device->ibv.name));
-		EXPECT_FALSE(self->write.done);
+		EXPECT_FALSE((bool)self->write.done);
 
 		ends_close(&self->ends);
 		EXPECT_TRUE(self->write.done && !self->write.issued);

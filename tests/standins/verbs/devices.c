@@ -2,7 +2,6 @@
 /* The stand-in's devices, events and memory registrations. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -42,20 +41,11 @@ void standin_unlock(const int *unused)
 	pthread_mutex_unlock(&lock);
 }
 
-void standin_require(bool condition, const char *rule)
-{
-	if (condition)
-		return;
-	fprintf(stderr, "# the stand-in libibverbs requires that %s\n", rule);
-	abort();
-}
-
 void *standin_new(size_t bytes)
 {
 	void *object = calloc(1, bytes);
 
-	if (!object)
-		abort();
+	standin_require(object, "there is memory");
 	verbs_standin.live_objects++;
 	return object;
 }
@@ -72,14 +62,14 @@ static void *refuse(int error)
 	return NULL;
 }
 
-struct ibv_device **ibv_get_device_list(int *count)
+struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	struct ibv_device **list = calloc(STANDIN_DEVICES + 1, sizeof(struct ibv_device *));
 
 	for (int i = 0; list && i < verbs_standin.device_count; i++)
 		list[i] = &verbs_standin.devices[i].ibv;
-	if (count)
-		*count = verbs_standin.device_count;
+	if (num_devices)
+		*num_devices = verbs_standin.device_count;
 	return list;
 }
 

@@ -3,6 +3,9 @@
 #ifndef FERRY_TESTS_STANDINS_VERBS_FABRIC_H
 #define FERRY_TESTS_STANDINS_VERBS_FABRIC_H
 
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "base/list.h"
 #include "standin.h"
 
@@ -13,7 +16,14 @@ int standin_lock(void);
 void standin_unlock(const int *unused);
 #define LOCKED() __attribute__((cleanup(standin_unlock), unused)) int locked_ = standin_lock()
 
-void standin_require(bool condition, const char *rule);
+static inline void standin_require(bool condition, const char *rule)
+{
+	if (condition)
+		return;
+	fprintf(stderr, "# the stand-in libibverbs requires that %s\n", rule);
+	abort();
+}
+
 void *standin_new(size_t bytes);
 void standin_delete(void *object);
 

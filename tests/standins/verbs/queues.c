@@ -210,8 +210,8 @@ static void post_one(struct queue_pair *qp, const struct ibv_send_wr *request)
 	const char *source = bytes ? source_of(qp, request) : "";
 	struct packet *packet = malloc(sizeof(*packet) + bytes);
 
-	if (!packet || !source)
-		abort();
+	standin_require(packet, "there is memory");
+	standin_require(source, "a request's bytes are registered");
 	standin_require(qp->ibv.state >= IBV_QPS_RTS, "a queue pair is ready before it sends");
 	standin_require(qp->sends_posted - qp->sends_polled < qp->cap.max_send_wr,
 			"a send queue does not overrun");

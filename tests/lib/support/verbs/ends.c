@@ -53,7 +53,7 @@ struct standin *use_standin(int devices)
 	char program[PATH_MAX] = "", path[2 * PATH_MAX];
 	struct standin *standin;
 	struct ferry_status why;
-	void *handle;
+	void *handle = NULL;
 
 	require(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0, "no /proc");
 	snprintf(path, sizeof(path), "%s/../../standins/verbs/libibverbs.so.1", dirname(program));
@@ -259,6 +259,11 @@ void buffer_free(struct buffer *buffer)
 	ferry_region_put(buffer->region);
 	munmap(buffer->data, buffer->bytes);
 	*buffer = (struct buffer){ 0 };
+}
+
+bool is_all_zero(const char *data, size_t bytes)
+{
+	return !data[0] && !memcmp(data, data + 1, bytes - 1);
 }
 
 enum ferry_code ends_prepare_write(struct ends *ends, const struct buffer *from,
