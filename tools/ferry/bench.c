@@ -4,6 +4,9 @@
 #include "commands.h"
 
 static const struct command cases[] = {
+	{ "latency", "the time from one process to another", bench_latency_main },
+	{ "bandwidth", "bytes per second between two processes", bench_bandwidth_main },
+	{ "rate", "messages per second between two processes", bench_rate_main },
 	{ NULL },
 };
 

@@ -4,6 +4,7 @@
 #define FERRY_TOOL_CLI_H
 
 #include <argp.h>
+#include <sys/param.h>
 
 #include <ferry/status.h>
 

@@ -3,6 +3,12 @@
 #ifndef FERRY_TOOL_COMMANDS_H
 #define FERRY_TOOL_COMMANDS_H
 
+int send_main(int argc, char **argv);
+int recv_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
+
+int bench_latency_main(int argc, char **argv);
+int bench_bandwidth_main(int argc, char **argv);
+int bench_rate_main(int argc, char **argv);
 
 #endif

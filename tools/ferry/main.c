@@ -4,6 +4,8 @@
 #include "commands.h"
 
 static const struct command commands[] = {
+	{ "send", "send the tensors of a safetensors file", send_main },
+	{ "recv", "receive them, and write the file", recv_main },
 	{ "bench", "measure transfers and the executor", bench_main },
 	{ NULL },
 };

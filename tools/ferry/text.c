@@ -2,10 +2,14 @@
 /* Text that came from a user, a file or a peer: checking it, and making it safe to print. */
 #include "text.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+
+bool text_equals(const char *text, size_t length, const char *word)
+{
+	return strlen(word) == length && memcmp(text, word, length) == 0;
+}
 
 /* The length of the character that starts @text, or 0 if it is not valid UTF-8. */
 static size_t decode(const char *text, size_t length, uint32_t *character)

@@ -3,7 +3,11 @@
 #ifndef FERRY_TOOL_TEXT_H
 #define FERRY_TOOL_TEXT_H
 
+#include <stdbool.h>
 #include <stddef.h>
+
+/* Whether @length bytes, which may hold NULs, are exactly @word. */
+bool text_equals(const char *text, size_t length, const char *word);
 
 /* How many of the first @length bytes are whole, valid UTF-8 characters. */
 size_t text_valid_length(const char *text, size_t length);

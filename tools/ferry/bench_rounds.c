@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: MIT
+/* The rounds of a transfer benchmark, at both of its ends. */
+#include "bench_rounds.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "cli.h"
+#include "measure.h"
+
+#define DATA_KEY "data"
+
+/* Starts a round. No iterations means that there are no more rounds. */
+struct order {
+	uint64_t iterations;
+	uint64_t leader_seed, follower_seed;
+};
+
+static enum ferry_code share_plan(struct bench_end *end, struct ferry_status *why)
+{
+	const struct bench_plan wanted = end->plan, *plan = &end->plan;
+	enum ferry_code code;
+
+	if (end->leads)
+		return channel_put(end->channel, "plan", plan, sizeof(*plan), why);
+	code = channel_get(end->channel, "plan", &end->plan, sizeof(*plan), why);
+	if (code)
+		return code;
+	if (!plan->bytes || plan->bytes > INT64_MAX || plan->in_flight > BENCH_MAX_IN_FLIGHT ||
+	    !plan->buffers || plan->buffers > plan->in_flight)
+		return fail(why, FERRY_OUT_OF_RANGE, "the other end's plan is out of range");
+	if (wanted.bytes && wanted.bytes != plan->bytes)
+		return fail(why, FERRY_INVALID_ARGUMENT,
+			    "the ends disagree on --size: %" PRIu64 " and %" PRIu64, wanted.bytes,
+			    plan->bytes);
+	if (wanted.in_flight && wanted.in_flight != plan->in_flight)
+		return fail(why, FERRY_INVALID_ARGUMENT,
+			    "the ends disagree on --in-flight: %" PRIu64 " and %" PRIu64,
+			    wanted.in_flight, plan->in_flight);
+	return FERRY_OK;
+}
+
+static enum ferry_code allocate(struct bench_end *end, struct slots *slots,
+				struct ferry_status *why)
+{
+	return slots_alloc(slots, end->view, end->from_malloc, end->plan.buffers, end->plan.bytes,
+			   why);
+}
+
+enum ferry_code bench_end_open(struct bench_end *end, struct ferry_status *why)
+{
+	enum ferry_code code = share_plan(end, why);
+
+	if (!code && (end->leads || end->ping_pong))
+		code = allocate(end, &end->outgoing, why);
+	if (!code && (!end->leads || end->ping_pong))
+		code = allocate(end, &end->incoming, why);
+	if (code)
+		return code;
+	/* A ping-pong holds a send and a receive. */
+	end->ops = calloc(end->plan.in_flight + 1, sizeof(struct ferry_op *));
+	return end->ops ? FERRY_OK : fail_errno(why, "cannot hold the operations");
+}
+
+void bench_end_close(struct bench_end *end)
+{
+	for (size_t i = 0; end->ops && i <= end->plan.in_flight; i++)
+		ferry_op_release(end->ops[i]);
+	free(end->ops);
+	slots_free(&end->outgoing);
+	slots_free(&end->incoming);
+}
+
+static enum ferry_code post(struct bench_end *end, enum direction direction, size_t slot,
+			    struct ferry_op **op, struct ferry_status *why)
+{
+	const struct slots *slots = direction == SENDING ? &end->outgoing : &end->incoming;
+	const int64_t length = slots->bytes;
+	const struct ferry_tensor tensor = {
+		.data = slots->data + (slots->count > 1 ? slot * slots->stride : 0),
+		.device = end->view->device,
+		.dtype = { FERRY_DTYPE_UINT, 8 },
+		.rank = 1,
+		.shape = &length,
+	};
+
+	return channel_post(end->channel, direction, DATA_KEY, &tensor, op, why);
+}
+
+/* Waits for an operation, if there is one, and releases it. @last gets its path, unless NULL. */
+static enum ferry_code retire(struct bench_end *end, struct ferry_op **op, struct bench_round *last,
+			      struct ferry_status *why)
+{
+	enum ferry_code code = *op ? channel_wait(end->channel, *op, why) : FERRY_OK;
+
+	if (code || !*op)
+		return code;
+	if (last) {
+		struct ferry_result result = { .size = sizeof(result) };
+
+		code = ferry_op_result(*op, &result, why);
+		last->path = result.path;
+		last->copies = result.copies;
+	}
+	ferry_op_release(*op);
+	*op = NULL;
+	return code;
+}
+
+/* The leader sends and the follower receives, each with a window of operations in flight. */
+static enum ferry_code stream(struct bench_end *end, uint64_t iterations, struct bench_round *round,
+			      struct ferry_status *why)
+{
+	const enum direction direction = end->leads ? SENDING : RECEIVING;
+	const uint64_t window = end->plan.in_flight;
+	enum ferry_code code = FERRY_OK;
+	size_t slot = 0;
+
+	for (uint64_t i = 0; i < iterations + window && !code; i++) {
+		code = retire(end, &end->ops[slot], i < iterations ? NULL : round, why);
+		if (!code && i < iterations)
+			code = post(end, direction, slot, &end->ops[slot], why);
+		slot = slot + 1 < window ? slot + 1 : 0;
+	}
+	if (code)
+		return code;
+	/* A small send completes before it has arrived, so the follower says when the end is. */
+	return end->leads ? channel_get(end->channel, "done", NULL, 0, why) :
+			    channel_put(end->channel, "done", NULL, 0, why);
+}
+
+static enum ferry_code ping_pong(struct bench_end *end, uint64_t iterations,
+				 struct bench_round *round, struct ferry_status *why)
+{
+	struct ferry_op **sending = &end->ops[0], **receiving = &end->ops[1];
+	enum ferry_code code = FERRY_OK;
+
+	for (uint64_t i = 0; i < iterations && !code; i++) {
+		if (end->leads)
+			code = post(end, SENDING, 0, sending, why);
+		/* This much overlaps with the message that is on its way. */
+		if (!code)
+			code = post(end, RECEIVING, 0, receiving, why);
+		if (!code)
+			code = retire(end, sending, NULL, why);
+		if (!code)
+			code = retire(end, receiving, i + 1 < iterations ? NULL : round, why);
+		if (!code && !end->leads)
+			code = post(end, SENDING, 0, sending, why);
+	}
+	return code ?: retire(end, sending, NULL, why);
+}
+
+static enum ferry_code run_round(struct bench_end *end, const struct order *order,
+				 struct bench_round *round, struct ferry_status *why)
+{
+	uint64_t own_seed = end->leads ? order->leader_seed : order->follower_seed;
+	uint64_t peer_seed = end->leads ? order->follower_seed : order->leader_seed;
+	uint64_t start_ns, start_cpu_ns;
+	enum ferry_code code;
+
+	*round = (struct bench_round){ 0 };
+	code = slots_fill(&end->outgoing, own_seed, why) ?:
+		       slots_poison(&end->incoming, peer_seed, why);
+	if (!code)
+		code = channel_exchange(end->channel, "ready", NULL, NULL, 0, why);
+	if (code)
+		return code;
+
+	start_cpu_ns = cpu_time_ns();
+	start_ns = monotonic_ns();
+	code = (end->ping_pong ? ping_pong : stream)(end, order->iterations, round, why);
+	round->elapsed_ns = monotonic_ns() - start_ns;
+	round->cpu_ns = cpu_time_ns() - start_cpu_ns;
+
+	/* Checking must not take the CPU from an end that is still being timed. */
+	if (!code)
+		code = channel_exchange(end->channel, "timed", NULL, NULL, 0, why);
+	round->threads = thread_count();
+	return code ?: slots_check(&end->incoming, peer_seed, order->iterations, why);
+}
+
+enum ferry_code bench_lead_round(struct bench_end *end, uint64_t iterations,
+				 struct bench_round *round, struct ferry_status *why)
+{
+	struct bench_round followers;
+	enum ferry_code code;
+	struct order order;
+
+	if (getrandom(&order, sizeof(order), 0) != sizeof(order))
+		return fail_errno(why, "cannot get random seeds");
+	order.iterations = iterations;
+	code = channel_put(end->channel, "order", &order, sizeof(order), why);
+	if (!code)
+		code = run_round(end, &order, round, why);
+	if (!code)
+		code = channel_get(end->channel, "round", &followers, sizeof(followers), why);
+	if (code)
+		return code;
+	round->cpu_ns += followers.cpu_ns;
+	round->threads += followers.threads;
+	if (followers.copies >= round->copies && ferry_path_name(followers.path)) {
+		round->path = followers.path;
+		round->copies = followers.copies;
+	}
+	return FERRY_OK;
+}
+
+enum ferry_code bench_lead_finish(struct bench_end *end, struct ferry_status *why)
+{
+	const struct order order = { 0 };
+
+	return channel_put(end->channel, "order", &order, sizeof(order), why) ?:
+		       channel_await_success(end->channel, why);
+}
+
+enum ferry_code bench_follow(struct bench_end *end, struct ferry_status *why)
+{
+	for (;;) {
+		struct bench_round round;
+		struct order order;
+		enum ferry_code code =
+			channel_get(end->channel, "order", &order, sizeof(order), why);
+
+		if (!code && !order.iterations)
+			return channel_tell_success(end->channel, why);
+		if (!code)
+			code = run_round(end, &order, &round, why);
+		if (!code)
+			code = channel_put(end->channel, "round", &round, sizeof(round), why);
+		if (code)
+			return code;
+	}
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT
+/* The options of ferry bench latency, bandwidth and rate. */
+#include <stdio.h>
+#include <string.h>
+
+#include "bench_transfer.h"
+#include "cli.h"
+#include "text.h"
+#include "units.h"
+
+#define DEFAULT_ROUNDS 5
+#define DEFAULT_ROUND_NS (200 * NS_PER_MS)
+#define MAX_ITERATIONS 1000000000000
+/* Unless the user asks for more in flight. */
+#define DEFAULT_MEMORY_BYTES (512 * MIB)
+
+static const struct {
+	const char *name, *summary, *example;
+	uint64_t bytes, in_flight;
+} kinds[] = {
+	[BENCH_LATENCY] = { "latency",
+			    "Measure half the time of a round trip, by default of 8 bytes.",
+			    "--transport tcp", 8, 1 },
+	[BENCH_BANDWIDTH] = { "bandwidth",
+			      "Measure bytes per second, by default with 4 x 64M in flight.",
+			      "--size 256M --memory cuda", 64 * MIB, 4 },
+	[BENCH_RATE] = { "rate",
+			 "Measure messages per second, by default with 64 x 8 bytes in flight.",
+			 "--size 1K --in-flight 256", 8, 64 },
+};
+
+enum {
+	OPTION_SIZE = 0x100,
+	OPTION_MEMORY,
+	OPTION_IN_FLIGHT,
+	OPTION_ONE_BUFFER,
+	OPTION_ITERATIONS,
+	OPTION_DURATION,
+	OPTION_ROUNDS,
+	OPTION_LISTEN,
+	OPTION_TO,
+	OPTION_JSON,
+};
+
+static const struct argp_option option_list[] = {
+	{ "size", OPTION_SIZE, "SIZE", 0, "of each tensor, such as 8, 4K or 64M" },
+	{ "memory", OPTION_MEMORY, "KIND", 0, "ferry (the default), malloc, cuda or cuda:N" },
+	{ "in-flight", OPTION_IN_FLIGHT, "N", 0, "operations that are pending at once" },
+	{ "one-buffer", OPTION_ONE_BUFFER, NULL, 0,
+	  "let them share a buffer, as ucx_perftest does" },
+	{ "iterations", OPTION_ITERATIONS, "N", 0,
+	  "in a round; by default, enough for --duration" },
+	{ "duration", OPTION_DURATION, "SECONDS", 0, "of a round (0.2)" },
+	{ "rounds", OPTION_ROUNDS, "N", 0, "to take the median of (5)" },
+	{ "listen", OPTION_LISTEN, "HOST:PORT", 0, "be only the end that waits" },
+	{ "to", OPTION_TO, "HOST:PORT", 0, "be only the end that connects" },
+	{ "json", OPTION_JSON, NULL, 0, "print the result as a JSON object" },
+	{ NULL },
+};
+
+static void parse_memory(struct argp_state *state, struct bench_options *options, const char *text)
+{
+	options->device = (struct ferry_device){ FERRY_PLATFORM_HOST };
+	options->from_malloc = strcasecmp(text, "malloc") == 0;
+	if (options->from_malloc || strcasecmp(text, "ferry") == 0)
+		return;
+	if (!parse_device(text, &options->device) ||
+	    options->device.platform != FERRY_PLATFORM_CUDA)
+		argp_error(state, "--memory takes ferry, malloc, cuda or cuda:N, not %s",
+			   QUOTED(text, strlen(text)));
+}
+
+static void check_options(struct argp_state *state, const struct bench_options *options)
+{
+	if (options->channel.listen && options->channel.to)
+		argp_error(state, "--listen and --to exclude each other");
+	if (options->kind == BENCH_LATENCY && options->in_flight > 1)
+		argp_error(state, "a round trip has one operation in flight");
+}
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+	struct bench_options *options = state->input;
+
+	switch (key) {
+	case ARGP_KEY_INIT:
+		state->child_inputs[0] = &options->channel;
+		break;
+	case OPTION_SIZE:
+		options->bytes = cli_size(state, "--size", text);
+		if (!options->bytes)
+			argp_error(state, "--size takes at least 1 byte");
+		break;
+	case OPTION_MEMORY:
+		parse_memory(state, options, text);
+		break;
+	case OPTION_IN_FLIGHT:
+		options->in_flight = cli_count(state, "--in-flight", text, BENCH_MAX_IN_FLIGHT);
+		break;
+	case OPTION_ONE_BUFFER:
+		options->one_buffer = true;
+		break;
+	case OPTION_ITERATIONS:
+		options->iterations = cli_count(state, "--iterations", text, MAX_ITERATIONS);
+		break;
+	case OPTION_DURATION:
+		options->round_ns = cli_duration_ns(state, "--duration", text);
+		break;
+	case OPTION_ROUNDS:
+		options->rounds = cli_count(state, "--rounds", text, BENCH_MAX_ROUNDS);
+		break;
+	case OPTION_LISTEN:
+		options->channel.listen = text;
+		break;
+	case OPTION_TO:
+		options->channel.to = text;
+		break;
+	case OPTION_JSON:
+		options->json = true;
+		break;
+	case ARGP_KEY_END:
+		check_options(state, options);
+		break;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+	return 0;
+}
+
+void bench_options_parse(struct bench_options *options, enum bench_kind kind, int argc, char **argv)
+{
+	static const struct argp_child children[] = { { &channel_argp }, { NULL } };
+	const char *name = kinds[kind].name;
+	char help[512];
+	const struct argp argp = { option_list, parse_option, NULL, help, children };
+
+	snprintf(help, sizeof(help),
+		 "%s\vIt starts both ends itself, unless --listen or --to makes it one of them. "
+		 "Then the end with --to sets the work and prints the result.\n\nExamples:\n"
+		 "  ferry bench %s %s\n"
+		 "  ferry bench %s --listen 0.0.0.0:7400 --secret-file key\n"
+		 "  ferry bench %s --to gpu7:7400 --secret-file key --json",
+		 kinds[kind].summary, name, kinds[kind].example, name, name);
+	*options = (struct bench_options){
+		.kind = kind,
+		.name = name,
+		.rounds = DEFAULT_ROUNDS,
+		.round_ns = DEFAULT_ROUND_NS,
+	};
+	cli_parse(&argp, argc, argv, options);
+}
+
+struct bench_plan bench_options_plan(const struct bench_options *options)
+{
+	struct bench_plan plan = { options->bytes ?: kinds[options->kind].bytes,
+				   options->in_flight };
+
+	if (!plan.in_flight)
+		plan.in_flight =
+			MIN(kinds[options->kind].in_flight, DEFAULT_MEMORY_BYTES / plan.bytes) ?: 1;
+	plan.buffers = options->one_buffer ? 1 : plan.in_flight;
+	return plan;
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT
+/* A channel's options, and the node that they open. */
+#include <stdio.h>
+#include <string.h>
+
+#include "channel.h"
+#include "cli.h"
+#include "units.h"
+
+#define DEFAULT_TIMEOUT_NS (60 * NS_PER_SECOND)
+#define MIN_PEER_TIMEOUT_NS (15 * NS_PER_SECOND)
+#define MAX_COPY_THREADS 64
+#define MAX_SECRET_LENGTH 4096
+
+enum {
+	OPTION_TRANSPORT = 0x100,
+	OPTION_TIMEOUT,
+	OPTION_PATH,
+	OPTION_THREADS,
+	OPTION_SECRET
+};
+
+static const struct argp_option option_list[] = {
+	{ "transport", OPTION_TRANSPORT, "NAME", 0, "auto (the default), shm, tcp or verbs" },
+	{ "timeout", OPTION_TIMEOUT, "SECONDS", 0,
+	  "how long to wait for the other end to appear, and then for each tensor (60)" },
+	{ "path", OPTION_PATH, "NAME", 0, "fail rather than take another path, such as shm-map" },
+	{ "copy-threads", OPTION_THREADS, "N", 0, "threads that share a large copy" },
+	{ "secret-file", OPTION_SECRET, "FILE", 0,
+	  "holds the secret that both ends share (by default it is in FERRY_SECRET)" },
+	{ NULL },
+};
+
+static const char *transport_name(int value)
+{
+	return ferry_transport_name(value);
+}
+
+static const char *path_name(int value)
+{
+	return ferry_path_name(value);
+}
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+	struct channel_options *options = state->input;
+
+	switch (key) {
+	case ARGP_KEY_INIT:
+		options->timeout_ns = DEFAULT_TIMEOUT_NS;
+		return 0;
+	case OPTION_TRANSPORT:
+		options->transport = cli_choice(state, "--transport", text, transport_name);
+		return 0;
+	case OPTION_TIMEOUT:
+		options->timeout_ns = cli_duration_ns(state, "--timeout", text);
+		return 0;
+	case OPTION_PATH:
+		options->path = cli_choice(state, "--path", text, path_name);
+		return 0;
+	case OPTION_THREADS:
+		options->copy_threads = cli_count(state, "--copy-threads", text, MAX_COPY_THREADS);
+		return 0;
+	case OPTION_SECRET:
+		options->secret_file = text;
+		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
+
+const struct argp channel_argp = { option_list, parse_option };
+
+/* The file's text without the line ends that follow it. */
+static enum ferry_code read_secret(const char *path, char *secret, size_t size,
+				   struct ferry_status *why)
+{
+	FILE *file = fopen(path, "re");
+	size_t length = file ? fread(secret, 1, size, file) : 0;
+	enum ferry_code code = FERRY_OK;
+
+	if (!file || ferror(file))
+		code = fail_errno(why, "cannot read the secret from %s", path);
+	if (file)
+		fclose(file);
+	if (code)
+		return code;
+	if (length == size)
+		return fail(why, FERRY_INVALID_ARGUMENT, "%s is longer than a secret's %zu bytes",
+			    path, size - 1);
+	while (length && (secret[length - 1] == '\n' || secret[length - 1] == '\r'))
+		length--;
+	secret[length] = '\0';
+	if (!length || strlen(secret) != length)
+		return fail(why, FERRY_INVALID_ARGUMENT, "the secret in %s %s", path,
+			    length ? "holds a NUL byte, and must be text" : "is empty");
+	return FERRY_OK;
+}
+
+enum ferry_code channel_open(struct channel *channel, const struct channel_options *options,
+			     struct ferry_status *why)
+{
+	char secret[MAX_SECRET_LENGTH + 1];
+	const struct ferry_node_options node_options = {
+		.size = sizeof(node_options),
+		.listen = options->listen,
+		.secret = options->secret_file ? secret : NULL,
+		.transport = options->transport,
+		.copy_threads = options->copy_threads,
+		/* A peer that is only paused gets all the time that the user has allowed. */
+		.peer_timeout_ns = MAX(options->timeout_ns, MIN_PEER_TIMEOUT_NS),
+	};
+	enum ferry_code code = FERRY_OK;
+
+	*channel = (struct channel){
+		.options = *options,
+		.data_options = { .size = sizeof(channel->data_options), .path = options->path },
+	};
+	if (options->secret_file)
+		code = read_secret(options->secret_file, secret, sizeof(secret), why);
+	if (!code)
+		code = ferry_node_open(&node_options, &channel->node, why);
+	explicit_bzero(secret, sizeof(secret));
+	return code;
+}
