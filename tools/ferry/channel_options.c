@@ -26,8 +26,10 @@ static const struct argp_option option_list[] = {
 	  "how long to wait for the other end to appear, and then for each tensor (60)" },
 	{ "path", OPTION_PATH, "NAME", 0, "fail rather than take another path, such as shm-map" },
 	{ "copy-threads", OPTION_THREADS, "N", 0, "threads that share a large copy" },
-	{ "secret-file", OPTION_SECRET, "FILE", 0,
+	{ "secret-file", OPTION_SECRET_FILE, "FILE", 0,
 	  "holds the secret that both ends share (by default it is in FERRY_SECRET)" },
+	/* Or argp would take it as short for the above, and print the secret as a missing file. */
+	{ "secret", OPTION_SECRET, NULL, OPTION_HIDDEN },
 	{ NULL },
 };
 
@@ -61,8 +63,12 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	case OPTION_THREADS:
 		options->copy_threads = cli_count(state, "--copy-threads", text, MAX_COPY_THREADS);
 		return 0;
-	case OPTION_SECRET:
+	case OPTION_SECRET_FILE:
 		options->secret_file = text;
+		return 0;
+	case OPTION_SECRET:
+		argp_error(state, "a secret goes in FERRY_SECRET or --secret-file, never on the "
+				  "command line, which other users can read");
 		return 0;
 	default:
 		return ARGP_ERR_UNKNOWN;

@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""ferry bench latency, bandwidth and rate: what they report, never how fast they are."""
+
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from support import MIB, wait_until
+
+BRIEF = ("--iterations", 20, "--rounds", 3)
+CASES = ["latency", "bandwidth", "rate"]
+
+
+def bench(ferry, *words, **how):
+    return ferry.start("bench", *words, *BRIEF, "--json", **how)
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+@pytest.mark.parametrize(
+    ("case", "key", "from_seconds"),
+    [
+        ("latency", "one_way_us", lambda seconds: seconds / 20 / 2 * 1e6),
+        ("bandwidth", "bytes_per_second", lambda seconds: 20 * MIB / seconds),
+        ("rate", "messages_per_second", lambda seconds: 20 / seconds),
+    ],
+    ids=CASES,
+)
+def test_result(ferry, transport, case, key, from_seconds):
+    result = bench(ferry, case, "--size", "1M", "--transport", transport).result()
+    assert (result["path"], result["copies"]) == {"shm": ("shm-map", 0), "tcp": ("tcp", 1)}[
+        transport
+    ]
+    assert (result["case"], result["transport"], result["size"]) == (case, transport, MIB)
+    assert (result["iterations"], result["rounds"]) == (20, 3)
+    assert result[key] == pytest.approx(from_seconds(result["seconds"]), rel=1e-4)
+    assert result["lowest"] <= result[key] <= result["highest"]
+    assert result["cpu_seconds"] > 0 and result["threads"] >= 2
+
+
+def test_chooses_iterations_and_prints_text(ferry):
+    text = ferry.start("bench", "rate", "--duration", "20ms", "--rounds", 2).succeeds()
+    assert re.match(r"rate: \d+ messages/s for 8 B of ferry memory over shm, path inline", text)
+    assert re.search(r"median of 2 x \d+ iterations .* 64 in flight", text)
+
+
+def test_malloc_memory_on_a_demanded_path(ferry):
+    options = ("--memory", "malloc", "--path", "shm-staged", "--copy-threads", 1)
+    result = bench(ferry, "bandwidth", "--size", 300_001, "--in-flight", 3, *options).result()
+    assert (result["memory"], result["path"], result["copies"]) == ("malloc", "shm-staged", 1)
+    assert result["in_flight"] == 3
+
+
+def test_one_buffer(ferry):
+    assert bench(ferry, "rate", "--one-buffer", "--in-flight", 7).result()["in_flight"] == 7
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--size 1M --memory malloc --path shm-map", "shm-map"),
+        ("--memory cuda:99", "cannot use cuda:99"),
+        ("--size 8000000T --in-flight 9", "do not fit in memory"),
+    ],
+)
+def test_impossible_work_is_explained_once(ferry, options, cause):
+    process = bench(ferry, "bandwidth", *options.split())
+    process.fails(cause)
+    assert len(process.err.splitlines()) == 1
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_notices_transfers_that_did_nothing(ferry, case, size):
+    # Only the last round's receives are lost, so the buffers held good data just before.
+    faults = {"LOSE_FROM": 2 + 20 + 20 + 1}
+    process = bench(ferry, case, "--size", size, "--in-flight", 1, faults=faults)
+    process.fails("byte 0 is not what was sent")
+
+
+def test_ends_started_apart(ferry):
+    listener = bench(ferry, "latency", "--listen", "127.0.0.1:0", "--memory", "malloc")
+    assert bench(ferry, "latency", "--to", listener.address, "--size", 99).result()["size"] == 99
+    assert listener.succeeds() == ""
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [("latency", "cannot work with"), ("rate --size 9", "disagree on --size: 9 and 8")],
+)
+def test_ends_that_disagree(ferry, words, cause):
+    listener = bench(ferry, *words.split(), "--listen", "127.0.0.1:0")
+    bench(ferry, "rate", "--to", listener.address).fails(cause)
+    listener.fails(cause)
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[:2]
+    except OSError:
+        return ["Z", "0"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
+def test_other_end_does_not_outlive_it(ferry, number):
+    leader = ferry.start("bench", "latency", "--duration", "1m").popen
+
+    def children():
+        pids = (path.name for path in Path("/proc").glob("[0-9]*"))
+        return [pid for pid in pids if state_of(pid)[1] == str(leader.pid)]
+
+    (follower,) = wait_until(children)
+    leader.send_signal(number)
+    assert leader.wait() == -number
+    wait_until(lambda: state_of(follower)[0] == "Z")
