@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""UCX as a peer: ucx_perftest's tag-matching tests, under each setting that may be its best."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from .processes import run_pair
+from .work import KIB, Contender, Pace, RunFailed, Sample, Work
+
+VERSION = "1.22"
+# A line of CSV. Its fourth figure is the mean time of an operation in microseconds.
+RESULT = re.compile(r"^\d+,[\d.]+,[\d.]+,([\d.]+),[\d.]+,[\d.]+,[\d.]+,([\d.]+)$", re.MULTILINE)
+
+
+def install() -> Path:
+    prefix = Path(os.environ["FERRY_CACHE"], f"ucx-{VERSION}")
+    if (prefix / "bin/ucx_perftest").exists():
+        return prefix
+    if not shutil.which("micromamba"):
+        raise RunFailed(f"install micromamba to get UCX {VERSION}, or give its prefix with --ucx")
+    print(f"installing UCX {VERSION} from conda-forge in {prefix}", file=sys.stderr)
+    argv = ["micromamba", "create", "-qy", "-p", str(prefix), "-c", "conda-forge", f"ucx={VERSION}"]
+    if subprocess.run(argv, stdout=sys.stderr).returncode:
+        raise RunFailed(f"micromamba could not install UCX {VERSION}")
+    return prefix
+
+
+@cache
+def locate(given: Path | None) -> tuple[Path, str]:
+    """The prefix and the version."""
+    prefix = (given or install()).resolve()
+    try:
+        output = subprocess.run([prefix / "bin/ucx_info", "-v"], capture_output=True, text=True)
+    except OSError as error:
+        raise RunFailed(str(error)) from error
+    if version := re.search(r"version[:=] ?([\d.]+)", output.stdout):
+        return prefix, version[1]
+    raise RunFailed(f"ucx_info failed: {output.stderr.strip()}")
+
+
+def settings_to_try(work: Work) -> list[dict[str, str]]:
+    """The first is UCX's default for this transport and memory."""
+    large = work.size >= 64 * KIB
+    if work.transport == "tcp":
+        base = {"UCX_TLS": "tcp,cuda_copy" if work.memory == "cuda" else "tcp"}
+        segments = {"UCX_TCP_TX_SEG_SIZE": "1m", "UCX_TCP_RX_SEG_SIZE": "1m"}
+        return [base, base | segments] if large else [base]
+    if work.memory == "cuda":
+        return [{"UCX_TLS": "sm,self,cuda_copy,cuda_ipc"}, {"UCX_TLS": "sm,self,cuda_copy"}]
+    base = {"UCX_TLS": "sm,self"}
+    # Through shared segments, both processes copy at once.
+    eager = {"UCX_RNDV_THRESH": "inf", "UCX_MM_SEG_SIZE": "65000"}
+    return [base, base | eager] if large else [base]
+
+
+def contender(prefix: Path, work: Work, settings: dict[str, str], thread_mode: str) -> Contender:
+    pace = Pace(work)
+    environment = settings | {
+        "UCX_NET_DEVICES": "lo",
+        "UCX_MODULE_DIR": str(prefix / "lib/ucx"),
+        "UCX_WARN_UNUSED_ENV_VARS": "n",
+    }
+
+    def run(seconds: float) -> Sample:
+        iterations = pace.iterations(seconds)
+        test = {
+            "-t": "tag_lat" if work.case == "latency" else "tag_bw",
+            "-s": work.size,
+            "-n": iterations,
+            "-w": max(iterations // 10, work.in_flight),
+            "-O": work.in_flight,
+            "-m": "cuda" if work.memory == "cuda" else "host",
+            "-M": thread_mode,
+        }
+
+        def argv(port: int, client: bool) -> list[str]:
+            server = [str(prefix / "bin/ucx_perftest"), "-p", str(port)]
+            options = [str(word) for pair in test.items() for word in pair]
+            return [*server, "127.0.0.1", "-f", "-v", *options] if client else server
+
+        pair = run_pair(argv, environment)
+        result = RESULT.search(pair.output)
+        if not result:
+            raise RunFailed(f"ucx_perftest printed no result: {pair.output[-400:].strip()}")
+        # The time has three decimals and the rate none, so take whichever has more digits.
+        microseconds, rate = float(result[1]), float(result[2])
+        pace.seconds_per_op = microseconds / 1e6 if microseconds > 10 else 1 / rate
+        return Sample(pace.seconds_per_op, pace.seconds_per_op * pair.busy_cpus, pair.threads)
+
+    words = [f"{name}={value}" for name, value in settings.items()]
+    return Contender(" ".join([*words, "-M", thread_mode]), run)
