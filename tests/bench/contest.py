@@ -92,7 +92,7 @@ def run_row(row: Row, setting: Setting, program: Path, rounds: int, seconds: flo
     for peer, target in row.targets.items():
         winner = best(peers[peer])
         others = [record.describe(row.work) for record in peers[peer] if record is not winner]
-        entry = winner.describe(row.work) | {"target": target, "other_settings": others}
+        entry: Json = winner.describe(row.work) | {"target": target, "other_settings": others}
         if own.samples and winner.samples:
             entry["ratio"] = winner.seconds_per_op / own.seconds_per_op
             entry["met"] = entry["ratio"] >= target if target else None

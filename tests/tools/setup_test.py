@@ -13,7 +13,8 @@ from support import ROOT
 STANDINS = {
     "dpkg-query": """
         echo 'installed pkgconf pkg-config (= 1.8)'; echo 'config-files libyajl-dev'
-        tr -s ' \t' '\n' <tools/packages | grep -vxe "$MISSING" -e pkg-config | sed 's/^/installed /'
+        tr -s ' \t' '\n' <tools/packages | grep -vxe "$MISSING" -e pkg-config |
+            sed 's/^/installed /'
     """,
     "apt-get": """
         case $* in *--simulate*) echo "Inst $BRINGS (1)" ;; *) echo "$*" >>"$CALLS" ;; esac

@@ -17,7 +17,8 @@ enum {
 	OPTION_TIMEOUT,
 	OPTION_PATH,
 	OPTION_THREADS,
-	OPTION_SECRET
+	OPTION_SECRET_FILE,
+	OPTION_SECRET,
 };
 
 static const struct argp_option option_list[] = {
