@@ -11,6 +11,7 @@ import socket
 import struct
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -167,7 +168,8 @@ class Ferry:
         received = receiver.result()
         for key in ("transport", "tensors", "bytes"):
             assert sent[key] == received[key]
-        assert sent["paths"] == received["paths"]
+        # Not the copies: an inline tensor that arrives early costs the receiver one more.
+        assert bytes_by_path(sent) == bytes_by_path(received)
         self.assert_arrived()
         return sent
 
@@ -183,6 +185,10 @@ class Ferry:
         for process in self.processes:
             process.popen.kill()
             process.popen.wait()
+
+
+def bytes_by_path(result):
+    return sum((Counter({each["path"]: each["bytes"]}) for each in result["paths"]), Counter())
 
 
 def main_path(result):

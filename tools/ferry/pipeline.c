@@ -213,7 +213,7 @@ void pipeline_close(struct pipeline *pipeline, enum ferry_code code, const struc
 {
 	tally_clear_progress(&pipeline->tally);
 	if (!code)
-		tally_print(&pipeline->tally, pipeline->channel.peer, pipeline->direction,
+		tally_print(&pipeline->tally, &pipeline->channel, pipeline->direction,
 			    pipeline->options.json);
 	channel_close(&pipeline->channel, code, why);
 	host_view_close(&pipeline->view);

@@ -102,9 +102,10 @@ static void print_json(const struct tally *tally, const struct ferry_peer *peer,
 	json_end(json);
 }
 
-static void print_text(const struct tally *tally, const struct ferry_peer *peer,
+static void print_text(const struct tally *tally, const struct channel *channel,
 		       enum direction direction, double seconds)
 {
+	const struct ferry_peer *peer = channel->peer;
 	const char *name = ferry_peer_name(peer), *note = ferry_peer_transport_note(peer);
 	size_t count = tally->contents->count;
 	char text[FERRY_STATUS_MESSAGE_SIZE];
@@ -122,11 +123,11 @@ static void print_text(const struct tally *tally, const struct ferry_peer *peer,
 		       ferry_path_name(route->path), route->copies, format_size(route->bytes).text,
 		       route->operations, route->operations == 1 ? "" : "s");
 	}
-	if (*note)
+	if (*note && channel->options.transport == FERRY_TRANSPORT_AUTO)
 		printf("  note: %s\n", text_escape(note, strlen(note), text, sizeof(text)));
 }
 
-void tally_print(struct tally *tally, const struct ferry_peer *peer, enum direction direction,
+void tally_print(struct tally *tally, const struct channel *channel, enum direction direction,
 		 bool as_json)
 {
 	double seconds = seconds_so_far(tally);
@@ -134,7 +135,7 @@ void tally_print(struct tally *tally, const struct ferry_peer *peer, enum direct
 	tally_clear_progress(tally);
 	qsort(tally->routes, tally->route_count, sizeof(*tally->routes), most_bytes_first);
 	if (as_json)
-		print_json(tally, peer, seconds);
+		print_json(tally, channel->peer, seconds);
 	else
-		print_text(tally, peer, direction, seconds);
+		print_text(tally, channel, direction, seconds);
 }

@@ -26,7 +26,7 @@ struct tally {
 void tally_start(struct tally *tally, const struct safetensors *contents);
 void tally_add(struct tally *tally, const struct ferry_result *result);
 void tally_clear_progress(struct tally *tally);
-void tally_print(struct tally *tally, const struct ferry_peer *peer, enum direction direction,
+void tally_print(struct tally *tally, const struct channel *channel, enum direction direction,
 		 bool as_json);
 
 #endif
