@@ -27,7 +27,7 @@ static struct meaning meaning_of(enum ibv_wc_status status)
 	case IBV_WC_REM_ACCESS_ERR:
 		return (struct meaning){
 			FERRY_PERMISSION_DENIED,
-			"the destination is no longer registered at the peer, or the write lies outside it"
+			"the peer is exiting, its destination is no longer registered, or the write lies outside it"
 		};
 	case IBV_WC_LOC_PROT_ERR:
 		return (struct meaning){

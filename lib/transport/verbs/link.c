@@ -38,7 +38,7 @@ static void lose_rail(struct ferry_verbs_link *verbs, unsigned int index,
 		      const struct ferry_status *why)
 {
 	verbs->moved = true;
-	if (!index) {
+	if (!index || verbs->fault.code) {
 		ferry_verbs_break(verbs, why);
 		return;
 	}

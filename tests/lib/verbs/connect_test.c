@@ -17,17 +17,12 @@ FIXTURE_SETUP(connect)
 {
 	self->standin = use_standin(1);
 	self->devices = self->standin->devices;
-	for (int i = 1; i < STANDIN_DEVICES; i++) {
-		self->devices[i] = self->devices[0];
-		self->devices[i].ibv.name[2] += i;
-		self->devices[i].gids[0].gid.raw[15] += i;
-	}
 }
 
 FIXTURE_TEARDOWN(connect)
 {
 	ends_close(&self->ends);
-	for (int i = 0; i < STANDIN_DEVICES; i++)
+	for (int i = 0; i < STANDIN_MAX_DEVICES; i++)
 		self->standin->release(&self->devices[i]);
 	EXPECT_EQ(0, self->standin->live_objects);
 }

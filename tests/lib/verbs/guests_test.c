@@ -244,7 +244,9 @@ TEST_F(guests, a_peer_that_is_killed_fails_the_send)
 		raise(SIGKILL);
 	}
 	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
-	EXPECT_TRUE(strstr(self->why.message, "connection"));
+	/* The kernel may drop the registration before it closes the socket. */
+	EXPECT_TRUE(strstr(self->why.message, "connection") ||
+		    strstr(self->why.message, "exiting"));
 }
 
 /* With no timeout in the NIC, only the event can have told. */

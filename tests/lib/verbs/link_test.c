@@ -3,6 +3,10 @@
  * What the verbs link promises, with both ends in this process. It runs on the machine's RDMA
  * devices, or with STANDIN_DEVICES in the environment on that many stand-ins.
  */
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
 #include "base/counters.h"
 #include "support/verbs/ends.h"
 
@@ -10,6 +14,7 @@
 
 FIXTURE(link)
 {
+	struct standin *standin;
 	struct ends ends;
 	struct ferry_link *sender, *receiver;
 	struct buffer from, to;
@@ -24,13 +29,21 @@ FIXTURE_VARIANT(link)
 FIXTURE_VARIANT_ADD(link, usual){ "" };
 FIXTURE_VARIANT_ADD(link, depth_1){ "1" };
 
+static bool has_rdma;
+
+/* Asked once, since a guest is slow to start a program. */
+__attribute__((constructor)) static void ask_for_rdma(void)
+{
+	has_rdma = !getenv("STANDIN_DEVICES") && !system("tests/have rdma");
+}
+
 FIXTURE_SETUP(link)
 {
 	const char *standins = getenv("STANDIN_DEVICES");
 
 	if (standins)
-		use_standin(atoi(standins));
-	else if (access("/dev/infiniband", F_OK))
+		self->standin = use_standin(atoi(standins));
+	else if (!has_rdma)
 		SKIP(return, "needs rdma: an active InfiniBand or RoCE port");
 	setenv("RDMA_QUEUE_DEPTH", variant->depth, 1);
 	ASSERT_EQ(FERRY_OK, ends_connect(&self->ends, ENDS_PATIENCE_NS))
@@ -245,6 +258,67 @@ TEST_F(link, a_peer_cannot_write_a_source)
 	self->sender->ops->write(self->sender, &write);
 	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
 	EXPECT_EQ(IBV_WC_REM_ACCESS_ERR, self->sender->failure.native);
+}
+
+/* ThreadSanitizer lets the child of a threaded process start no thread. */
+static bool child_can_connect(void)
+{
+#ifndef __SANITIZE_THREAD__
+	struct ends own;
+
+	if (ends_connect(&own, ENDS_PATIENCE_NS))
+		return false;
+	ends_close(&own);
+#endif
+	return true;
+}
+
+TEST_F(link, a_forked_child_leaves_what_it_inherits_alone)
+{
+	struct ferry_write write;
+	int status;
+
+	prepare(_metadata, self, 300 * KIB, &write);
+	if (!fork()) {
+		buffer_free(&self->to);
+		ends_close(&self->ends);
+		_exit(!child_can_connect());
+	}
+	ASSERT_GT(wait(&status), 0);
+	EXPECT_EQ(0, status);
+	self->sender->ops->write(self->sender, &write);
+	ASSERT_TRUE(ends_await(&self->ends, write.done) && pass_message(self, 3));
+	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, self->to.bytes));
+}
+
+/* What a user without CAP_IPC_LOCK gets. */
+static bool limit_locked_memory(size_t bytes)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[2] = { 0 };
+	struct rlimit limit = { bytes, bytes };
+
+	return !syscall(SYS_capset, &header, none) && !setrlimit(RLIMIT_MEMLOCK, &limit);
+}
+
+TEST_F(link, locked_memory_is_little_and_its_lack_is_explained)
+{
+	struct ends more;
+	void *registration;
+
+	ends_close(&self->ends);
+	ASSERT_TRUE(limit_locked_memory(MIB));
+	if (self->standin)
+		self->standin->lockable_bytes = MIB;
+	ASSERT_EQ(FERRY_OK, ends_connect(&self->ends, ENDS_PATIENCE_NS));
+
+	EXPECT_EQ(FERRY_RESOURCE_EXHAUSTED, ends_connect(&more, ENDS_PATIENCE_NS));
+	EXPECT_TRUE(strstr(more.failures[0].message, "is 1024 KiB: raise it with ulimit -l"));
+	self->from = buffer_new(MIB, 1);
+	self->sender = self->ends.links[0];
+	EXPECT_EQ(FERRY_RESOURCE_EXHAUSTED,
+		  self->sender->ops->register_region(self->sender, self->from.region, false,
+						     &registration, NULL));
 }
 
 TEST_HARNESS_MAIN

@@ -185,26 +185,4 @@ TEST_F(memory, a_gpu_that_neither_reaches_is_refused_with_both_reasons)
 	EXPECT_EQ(0, registrations());
 }
 
-TEST_F(memory, a_forked_child_leaves_what_it_inherits_alone)
-{
-	struct buffer to = buffer_new(self->host.bytes, 0);
-	unsigned int objects;
-	int status;
-
-	CONNECT(&self->ends);
-	ASSERT_TRUE(move(self, &self->host, &to, 1));
-	objects = self->standin->live_objects;
-	if (!fork()) {
-		buffer_free(&to);
-		ends_close(&self->ends);
-		_exit(self->standin->live_objects != objects);
-	}
-	ASSERT_GT(wait(&status), 0);
-	EXPECT_EQ(0, status);
-	EXPECT_TRUE(move(self, &self->host, &to, to.bytes));
-	EXPECT_EQ(0, memcmp(self->host.data, to.data, to.bytes));
-	EXPECT_EQ(FERRY_OK, self->ends.links[0]->failure.code);
-	buffer_free(&to);
-}
-
 TEST_HARNESS_MAIN

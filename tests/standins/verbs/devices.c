@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The stand-in's devices, events and memory registrations. */
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -64,7 +65,7 @@ static void *refuse(int error)
 
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list = calloc(STANDIN_DEVICES + 1, sizeof(struct ibv_device *));
+	struct ibv_device **list = calloc(STANDIN_MAX_DEVICES + 1, sizeof(struct ibv_device *));
 
 	for (int i = 0; list && i < verbs_standin.device_count; i++)
 		list[i] = &verbs_standin.devices[i].ibv;
@@ -298,6 +299,40 @@ const char *ibv_event_type_str(enum ibv_event_type event)
 const char *ibv_port_state_str(enum ibv_port_state port_state)
 {
 	return port_state == IBV_PORT_INIT ? "init" : "down";
+}
+
+static void describe_infiniband(struct standin_device *device, int number)
+{
+	char gid[INET6_ADDRSTRLEN];
+
+	snprintf(device->ibv.name, sizeof(device->ibv.name), "ib%d", number);
+	snprintf(device->ibv.dev_name, sizeof(device->ibv.dev_name), "uverbs%d", number);
+	device->ibv.transport_type = IBV_TRANSPORT_IB;
+	device->max_inline = 100;
+	device->port_count = 1;
+	device->ports[0] = (struct ibv_port_attr){
+		.state = IBV_PORT_ACTIVE,
+		.active_mtu = IBV_MTU_4096,
+		.max_msg_sz = 1 << 30,
+		.pkey_tbl_len = 16,
+		.lid = 10 + number,
+		.active_width = 2,
+		.active_speed = 32,
+		.link_layer = IBV_LINK_LAYER_INFINIBAND,
+	};
+	device->gid_count = 1;
+	device->gids[0] = (struct ibv_gid_entry){ .port_num = 1, .gid_type = IBV_GID_TYPE_IB };
+	snprintf(gid, sizeof(gid), "fe80::%d", 1 + number);
+	inet_pton(AF_INET6, gid, &device->gids[0].gid);
+}
+
+__attribute__((constructor)) static void describe_devices(void)
+{
+	const char *count = getenv("STANDIN_DEVICES");
+
+	verbs_standin.device_count = count ? MIN(atoi(count), STANDIN_MAX_DEVICES) : 1;
+	for (int i = 0; i < STANDIN_MAX_DEVICES; i++)
+		describe_infiniband(&verbs_standin.devices[i], i);
 }
 
 struct standin verbs_standin = {

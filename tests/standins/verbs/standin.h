@@ -3,6 +3,7 @@
  * A stand-in for libibverbs: devices that a test describes, joined by a network inside the process.
  * It is stricter than a NIC, and aborts on an overrun queue, a SEND that finds no buffer, a request
  * above a limit, or an object that is destroyed too early. Tests find it as "verbs_standin".
+ * At first it has STANDIN_DEVICES from the environment, or one: InfiniBand, and called ib0 onwards.
  */
 #ifndef FERRY_TESTS_STANDINS_VERBS_STANDIN_H
 #define FERRY_TESTS_STANDINS_VERBS_STANDIN_H
@@ -10,7 +11,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#define STANDIN_DEVICES 6
+#define STANDIN_MAX_DEVICES 6
 #define STANDIN_PORTS 2
 #define STANDIN_GIDS 8
 
@@ -36,7 +37,7 @@ struct standin_device {
 
 struct standin {
 	int device_count;
-	struct standin_device devices[STANDIN_DEVICES];
+	struct standin_device devices[STANDIN_MAX_DEVICES];
 	size_t lockable_bytes; /* 0 for no limit */
 	/* Addresses that the CPU cannot use, and where ibv_reg_mr() finds them with nvidia-peermem. */
 	char *gpu_base, *peermem_alias;

@@ -23,29 +23,15 @@ static void require(bool condition, const char *what)
 	abort();
 }
 
-static void describe_infiniband(struct standin_device *device, int number)
+/* They describe the machine's own devices. */
+static void forget_rdma_variables(void)
 {
-	char gid[INET6_ADDRSTRLEN];
-
-	snprintf(device->ibv.name, sizeof(device->ibv.name), "ib%d", number);
-	snprintf(device->ibv.dev_name, sizeof(device->ibv.dev_name), "uverbs%d", number);
-	device->ibv.transport_type = IBV_TRANSPORT_IB;
-	device->max_inline = 100;
-	device->port_count = 1;
-	device->ports[0] = (struct ibv_port_attr){
-		.state = IBV_PORT_ACTIVE,
-		.active_mtu = IBV_MTU_4096,
-		.max_msg_sz = 1 << 30,
-		.pkey_tbl_len = 16,
-		.lid = 10 + number,
-		.active_width = 2,
-		.active_speed = 32,
-		.link_layer = IBV_LINK_LAYER_INFINIBAND,
-	};
-	device->gid_count = 1;
-	device->gids[0] = (struct ibv_gid_entry){ .port_num = 1, .gid_type = IBV_GID_TYPE_IB };
-	snprintf(gid, sizeof(gid), "fe80::%d", 1 + number);
-	inet_pton(AF_INET6, gid, &device->gids[0].gid);
+	for (char **entry = environ; *entry;) {
+		if (strncmp(*entry, "RDMA_", strlen("RDMA_")) == 0)
+			unsetenv(strndupa(*entry, strcspn(*entry, "=")));
+		else
+			entry++;
+	}
 }
 
 struct standin *use_standin(int devices)
@@ -60,10 +46,9 @@ struct standin *use_standin(int devices)
 	require(!ferry_library_override(FERRY_LIBRARY_IBVERBS, path, &why) &&
 			!ferry_library_open(FERRY_LIBRARY_IBVERBS, &handle, &why),
 		why.message);
+	forget_rdma_variables();
 	standin = dlsym(handle, "verbs_standin");
 	standin->device_count = devices;
-	for (int i = 0; i < devices; i++)
-		describe_infiniband(&standin->devices[i], i);
 	return standin;
 }
 

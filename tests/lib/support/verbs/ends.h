@@ -25,7 +25,7 @@ struct buffer {
 	struct ferry_region *region;
 };
 
-/* Puts the stand-in in libibverbs' place, with @devices InfiniBand devices called ib0 and so on. */
+/* Puts the stand-in in libibverbs' place, with this many devices. */
 struct standin *use_standin(int devices);
 
 /* Gives a port of the stand-in an Ethernet link layer and one more GID. */
