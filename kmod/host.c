@@ -181,7 +181,8 @@ static int ferry_host_pin_watched(struct ferry_host *host)
 					   region->length, &ferry_host_notifier_ops);
 	if (err) {
 		host->notifier.mm = NULL;
-		return err;
+		/* The first notifier of an address space gives way to any signal. */
+		return err == -EINTR ? -ERESTARTNOINTR : err;
 	}
 
 	for (tries = 0; tries < FERRY_HOST_TRIES; tries++) {

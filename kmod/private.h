@@ -34,13 +34,13 @@
  * struct ferry_context - one open of the device
  * @mm: the opener's address space; held with mmgrab(), and only compared
  * @regions: by id. An id is reserved, and loads as NULL, while its region comes or goes
- * @watch_lock: guards writes to @watch. Taken in reclaim, so nothing allocates under it
+ * @watch_lock: guards writes to @watch
  * @watch: what the owner maps
  */
 struct ferry_context {
 	struct mm_struct *mm;
 	struct xarray regions;
-	spinlock_t watch_lock;
+	spinlock_t watch_lock; /* Taken in reclaim: nothing may allocate under it. */
 	struct ferry_watch *watch;
 };
 
