@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * A stand-in for the persistent nvidia_p2p calls of NVIDIA's open driver; see standin.h.
- *
- * It declares the structs for itself, in full and at their true sizes, so that a wrong offset in
- * the module shows, and KASAN sees a read past the older layout. It warns of each broken rule.
+ * It warns of each rule of the driver's that a caller breaks.
  */
 #include <linux/module.h>
 #include <linux/mutex.h>
@@ -11,30 +9,8 @@
 #include <linux/sizes.h>
 #include <linux/slab.h>
 
+#include "calls.h"
 #include "standin.h"
-
-struct nvidia_p2p_page {
-	u64 physical_address;
-	u32 registers[6];
-};
-
-/* Drivers before 580. */
-struct nvidia_p2p_page_table {
-	u32 version;
-	u32 page_size;
-	struct nvidia_p2p_page **pages;
-	u32 entries;
-	u8 *gpu_uuid;
-};
-
-struct standin_table_580 {
-	struct nvidia_p2p_page_table table;
-	u32 flags;
-};
-
-int nvidia_p2p_get_pages_persistent(u64 address, u64 length, struct nvidia_p2p_page_table **out,
-				    u32 flags);
-int nvidia_p2p_put_pages_persistent(u64 address, struct nvidia_p2p_page_table *table, u32 flags);
 
 static unsigned int version = 0x20000;
 module_param(version, uint, 0644);

@@ -5,17 +5,17 @@
  */
 #include <linux/module.h>
 
-int nvidia_p2p_get_pages_persistent(u64 address, u64 length, void **table, u32 flags);
-int nvidia_p2p_put_pages_persistent(u64 address, void *table, u32 flags);
+#include "calls.h"
 
-int nvidia_p2p_get_pages_persistent(u64 address, u64 length, void **table, u32 flags)
+int nvidia_p2p_get_pages_persistent(u64 address, u64 length, struct nvidia_p2p_page_table **out,
+				    u32 flags)
 {
 	WARN_ON(1);
 	return -EIO;
 }
 EXPORT_SYMBOL(nvidia_p2p_get_pages_persistent);
 
-int nvidia_p2p_put_pages_persistent(u64 address, void *table, u32 flags)
+int nvidia_p2p_put_pages_persistent(u64 address, struct nvidia_p2p_page_table *table, u32 flags)
 {
 	WARN_ON(1);
 	return -EIO;
