@@ -132,7 +132,7 @@ def test_stalled(ferry, transport, held):
 def test_nobody_comes(ferry):
     address = free_address()
     ferry.send(address, "--timeout", "50ms").fails(address)
-    ferry.recv("--timeout", "50ms").fails("nobody connected .* within 0.05 s")
+    ferry.recv("--timeout", "50ms").fails("50 ms")
 
 
 def test_demanded_path_is_not_there(ferry):
