@@ -10,7 +10,8 @@ from support import MIB, file_of, free_address, have, wait_until
 
 MIDWAY = {"HOLD_AT": 4 * MIB}
 LOST = "peer|connection"
-each_transport = pytest.mark.parametrize("transport", ["shm", "tcp"])
+TRANSPORTS = ["shm", "tcp", *(["verbs"] if have("rdma") and have("verbs-build") else [])]
+each_transport = pytest.mark.parametrize("transport", TRANSPORTS)
 
 
 @pytest.fixture(autouse=True)
