@@ -148,7 +148,8 @@ enum ferry_code ferry_tcp_advance_frame(struct ferry_tcp_stream *stream, size_t 
 	stream->in.data += bytes;
 	if (!stream->in.left)
 		stream->in.window = NULL;
-	if ((window->arrived += bytes) == window->bytes)
+	window->arrived += bytes;
+	if (window->arrived == window->bytes)
 		ferry_tcp_announce(stream->tcp);
 	return FERRY_OK;
 }

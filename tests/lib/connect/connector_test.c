@@ -101,8 +101,8 @@ TEST_F(ends, dialling_each_other_at_once_makes_one_link)
 		ASSERT_EQ(FERRY_ALREADY_EXISTS, MAX(code, dial.code));
 		EXPECT_TRUE(code ? a->met == b->incarnation : b->met == a->incarnation);
 		EXPECT_TRUE(eventually(a->link_count == 1 && b->link_count == 1));
-		EXPECT_EQ(1, (round % 2 ? b : a)->claim_count);
-		EXPECT_EQ(0, (round % 2 ? a : b)->claim_count);
+		EXPECT_EQ(1, atomic_load(&(round % 2 ? b : a)->claim_count));
+		EXPECT_EQ(0, atomic_load(&(round % 2 ? a : b)->claim_count));
 		end_close(a);
 		end_close(b);
 	}
@@ -187,7 +187,7 @@ TEST_F(ends, a_listener_may_close_at_any_moment_of_a_handshake)
 		dial_finish(&dial);
 		EXPECT_TRUE(dial.code == FERRY_OK || dial.code == FERRY_UNAVAILABLE)
 		TH_LOG("%s: %s", ferry_code_name(dial.code), self->dialler.why.message);
-		EXPECT_EQ(self->dialler.link_count, self->dialler.claim_count);
+		EXPECT_TRUE(self->dialler.link_count == self->dialler.claim_count);
 		end_close(&self->dialler);
 		end_close(&self->listener);
 		close(reserved);

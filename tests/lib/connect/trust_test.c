@@ -64,10 +64,10 @@ TEST_F(ends, without_a_secret_openssl_is_not_started)
 	OPEN(listener, .listen = END_LOOPBACK);
 	OPEN(dialler, .secret = "");
 	EXPECT_CONNECTS();
-	EXPECT_EQ(0, openssl_allocations);
+	EXPECT_EQ(0, atomic_load(&openssl_allocations));
 	end_close(&self->dialler);
 	OPEN(dialler, .secret = END_SECRET);
-	EXPECT_NE(0, openssl_allocations);
+	EXPECT_NE(0, atomic_load(&openssl_allocations));
 }
 
 TEST_F(ends, listening_beyond_loopback_needs_a_secret)
@@ -216,7 +216,7 @@ TEST_F(ends, another_user_needs_the_secret)
 	EXPECT_TRUE(stranger_gets(&self->listener, NULL, FERRY_PERMISSION_DENIED,
 				  ": user 4242 and user 0 cannot connect without a secret"));
 	EXPECT_TRUE(eventually(log_has(": user 0 and user 4242 cannot")));
-	EXPECT_EQ(0, self->listener.link_count);
+	EXPECT_EQ(0, atomic_load(&self->listener.link_count));
 	end_close(&self->listener);
 	EXPECT_TRUE(stranger_gets(&self->listener, END_SECRET, FERRY_OK, ""));
 }

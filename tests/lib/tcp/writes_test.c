@@ -195,7 +195,7 @@ TEST_F(pair, a_message_passes_a_jammed_write)
 	ASSERT_TRUE(jam(self, &jammed));
 	ASSERT_TRUE(end_send(&self->sender, "past", 5));
 	EXPECT_TRUE(comes_true(self->ops->peek(self->in, &bytes)));
-	EXPECT_FALSE(jammed.write.issued);
+	EXPECT_FALSE(atomic_load(&jammed.write.issued));
 	resume(self->in);
 	EXPECT_TRUE(arrives(self, &jammed));
 }
@@ -206,12 +206,12 @@ TEST_F(pair, a_write_cancelled_mid_frame_lets_go_at_once)
 
 	ASSERT_TRUE(jam(self, &jammed));
 	self->ops->cancel_write(self->out, &jammed.write);
-	EXPECT_TRUE(jammed.write.done);
+	EXPECT_TRUE(atomic_load(&jammed.write.done));
 	/* Reading it now would break the link. */
 	ASSERT_EQ(0, mprotect((void *)jammed.write.data, jammed.write.bytes, PROT_NONE));
 	resume(self->in);
 	EXPECT_TRUE(moves(self, 4 * MIB));
-	EXPECT_FALSE(jammed.write.issued);
+	EXPECT_FALSE(atomic_load(&jammed.write.issued));
 	EXPECT_EQ(FERRY_OK, self->out->failure.code);
 	self->ops->close_window(self->in, &jammed.window);
 }
@@ -224,14 +224,14 @@ TEST_F(pair, a_small_write_cancelled_mid_frame_leaves_the_messages_whole)
 	shrink_send_buffer(&ferry_tcp_of(self->out)->trunk.stream);
 	prepare(&jammed, self->in, 256 * KIB);
 	self->ops->write(self->out, &jammed.write);
-	ASSERT_FALSE(jammed.write.done);
+	ASSERT_FALSE(atomic_load(&jammed.write.done));
 	self->ops->cancel_write(self->out, &jammed.write);
-	EXPECT_TRUE(jammed.write.done);
+	EXPECT_TRUE(atomic_load(&jammed.write.done));
 	ASSERT_EQ(0, mprotect((void *)jammed.write.data, jammed.write.bytes, PROT_NONE));
 	ASSERT_TRUE(end_send(&self->sender, "behind", 7));
 	ASSERT_TRUE(comes_true(self->ops->peek(self->in, &bytes)));
 	EXPECT_STREQ("behind", self->ops->peek(self->in, &bytes));
-	EXPECT_FALSE(jammed.write.issued);
+	EXPECT_FALSE(atomic_load(&jammed.write.issued));
 	self->ops->close_window(self->in, &jammed.window);
 }
 
@@ -280,7 +280,7 @@ TEST_F(pair, memory_is_taken_back_at_any_moment)
 		self->ops->close_window(self->in, &transfer.window);
 		ASSERT_EQ(0, mprotect(transfer.window.data, bytes, PROT_NONE));
 		self->ops->cancel_write(self->out, &transfer.write);
-		ASSERT_TRUE(transfer.write.done);
+		ASSERT_TRUE(atomic_load(&transfer.write.done));
 		ASSERT_EQ(0, mprotect((void *)transfer.write.data, bytes, PROT_NONE));
 		madvise((void *)transfer.write.data, bytes, MADV_DONTNEED);
 	}
@@ -347,7 +347,8 @@ TEST_F(pair, wrong_frames_break_the_link_with_the_reason)
 		EXPECT_EQ(FERRY_DATA_LOSS, self->in->failure.code);
 		EXPECT_SAYS(self->in->failure, cases[i / 2].reason);
 		pair_teardown(_metadata, self, variant);
-		EXPECT_FALSE(memcmp(memory, zeros, 16) || memcmp(memory + 32, zeros, 16));
+		EXPECT_EQ(0, memcmp(memory, zeros, 16));
+		EXPECT_EQ(0, memcmp(memory + 32, zeros, 16));
 		pair_setup(_metadata, self, variant);
 	}
 }

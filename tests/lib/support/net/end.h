@@ -40,7 +40,7 @@ struct end {
 };
 
 #define end_open(end, ...) end_open_with(end, &(struct end_options){ __VA_ARGS__ })
-enum ferry_code end_open_with(struct end *end, const struct end_options *options);
+enum ferry_code end_open_with(struct end *end, const struct end_options *given);
 
 /* Accepts an end that is zeroed or closed. */
 void end_close(struct end *end);
@@ -75,7 +75,7 @@ bool end_send(struct end *end, const void *message, size_t bytes);
 		uint64_t give_up_ = ferry_deadline(END_TIMEOUT_NS);      \
 		bool held_;                                              \
 		while (!(held_ = (condition)) && ferry_now() < give_up_) \
-			step;                                            \
+			(step);                                            \
 		held_;                                                   \
 	})
 #define eventually(condition) holds_after(nap(), condition)
