@@ -5,6 +5,7 @@
  */
 #include "rendezvous/connect/handshake.h"
 
+#include <errno.h>
 #include <poll.h>
 
 #include "base/log.h"
@@ -168,6 +169,7 @@ static enum ferry_code move_to_unix(struct ferry_handshake *handshake, struct fe
 	struct ferry_setup *setup = &handshake->setup;
 	struct ferry_handshake joined;
 	enum ferry_code code = join(handshake, &name, true, &joined, why);
+	bool elsewhere;
 
 	if (!code) {
 		ferry_channel_close(&setup->control);
@@ -176,12 +178,18 @@ static enum ferry_code move_to_unix(struct ferry_handshake *handshake, struct fe
 		return FERRY_OK;
 	}
 	ferry_channel_close(&joined.setup.control);
-	/* Any other failure says nothing of where the peer is, and must not choose a slower path. */
 	if (setup->broken || code == FERRY_RESOURCE_EXHAUSTED)
 		return code;
-	ferry_log(FERRY_LOG_DEBUG, "the control socket stays on TCP: %s", why->message);
-	if (handshake->options->secret)
+	/* Only a name that is not there shows that the peer is elsewhere. */
+	elsewhere = why->source == FERRY_SOURCE_SYSTEM && why->native == ECONNREFUSED;
+	ferry_status_prefix(why, "moving to AF_UNIX");
+	if (handshake->options->secret) {
+		if (!elsewhere)
+			ferry_log(FERRY_LOG_WARNING, "a peer counts as remote: %s", why->message);
 		return FERRY_OK;
+	}
+	if (!elsewhere)
+		return code;
 	return ferry_fail(
 		why, FERRY_UNAUTHENTICATED,
 		"the peer is on another machine or in another network namespace, which needs a secret; give both ends the same FERRY_SECRET");
