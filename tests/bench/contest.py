@@ -13,7 +13,7 @@ from .rows import Row
 from .work import Contender, RunFailed, Sample, Work
 
 # A setting whose trial is this many times slower than a peer's best one is not run again.
-HOPELESS = 2
+HOPELESS = 3
 
 Json = dict[str, Any]
 

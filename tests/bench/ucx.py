@@ -16,7 +16,7 @@ from .work import KIB, Contender, Pace, RunFailed, Sample, Work
 
 VERSION = "1.22"
 # A line of CSV. Its fourth figure is the mean time of an operation in microseconds.
-RESULT = re.compile(r"^\d+,[\d.]+,[\d.]+,([\d.]+),[\d.]+,[\d.]+,[\d.]+,([\d.]+)$", re.MULTILINE)
+RESULT = re.compile(r"^ *\d+,[\d.]+,[\d.]+,([\d.]+),[\d.]+,[\d.]+,[\d.]+,([\d.]+)$", re.MULTILINE)
 
 
 def install() -> Path:

@@ -66,7 +66,7 @@ def test_one_buffer(ferry):
 def test_impossible_work_is_explained_once(ferry, options, cause):
     process = bench(ferry, "bandwidth", *options.split())
     process.fails(cause)
-    assert len(process.err.splitlines()) == 1
+    assert process.err.count("ferry bench bandwidth: ") == 1
 
 
 @pytest.mark.parametrize("case", CASES)

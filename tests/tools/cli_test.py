@@ -59,7 +59,7 @@ def test_sizes(ferry, text, size):
 
 @pytest.mark.parametrize("text", ["0.06", "60ms", "60000 us", "0.001m"])
 def test_durations(ferry, text):
-    ferry.recv("--timeout", text).fails(r"\b60(\.0*)? ms")
+    ferry.recv("--timeout", text).fails("within 0.06 s")
 
 
 def test_control_characters_do_not_reach_the_terminal(ferry):

@@ -133,7 +133,7 @@ def test_stalled(ferry, transport, held):
 def test_nobody_comes(ferry):
     address = free_address()
     ferry.send(address, "--timeout", "50ms").fails(address)
-    ferry.recv("--timeout", "50ms").fails("50 ms")
+    ferry.recv("--timeout", "50ms").fails("nobody connected .* within 0.05 s")
 
 
 def test_demanded_path_is_not_there(ferry):

@@ -116,6 +116,16 @@ def test_unix_socket(ferry):
     ferry.assert_arrived()
 
 
+@pytest.mark.parametrize("closed", [(1, 2), (0, 1, 2), (2,)], ids=str)
+def test_closed_output_streams_do_not_land_in_the_file(ferry, closed):
+    ferry.input.write_bytes(file_of({}))
+    address = free_address()
+    receiver = ferry.recv(listen=address, preexec_fn=lambda: [os.close(fd) for fd in closed])
+    ferry.send(address).succeeds()
+    receiver.succeeds()
+    ferry.assert_arrived()
+
+
 def test_progress_shows_on_a_terminal_only(ferry):
     ferry.input.write_bytes(file_of(SMALL))
     terminal, its_device = pty.openpty()

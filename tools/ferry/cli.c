@@ -181,14 +181,21 @@ void prefix_failure(struct ferry_status *why, const char *format, ...)
 
 void cli_say(const char *format, ...)
 {
-	char line[2 * FERRY_STATUS_MESSAGE_SIZE], safe[2 * sizeof(line)];
+	char text[2 * FERRY_STATUS_MESSAGE_SIZE], safe[2 * sizeof(text)];
 	va_list arguments;
 
 	va_start(arguments, format);
-	vsnprintf(line, sizeof(line), format, arguments);
+	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	fprintf(stderr, "%s: %s\n", command_name,
-		text_escape(line, strlen(line), safe, sizeof(safe)));
+	/* The library lists details on indented lines. Any other line break is escaped. */
+	for (const char *line = text, *end; line; line = end ? end + 1 : NULL) {
+		end = strstr(line, "\n  ");
+		text_escape(line, end ? (size_t)(end - line) : strlen(line), safe, sizeof(safe));
+		if (line == text)
+			fprintf(stderr, "%s: %s\n", command_name, safe);
+		else
+			fprintf(stderr, "%s\n", safe);
+	}
 }
 
 int cli_finish(enum ferry_code code, const struct ferry_status *why)

@@ -54,7 +54,7 @@ __attribute__((format(printf, 2, 3))) void describe_errno(struct ferry_status *w
 __attribute__((format(printf, 2, 3))) void prefix_failure(struct ferry_status *why,
 							  const char *format, ...);
 
-/* One line on standard error, after the command's name. Control characters are escaped. */
+/* A message on standard error, after the command's name. Control characters are escaped. */
 __attribute__((format(printf, 1, 2))) void cli_say(const char *format, ...);
 
 /* A command's exit status. Prints the cause if it failed, or if its output was lost. */

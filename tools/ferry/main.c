@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The ferry command: a table of subcommands. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "cli.h"
 #include "commands.h"
 
@@ -19,7 +23,18 @@ static const struct command_group ferry = {
 		    "  ferry bench bandwidth --size 64M\n",
 };
 
+/* Or a file that a command opens could take the number of standard error, and get its text. */
+static bool fill_standard_descriptors(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			return false;
+	return true;
+}
+
 int main(int argc, char **argv)
 {
+	if (!fill_standard_descriptors())
+		return EXIT_FAILURE;
 	return cli_dispatch(&ferry, argc, argv);
 }

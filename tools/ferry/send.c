@@ -53,7 +53,7 @@ static const struct argp send_argp = {
 	"with 0 only once the whole file is on the receiver's disk.\v"
 	"Examples:\n"
 	"  ferry send model.safetensors --to 127.0.0.1:7400\n"
-	"  ferry send model.safetensors --to gpu7:7400 --device cuda:0 --secret-file key",
+	"  ferry send model.safetensors --to gpu7:7400 --device cuda:0",
 	pipeline_argp_children,
 };
 
