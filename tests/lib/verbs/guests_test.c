@@ -216,7 +216,7 @@ TEST_F(guests, a_cancelled_receive_is_not_written_later)
 	void *words;
 
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
-	begin(_metadata, self, 64 * MIB);
+	begin(_metadata, self, 32 * MIB);
 	if (!self->sends) {
 		await_first_bytes(_metadata, self);
 		ferry_op_cancel(self->op);
@@ -224,10 +224,10 @@ TEST_F(guests, a_cancelled_receive_is_not_written_later)
 	EXPECT_EQ(FERRY_CANCELLED, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
 
 	words = self->tensor.data;
-	memset(words, 0, 64 * MIB);
+	memset(words, 0, 32 * MIB);
 	self->tensor.data = NULL;
 	expect_transfer(_metadata, self, 1 * MIB);
-	EXPECT_TRUE(is_all_zero(words, 64 * MIB));
+	EXPECT_TRUE(is_all_zero(words, 32 * MIB));
 	ferry_free(words);
 }
 
@@ -238,7 +238,7 @@ TEST_F(guests, a_peer_that_is_killed_fails_the_send)
 		return;
 	}
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
-	begin(_metadata, self, 64 * MIB);
+	begin(_metadata, self, 32 * MIB);
 	if (!self->sends) {
 		await_first_bytes(_metadata, self);
 		raise(SIGKILL);
@@ -254,7 +254,7 @@ TEST_F(guests, traffic_moves_off_a_rail_that_goes_down)
 {
 	setenv("RDMA_TIMEOUT", "31", 1);
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
-	begin(_metadata, self, 24 * MIB);
+	begin(_metadata, self, 16 * MIB);
 	if (self->sends) {
 		await_first_bytes(_metadata, self);
 		set_down(3 - first_eth(self));
@@ -267,7 +267,7 @@ TEST_F(guests, traffic_moves_off_a_rail_that_goes_down)
 TEST_F(guests, the_link_fails_with_its_first_rail)
 {
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
-	begin(_metadata, self, 64 * MIB);
+	begin(_metadata, self, 32 * MIB);
 	if (!self->sends) {
 		await_first_bytes(_metadata, self);
 		set_down(first_eth(self));
@@ -278,10 +278,9 @@ TEST_F(guests, the_link_fails_with_its_first_rail)
 }
 
 static void expect_choice(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self,
-			  const char *addresses, const char *words)
+			  const char *words)
 {
 	setenv("RDMA_DEVICE", "rxe1", 1);
-	rewire(self, 1, addresses);
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
 	expect_transfer(_metadata, self, 64 * KIB);
 	EXPECT_TRUE(strstr(self->log, words));
@@ -290,17 +289,27 @@ static void expect_choice(struct __test_metadata *_metadata, FIXTURE_DATA(guests
 
 TEST_F(guests, the_shared_subnet_is_chosen_among_several)
 {
-	expect_choice(_metadata, self, "10.8$n.0.$n/24 fd8$n::$n/64 10.90.0.$n/24", "to 10.90.0.");
+	rewire(self, 1, "10.8$n.0.$n/24 fd8$n::$n/64 10.90.0.$n/24");
+	expect_choice(_metadata, self, "to 10.90.0.");
 }
 
-TEST_F(guests, ipv6_alone_will_do)
+TEST_F(guests, a_route_through_a_gateway_will_do)
 {
-	expect_choice(_metadata, self, "10.8$n.0.$n/24 fd77::$n/64", "to fd77::");
+	rewire(self, 1, "10.8$n.0.$n/24");
+	ASSERT_EQ(0, shell("ip route add 10.8%d.0.0/24 via 10.8%d.0.%d dev eth1 onlink", self->them, self->them, self->them));
+	expect_choice(_metadata, self, "to 10.8");
+}
+
+TEST_F(guests, ipv6_will_do_where_ipv4_has_no_route)
+{
+	rewire(self, 1, "10.8$n.0.$n/24 fd77::$n/64");
+	expect_choice(_metadata, self, "to fd77::");
 }
 
 TEST_F(guests, link_local_alone_will_do)
 {
-	expect_choice(_metadata, self, "", "to fe80::");
+	rewire(self, 1, "");
+	expect_choice(_metadata, self, "to fe80::");
 }
 
 TEST_F(guests, auto_falls_back_to_tcp_when_no_ping_crosses)
