@@ -249,7 +249,7 @@ TEST_F(guests, a_peer_that_is_killed_fails_the_send)
 		    strstr(self->why.message, "exiting"));
 }
 
-/* With no timeout in the NIC, only the event can have told. */
+/* The NIC is given hours, so it is not its timeout that tells. */
 TEST_F(guests, traffic_moves_off_a_rail_that_goes_down)
 {
 	setenv("RDMA_TIMEOUT", "31", 1);
@@ -277,6 +277,21 @@ TEST_F(guests, the_link_fails_with_its_first_rail)
 	restore(self, first_eth(self));
 }
 
+/* Soft-RoCE would raise an event of its own, so this is on the stand-in. */
+TEST_F(guests, netlink_tells_an_idle_link_that_its_interface_is_down)
+{
+	struct standin_device *device = use_standin(1)->devices;
+	struct ends ends;
+
+	add_roce_gid(device, 1, "fe80::1", IBV_GID_TYPE_ROCE_V2);
+	device->gids[0].ndev_ifindex = if_nametoindex("eth2");
+	ASSERT_EQ(FERRY_OK, ends_connect(&ends, PATIENCE_NS));
+	set_down(2);
+	EXPECT_TRUE(ends_await(&ends, ends.links[0]->failure.code));
+	EXPECT_TRUE(strstr(ends.links[0]->failure.message, "with its network interface"));
+	ends_close(&ends);
+}
+
 static void expect_choice(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self,
 			  const char *words)
 {
@@ -296,7 +311,8 @@ TEST_F(guests, the_shared_subnet_is_chosen_among_several)
 TEST_F(guests, a_route_through_a_gateway_will_do)
 {
 	rewire(self, 1, "10.8$n.0.$n/24");
-	ASSERT_EQ(0, shell("ip route add 10.8%d.0.0/24 via 10.8%d.0.%d dev eth1 onlink", self->them, self->them, self->them));
+	ASSERT_EQ(0, shell("ip route add 10.8%d.0.0/24 via 10.8%d.0.%d dev eth1 onlink", self->them,
+			   self->them, self->them));
 	expect_choice(_metadata, self, "to 10.8");
 }
 

@@ -203,7 +203,7 @@ TEST_F(rails, a_failed_completion_keeps_its_cause_and_gives_a_hint)
 	} cases[] = {
 		{ 0, IBV_WC_RETRY_EXC_ERR, FERRY_UNAVAILABLE, "RDMA_TIMEOUT" },
 		{ 0, IBV_WC_REM_INV_REQ_ERR, FERRY_DATA_LOSS, "RDMA_MTU" },
-		{ 0, IBV_WC_GENERAL_ERR, FERRY_INTERNAL, "kernel's log" },
+		{ 0, IBV_WC_GENERAL_ERR, FERRY_UNAVAILABLE, "kernel's log" },
 		{ 1, IBV_WC_REM_ACCESS_ERR, FERRY_PERMISSION_DENIED, "no longer registered" },
 		{ 1, IBV_WC_LOC_PROT_ERR, FERRY_INTERNAL, "IOMMU" },
 	};
@@ -229,6 +229,17 @@ TEST_F(rails, a_failed_completion_keeps_its_cause_and_gives_a_hint)
 		buffer_free(&self->from);
 		buffer_free(&self->to);
 	}
+}
+
+TEST_F(rails, a_flush_on_a_port_that_is_down_says_so)
+{
+	start(_metadata, self, 1000);
+	self->first->held = true;
+	post_write(self);
+	self->first->ports[0].state = IBV_PORT_DOWN;
+	self->standin->fail_held(self->first, IBV_WC_WR_FLUSH_ERR);
+	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
+	EXPECT_TRUE(strstr(self->sender->failure.message, "the port went down"));
 }
 
 TEST_F(rails, a_message_longer_than_its_packet_is_refused)
