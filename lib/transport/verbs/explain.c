@@ -3,8 +3,6 @@
 #include "base/status.h"
 #include "transport/verbs/rail.h"
 
-#define PORT_IS_DOWN "the port went down: check the cable, the switch and the interface"
-
 /* FERRY_UNAVAILABLE is trouble with the path, which another rail may not have. */
 struct meaning {
 	enum ferry_code code;
@@ -25,7 +23,7 @@ static struct meaning meaning_of(enum ibv_wc_status status)
 	case IBV_WC_WR_FLUSH_ERR:
 		return (struct meaning){
 			FERRY_UNAVAILABLE,
-			"the NIC has stopped this queue pair; the peer's error or the kernel's log may say why"
+			"the NIC has stopped this queue pair, perhaps because the port went down; the peer's error or the kernel's log may say more"
 		};
 	case IBV_WC_REM_ACCESS_ERR:
 		return (struct meaning){
@@ -63,15 +61,6 @@ enum ferry_code ferry_rail_blame(const struct ferry_rail *rail, struct ferry_sta
 	return ferry_as_failure(why->code);
 }
 
-static bool is_port_down(const struct ferry_rail *rail)
-{
-	struct ibv_port_attr port = { 0 };
-
-	return !ferry_rdma.ibv_query_port(rail->port.nic->context, rail->port.number,
-					  (void *)&port) &&
-	       port.state != IBV_PORT_ACTIVE;
-}
-
 enum ferry_code ferry_rail_fail_completion(const struct ferry_rail *rail, const struct ibv_wc *wc,
 					   struct ferry_status *why)
 {
@@ -80,9 +69,6 @@ enum ferry_code ferry_rail_fail_completion(const struct ferry_rail *rail, const 
 	/* A flush is only the effect of something else. */
 	if (wc->status == IBV_WC_WR_FLUSH_ERR && rail->watch.alarm != FERRY_ALARM_NONE)
 		return ferry_rail_fail_alarm(rail, why);
-	/* The completion can come before the event. */
-	if (meaning.code == FERRY_UNAVAILABLE && is_port_down(rail))
-		meaning.hint = PORT_IS_DOWN;
 	ferry_fail_from(why, meaning.code, FERRY_SOURCE_VERBS, wc->status,
 			"%s, vendor code %#x (%s)", ferry_rdma.ibv_wc_status_str(wc->status),
 			wc->vendor_err, meaning.hint);
@@ -93,7 +79,7 @@ static const char *hint_for_event(enum ibv_event_type event)
 {
 	switch (event) {
 	case IBV_EVENT_PORT_ERR:
-		return PORT_IS_DOWN;
+		return "the port went down: check the cable, the switch and the interface";
 	case IBV_EVENT_DEVICE_FATAL:
 		return "the device has failed or was removed: see the kernel's log";
 	case IBV_EVENT_QP_ACCESS_ERR:

@@ -13,11 +13,10 @@
 #include <stdarg.h>
 #include <sys/ioctl.h>
 
+#include "support/node/nodes.h"
 #include "support/verbs/ends.h"
 
 #include <kselftest_harness.h>
-
-#define PATIENCE_NS (20 * NS_PER_S)
 
 FIXTURE(guests)
 {
@@ -29,7 +28,7 @@ FIXTURE(guests)
 	char log[8192];
 
 	struct ferry_tensor tensor;
-	int64_t words;
+	int64_t bytes;
 	struct ferry_op *op;
 };
 
@@ -100,31 +99,26 @@ static void meet(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self,
 	snprintf(address, sizeof(address), "10.77.0.2:%u", 10000 + port);
 	options.listen = self->sends ? NULL : address;
 	ASSERT_EQ(FERRY_OK, ferry_node_open(&options, &self->node, &self->why));
-	ASSERT_EQ(FERRY_OK, self->sends ? ferry_node_connect(self->node, address, PATIENCE_NS,
+	ASSERT_EQ(FERRY_OK, self->sends ? ferry_node_connect(self->node, address, ENDS_PATIENCE_NS,
 							     &self->peer, &self->why) :
-					  ferry_node_accept(self->node, PATIENCE_NS, &self->peer,
-							    &self->why));
+					  ferry_node_accept(self->node, ENDS_PATIENCE_NS,
+							    &self->peer, &self->why));
 	ASSERT_EQ(expected, ferry_peer_transport(self->peer))
 	TH_LOG("%s", ferry_peer_transport_note(self->peer));
-}
-
-static uint64_t word_at(int64_t index)
-{
-	return (index + 1) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 static void begin(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self, size_t bytes)
 {
 	ferry_op_release(self->op);
 	ferry_free(self->tensor.data);
-	self->words = bytes / 8;
-	self->tensor = (struct ferry_tensor){ .dtype = { FERRY_DTYPE_UINT, 64 },
+	self->bytes = bytes;
+	self->tensor = (struct ferry_tensor){ .dtype = { FERRY_DTYPE_UINT, 8 },
 					      .rank = 1,
-					      .shape = &self->words };
+					      .shape = &self->bytes };
 	ASSERT_EQ(FERRY_OK,
 		  ferry_alloc(self->tensor.device, bytes, &self->tensor.data, &self->why));
-	for (int64_t i = 0; self->sends && i < self->words; i++)
-		((uint64_t *)self->tensor.data)[i] = word_at(i);
+	if (self->sends)
+		pattern_fill(self->tensor.data, bytes, 1);
 	ASSERT_EQ(FERRY_OK,
 		  (self->sends ? ferry_send : ferry_recv)(self->peer, "tensor", &self->tensor, NULL,
 							  &self->op, &self->why));
@@ -133,12 +127,9 @@ static void begin(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self
 static void expect_arrival(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self)
 {
 	struct ferry_result result = { sizeof(result) };
-	int64_t right = 0;
 
-	ASSERT_EQ(FERRY_OK, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
-	while (right < self->words && ((uint64_t *)self->tensor.data)[right] == word_at(right))
-		right++;
-	EXPECT_EQ(self->words, right);
+	ASSERT_EQ(FERRY_OK, ferry_op_wait(self->op, ENDS_PATIENCE_NS, &self->why));
+	EXPECT_TRUE(pattern_holds(self->tensor.data, self->bytes, 1));
 	ASSERT_EQ(FERRY_OK, ferry_op_result(self->op, &result, &self->why));
 	if (ferry_peer_transport(self->peer) == FERRY_TRANSPORT_VERBS) {
 		EXPECT_EQ(FERRY_PATH_VERBS, result.path);
@@ -156,7 +147,7 @@ static void expect_transfer(struct __test_metadata *_metadata, FIXTURE_DATA(gues
 /* Returns once the sender has posted part of the tensor, or the receiver has its first word. */
 static void await_first_bytes(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self)
 {
-	uint64_t deadline = ferry_deadline(PATIENCE_NS);
+	uint64_t deadline = ferry_deadline(ENDS_PATIENCE_NS);
 
 	while (self->sends ? !ferry_counter_read(FERRY_COUNTER_RDMA_WRITES) :
 			     !*(volatile uint64_t *)self->tensor.data) {
@@ -213,7 +204,7 @@ TEST_F(guests, a_large_tensor_is_striped_over_both_nics)
 
 TEST_F(guests, a_cancelled_receive_is_not_written_later)
 {
-	void *words;
+	void *cancelled;
 
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
 	begin(_metadata, self, 32 * MIB);
@@ -221,14 +212,14 @@ TEST_F(guests, a_cancelled_receive_is_not_written_later)
 		await_first_bytes(_metadata, self);
 		ferry_op_cancel(self->op);
 	}
-	EXPECT_EQ(FERRY_CANCELLED, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
+	EXPECT_EQ(FERRY_CANCELLED, ferry_op_wait(self->op, ENDS_PATIENCE_NS, &self->why));
 
-	words = self->tensor.data;
-	memset(words, 0, 32 * MIB);
+	cancelled = self->tensor.data;
+	memset(cancelled, 0, 32 * MIB);
 	self->tensor.data = NULL;
 	expect_transfer(_metadata, self, 1 * MIB);
-	EXPECT_TRUE(is_all_zero(words, 32 * MIB));
-	ferry_free(words);
+	EXPECT_TRUE(pattern_holds(cancelled, 32 * MIB, 0));
+	ferry_free(cancelled);
 }
 
 TEST_F(guests, a_peer_that_is_killed_fails_the_send)
@@ -243,7 +234,7 @@ TEST_F(guests, a_peer_that_is_killed_fails_the_send)
 		await_first_bytes(_metadata, self);
 		raise(SIGKILL);
 	}
-	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
+	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, ENDS_PATIENCE_NS, &self->why));
 	/* The kernel may drop the registration before it closes the socket. */
 	EXPECT_TRUE(strstr(self->why.message, "connection") ||
 		    strstr(self->why.message, "exiting"));
@@ -272,7 +263,7 @@ TEST_F(guests, the_link_fails_with_its_first_rail)
 		await_first_bytes(_metadata, self);
 		set_down(first_eth(self));
 	}
-	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, PATIENCE_NS, &self->why));
+	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, ENDS_PATIENCE_NS, &self->why));
 	EXPECT_TRUE(strstr(self->why.message, self->sends ? "connection" : "the port went down"));
 	restore(self, first_eth(self));
 }
@@ -285,7 +276,7 @@ TEST_F(guests, netlink_tells_an_idle_link_that_its_interface_is_down)
 
 	add_roce_gid(device, 1, "fe80::1", IBV_GID_TYPE_ROCE_V2);
 	device->gids[0].ndev_ifindex = if_nametoindex("eth2");
-	ASSERT_EQ(FERRY_OK, ends_connect(&ends, PATIENCE_NS));
+	ASSERT_EQ(FERRY_OK, ends_connect(&ends, ENDS_PATIENCE_NS));
 	set_down(2);
 	EXPECT_TRUE(ends_await(&ends, ends.links[0]->failure.code));
 	EXPECT_TRUE(strstr(ends.links[0]->failure.message, "with its network interface"));

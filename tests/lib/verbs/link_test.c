@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "base/counters.h"
+#include "support/node/nodes.h"
 #include "support/verbs/ends.h"
 
 #include <kselftest_harness.h>
@@ -29,21 +30,13 @@ FIXTURE_VARIANT(link)
 FIXTURE_VARIANT_ADD(link, usual){ "" };
 FIXTURE_VARIANT_ADD(link, depth_1){ "1" };
 
-static bool has_rdma;
-
-/* Asked once, since a guest is slow to start a program. */
-__attribute__((constructor)) static void ask_for_rdma(void)
-{
-	has_rdma = !getenv("STANDIN_DEVICES") && !system("tests/have rdma");
-}
-
 FIXTURE_SETUP(link)
 {
 	const char *standins = getenv("STANDIN_DEVICES");
 
 	if (standins)
 		self->standin = use_standin(atoi(standins));
-	else if (!has_rdma)
+	else if (!machine_has_rdma())
 		SKIP(return, "needs rdma: an active InfiniBand or RoCE port");
 	setenv("RDMA_QUEUE_DEPTH", variant->depth, 1);
 	ASSERT_EQ(FERRY_OK, ends_connect(&self->ends, ENDS_PATIENCE_NS))
@@ -191,7 +184,7 @@ TEST_F(link, nothing_lands_after_a_cancelled_write_is_done)
 
 	memset(self->to.data, 0, self->to.bytes);
 	ASSERT_TRUE(pass_message(self, 2));
-	EXPECT_TRUE(is_all_zero(self->to.data, self->to.bytes));
+	EXPECT_TRUE(pattern_holds(self->to.data, self->to.bytes, 0));
 }
 
 TEST_F(link, severing_ends_every_write_and_the_peer_notices)
@@ -206,7 +199,7 @@ TEST_F(link, severing_ends_every_write_and_the_peer_notices)
 	EXPECT_EQ(FERRY_UNAVAILABLE, self->sender->failure.code);
 	ends_sever(&self->ends, 0);
 	EXPECT_TRUE(write.done && !write.issued);
-	EXPECT_TRUE(is_all_zero(self->to.data, self->to.bytes));
+	EXPECT_TRUE(pattern_holds(self->to.data, self->to.bytes, 0));
 }
 
 TEST_F(link, messages_come_before_the_hang_up)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* How the link uses its queues and rails, and what it makes of their failures, on the stand-in. */
+#include "support/node/nodes.h"
 #include "support/verbs/ends.h"
 
 #include <kselftest_harness.h>
@@ -146,7 +147,7 @@ TEST_F(rails, pieces_move_off_a_failed_rail_only_once_the_peer_has_cut_it)
 	/* The packets that were stuck in the network turn up after all. */
 	memset(self->to.data, 0, self->to.bytes);
 	self->standin->release(self->second);
-	EXPECT_TRUE(is_all_zero(self->to.data, self->to.bytes));
+	EXPECT_TRUE(pattern_holds(self->to.data, self->to.bytes, 0));
 }
 
 TEST_F(rails, a_cancel_waits_for_the_peer_to_cut_a_failed_rail)
@@ -229,17 +230,6 @@ TEST_F(rails, a_failed_completion_keeps_its_cause_and_gives_a_hint)
 		buffer_free(&self->from);
 		buffer_free(&self->to);
 	}
-}
-
-TEST_F(rails, a_flush_on_a_port_that_is_down_says_so)
-{
-	start(_metadata, self, 1000);
-	self->first->held = true;
-	post_write(self);
-	self->first->ports[0].state = IBV_PORT_DOWN;
-	self->standin->fail_held(self->first, IBV_WC_WR_FLUSH_ERR);
-	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
-	EXPECT_TRUE(strstr(self->sender->failure.message, "the port went down"));
 }
 
 TEST_F(rails, a_message_longer_than_its_packet_is_refused)

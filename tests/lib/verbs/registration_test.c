@@ -6,11 +6,14 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "../../standins/cuda/standin.h"
+#include "support/node/nodes.h"
 #include "support/verbs/ends.h"
 
 #include <kselftest_harness.h>
 
 #define GPU_BYTES (1 * MIB)
+#define TENSOR_BYTES (3 * MIB + 100)
 #define GPU_OFFSET 256 /* of the region in its page */
 
 static bool peermem_loaded;
@@ -183,6 +186,81 @@ TEST_F(memory, a_gpu_that_neither_reaches_is_refused_with_both_reasons)
 		  register_with(self, self->ends.links[0], &self->gpu, true));
 	EXPECT_TRUE(strstr(self->why.message, "Bad address"));
 	EXPECT_EQ(0, registrations());
+}
+
+/* The same choices as a user meets them: two nodes, and the stand-in for CUDA. */
+FIXTURE(gpu)
+{
+	const struct cuda_standin *cuda;
+	struct standin *standin;
+	struct nodes nodes;
+	char *from, *to; /* two halves of one allocation */
+};
+
+FIXTURE_SETUP(gpu)
+{
+	void *allocation = NULL;
+
+	self->cuda = cuda_standin_select();
+	if (!FERRY_WITH_CUDA)
+		SKIP(return, "needs cuda-build: built with CUDA=0");
+	ASSERT_OK(ferry_alloc(GPU, 2 * TENSOR_BYTES, &allocation, &last));
+	self->from = allocation;
+	self->to = self->from + TENSOR_BYTES;
+	self->standin = use_standin(1);
+	self->standin->gpu_base = allocation;
+	self->standin->gpu_bytes = 2 * TENSOR_BYTES;
+	pattern_fill(self->cuda->reach(self->from, TENSOR_BYTES), TENSOR_BYTES, 9);
+}
+
+FIXTURE_TEARDOWN(gpu)
+{
+	nodes_close(&self->nodes);
+	ferry_free(self->from);
+}
+
+static void expect_path(struct __test_metadata *_metadata, FIXTURE_DATA(gpu) * self,
+			enum ferry_path path, uint32_t copies)
+{
+	struct ferry_op *receive, *send;
+
+	ASSERT_OK(nodes_open(&self->nodes, NODE_OPTIONS(.transport = FERRY_TRANSPORT_VERBS)));
+	receive = post_recv(self->nodes.to_a, "kv", VECTOR_ON(GPU, self->to, TENSOR_BYTES), NULL);
+	send = post_send(self->nodes.to_b, "kv", VECTOR_ON(GPU, self->from, TENSOR_BYTES), NULL);
+	EXPECT_DONE(send);
+	EXPECT_DONE(receive);
+	EXPECT_TRUE(pattern_holds(self->cuda->reach(self->to, TENSOR_BYTES), TENSOR_BYTES, 9));
+	EXPECT_EQ(path, result_of(receive).path);
+	EXPECT_EQ(copies, result_of(receive).copies);
+	EXPECT_EQ(path == FERRY_PATH_VERBS, self->cuda->calls("cuFlushGPUDirectRDMAWrites"));
+}
+
+TEST_F(gpu, goes_direct_by_dmabuf)
+{
+	if (access("/dev/udmabuf", F_OK))
+		SKIP(return, "needs path:/dev/udmabuf: the stand-in for CUDA exports with it");
+	self->standin->devices[0].takes_dmabuf = true;
+	expect_path(_metadata, self, FERRY_PATH_VERBS, 0);
+	EXPECT_EQ(1, self->standin->devices[0].dmabuf_registrations);
+}
+
+TEST_F(gpu, goes_direct_by_peermem_when_cuda_exports_no_dmabuf)
+{
+	self->standin->devices[0].takes_dmabuf = true;
+	self->cuda->fail("cuMemGetHandleForAddressRange", 1, 801);
+	self->standin->peermem_alias = self->cuda->reach(self->from, 2 * TENSOR_BYTES);
+	peermem_loaded = true;
+	expect_path(_metadata, self, FERRY_PATH_VERBS, 0);
+	EXPECT_EQ(0, self->standin->devices[0].dmabuf_registrations);
+}
+
+TEST_F(gpu, is_staged_with_neither_unless_the_direct_path_is_demanded)
+{
+	expect_path(_metadata, self, FERRY_PATH_VERBS_STAGED, 2);
+	EXPECT_OUTCOME(FERRY_FAILED_PRECONDITION,
+		       post_send(self->nodes.to_b, "kv", VECTOR_ON(GPU, self->from, TENSOR_BYTES),
+				 OPTIONS(.path = FERRY_PATH_VERBS)));
+	EXPECT_TOLD("by nvidia-peermem (the module is not loaded)");
 }
 
 TEST_HARNESS_MAIN

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/status.h"
+#include "support/node/tensors.h"
 
 static void require(bool condition, const char *what)
 {
@@ -182,42 +183,27 @@ void ends_settle(struct ends *ends)
 		;
 }
 
-static uint64_t word_at(size_t index, uint32_t seed)
-{
-	return (index + ((uint64_t)seed << 32)) * UINT64_C(0x9e3779b97f4a7c15);
-}
-
-static void fill(char *data, size_t bytes, uint32_t seed)
-{
-	uint64_t *words = (uint64_t *)data, last = word_at(bytes / 8, seed);
-
-	for (size_t i = 0; i < bytes / 8; i++)
-		words[i] = word_at(i, seed);
-	memcpy(words + bytes / 8, &last, bytes % 8);
-}
-
 bool put_message(struct ferry_link *link, size_t bytes, uint32_t seed)
 {
 	char *room = link->ops->reserve(link, bytes);
 
 	if (!room)
 		return false;
-	fill(room, bytes, seed);
+	pattern_fill(room, bytes, seed);
 	link->ops->commit(link, bytes);
 	return true;
 }
 
 int take_message(struct ferry_link *link, size_t bytes, uint32_t seed)
 {
-	static uint64_t expected[64 * KIB / 8];
 	size_t length;
 	const void *message = link->ops->peek(link, &length);
 	bool right;
 
 	if (!message)
 		return 0;
-	fill((char *)expected, bytes, seed);
-	right = length == bytes && (uintptr_t)message % 8 == 0 && !memcmp(message, expected, bytes);
+	right = length == bytes && (uintptr_t)message % 8 == 0 &&
+		pattern_holds(message, bytes, seed);
 	link->ops->consume(link);
 	return right ? 1 : -1;
 }
@@ -230,9 +216,8 @@ struct buffer buffer_new(size_t bytes, uint32_t seed)
 	buffer.data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	require(buffer.data != MAP_FAILED, "no memory");
 	if (seed)
-		fill(buffer.data, bytes, seed);
-	require(!ferry_region_get_once(buffer.data, bytes, (struct ferry_device){ 0 },
-				       &buffer.region, &why),
+		pattern_fill(buffer.data, bytes, seed);
+	require(!ferry_region_get_once(buffer.data, bytes, HOST, &buffer.region, &why),
 		why.message);
 	return buffer;
 }
@@ -244,11 +229,6 @@ void buffer_free(struct buffer *buffer)
 	ferry_region_put(buffer->region);
 	munmap(buffer->data, buffer->bytes);
 	*buffer = (struct buffer){ 0 };
-}
-
-bool is_all_zero(const char *data, size_t bytes)
-{
-	return !data[0] && !memcmp(data, data + 1, bytes - 1);
 }
 
 enum ferry_code ends_prepare_write(struct ends *ends, const struct buffer *from,

@@ -61,7 +61,6 @@ int take_message(struct ferry_link *link, size_t bytes, uint32_t seed);
 /* Its bytes follow from @seed, and are zero if that is. */
 struct buffer buffer_new(size_t bytes, uint32_t seed);
 void buffer_free(struct buffer *buffer);
-bool is_all_zero(const char *data, size_t bytes);
 
 /* Registers both, opens a window at end 1, and describes a write of all of @from by end 0. */
 enum ferry_code ends_prepare_write(struct ends *ends, const struct buffer *from,
