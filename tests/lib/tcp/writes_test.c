@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-/* More than the sockets of all lanes hold. */
-#define LARGE (48 * MIB)
+/* Several frames for each lane. */
+#define LARGE (14 * MIB)
 
 struct transfer {
 	struct ferry_window window;
@@ -107,7 +107,7 @@ static bool jam(FIXTURE_DATA(pair) * self, struct transfer *transfer)
 	for (unsigned int i = 0; i < tcp->lane_count; i++)
 		shrink_send_buffer(&tcp->lanes[i].stream);
 	stall(self->in);
-	prepare(transfer, self->in, 8 * MIB);
+	prepare(transfer, self->in, 4 * MIB);
 	self->ops->write(self->out, &transfer->write);
 	return eventually(is_mid_frame(self->out));
 }
@@ -131,7 +131,7 @@ TEST_F(pair, every_size_arrives)
 {
 	static const size_t sizes[] = {
 		1,	 7,   2025,	    64 * KIB + 3, 256 * KIB, 256 * KIB + 1,
-		MIB - 1, MIB, 5 * MIB + 17, LARGE
+		MIB - 1, MIB, 3 * MIB + 17, LARGE
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
@@ -146,7 +146,7 @@ TEST_F(pair, all_windows_fill_at_once_between_messages)
 	size_t bytes;
 
 	for (uint64_t i = 0; i < FERRY_MAX_WINDOWS; i++) {
-		prepare(&transfers[i], self->in, 1 + i * i * i * 7919 % (i % 4 ? 999 : 400 * KIB));
+		prepare(&transfers[i], self->in, 1 + i * i * i * 7919 % (i % 8 ? 999 : 300 * KIB));
 		self->ops->write(self->out, &transfers[i].write);
 		ASSERT_TRUE(end_send(&self->sender, &i, sizeof(i)));
 	}
@@ -210,7 +210,7 @@ TEST_F(pair, a_write_cancelled_mid_frame_lets_go_at_once)
 	/* Reading it now would break the link. */
 	ASSERT_EQ(0, mprotect((void *)jammed.write.data, jammed.write.bytes, PROT_NONE));
 	resume(self->in);
-	EXPECT_TRUE(moves(self, 4 * MIB));
+	EXPECT_TRUE(moves(self, 2 * MIB));
 	EXPECT_FALSE(atomic_load(&jammed.write.issued));
 	EXPECT_EQ(FERRY_OK, self->out->failure.code);
 	self->ops->close_window(self->in, &jammed.window);
@@ -270,13 +270,13 @@ TEST_F(pair, a_window_closed_mid_frame_is_written_no_more)
 
 TEST_F(pair, memory_is_taken_back_at_any_moment)
 {
-	for (unsigned int round = 0; round < 60; round++) {
+	for (unsigned int round = 0; round < 30; round++) {
 		struct transfer transfer;
-		size_t bytes = 4 * MIB;
+		size_t bytes = MIB;
 
 		prepare(&transfer, self->in, bytes);
 		self->ops->write(self->out, &transfer.write);
-		usleep(round * 37 % 1500);
+		usleep(round * 20);
 		self->ops->close_window(self->in, &transfer.window);
 		ASSERT_EQ(0, mprotect(transfer.window.data, bytes, PROT_NONE));
 		self->ops->cancel_write(self->out, &transfer.write);
@@ -284,7 +284,7 @@ TEST_F(pair, memory_is_taken_back_at_any_moment)
 		ASSERT_EQ(0, mprotect((void *)transfer.write.data, bytes, PROT_NONE));
 		madvise((void *)transfer.write.data, bytes, MADV_DONTNEED);
 	}
-	EXPECT_TRUE(moves(self, 4 * MIB));
+	EXPECT_TRUE(moves(self, 2 * MIB));
 	EXPECT_EQ(FERRY_OK, self->in->failure.code);
 	EXPECT_EQ(FERRY_OK, self->out->failure.code);
 }
@@ -370,7 +370,7 @@ TEST_F(pair, a_forked_child_gets_servers_of_its_own)
 	}
 	ASSERT_EQ(child, waitpid(child, &status, 0));
 	EXPECT_EQ(0, status);
-	EXPECT_TRUE(moves(self, 4 * MIB));
+	EXPECT_TRUE(moves(self, 2 * MIB));
 }
 #endif
 

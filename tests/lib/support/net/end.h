@@ -75,7 +75,7 @@ bool end_send(struct end *end, const void *message, size_t bytes);
 		uint64_t give_up_ = ferry_deadline(END_TIMEOUT_NS);      \
 		bool held_;                                              \
 		while (!(held_ = (condition)) && ferry_now() < give_up_) \
-			(step);                                            \
+			(step);                                          \
 		held_;                                                   \
 	})
 #define eventually(condition) holds_after(nap(), condition)
