@@ -19,9 +19,13 @@
 
 /* What flows one way. Its pages exist only once they are used. */
 struct ferry_shm_inbox {
-	struct ferry_ring ring;
+	union {
+		struct ferry_ring ring;
+		/* What follows starts on a page of any size. A mapping is aligned to no more. */
+		char ring_pages[ALIGN_UP(sizeof(struct ferry_ring), 64 * KIB)];
+	};
 	/* One for each pending send, where sender and receiver settle its outcome. */
-	_Alignas(64 * KIB) _Atomic uint64_t tickets[FERRY_MAX_PENDING];
+	_Atomic uint64_t tickets[FERRY_MAX_PENDING];
 	char staging[FERRY_SHM_STAGING_BYTES];
 };
 
