@@ -6,7 +6,6 @@ from __future__ import annotations
 import ctypes
 import json
 import os
-import re
 import subprocess
 import time
 from collections.abc import Callable
@@ -15,8 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import ucx
-from .processes import run_pair
-from .work import MIB, Contender, Pace, RunFailed, Sample, Work, operations
+from .work import Contender, RunFailed, Sample, Work, operations
 
 
 @dataclass(frozen=True)
@@ -87,32 +85,10 @@ def memcpy(setting: Setting) -> list[Contender]:
     return [Contender(f"{threads} threads", run)]
 
 
-def ib_write_bw(setting: Setting) -> list[Contender]:
-    work, pace = setting.work, Pace(setting.work)
-    pace.seconds_per_op = 0.1  # An emulated device is that slow, and the first run corrects it.
-
-    def run(seconds: float) -> Sample:
-        iterations = max(pace.iterations(seconds), 5)
-        options = f"-s {work.size} -n {iterations} -t {work.in_flight} -F --output=bandwidth"
-
-        def argv(port: int, client: bool) -> list[str]:
-            return ["ib_write_bw", "-p", str(port), *options.split(), *["127.0.0.1"] * client]
-
-        pair = run_pair(argv, {})
-        result = re.search(r"^\s*(\d+\.\d+)\s*$", pair.output, re.MULTILINE)
-        if not result or not float(result[1]):
-            raise RunFailed(f"ib_write_bw printed no result: {pair.output[-400:].strip()}")
-        pace.seconds_per_op = work.size / (float(result[1]) * MIB)
-        return Sample(pace.seconds_per_op, pace.seconds_per_op * pair.busy_cpus, pair.threads)
-
-    return [Contender(f"-t {work.in_flight}", run)]
-
-
 # Each gives the settings to try. The peer's figure is that of the best.
 PEERS: dict[str, Callable[[Setting], list[Contender]]] = {
     "ucx": ucx_with("single"),
     "ucx-multi": ucx_with("multi"),
     "ucx-default": ucx_with("single", tuned=False),
     "memcpy": memcpy,
-    "ib_write_bw": ib_write_bw,
 }

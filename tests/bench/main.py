@@ -10,6 +10,7 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -55,12 +56,26 @@ def lacking(row: Row) -> list[str]:
     return [need for need in row.needs if subprocess.run([have, need], env=environment).returncode]
 
 
+def busy_cpus() -> float:
+    """How many CPUs other programs are using now."""
+
+    def ticks() -> tuple[int, int]:
+        counts = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+        return sum(counts) - counts[3] - counts[4], sum(counts)
+
+    before = ticks()
+    time.sleep(0.3)
+    busy, total = (now - then for now, then in zip(ticks(), before, strict=True))
+    return busy / max(total, 1) * (os.cpu_count() or 1)
+
+
 def describe_machine() -> Json:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     gpus = subprocess.getoutput("nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null")
     return {
         "cpu": cpu[1] if cpu else platform.machine(),
         "cpus": CPUS,
+        "busy_cpus": busy_cpus(),
         "kernel": platform.release(),
         "gpus": gpus.splitlines(),
         "module": os.path.exists("/dev/ferry"),
@@ -95,6 +110,8 @@ def print_entry(name: str, who: str, entry: Json) -> None:
 def compare(options: argparse.Namespace, rows: list[Row]) -> Json:
     report: Json = {"machine": describe_machine(), "rows": [], "not_run": {}}
     report |= {"rounds": options.rounds, "seconds_per_run": options.duration}
+    if (busy := report["machine"]["busy_cpus"]) > max(CPUS - 2, 0) / 4 + 0.25:
+        print(f"warning: other programs keep {busy:.1f} CPUs busy, which distorts the ratios")
     print(COLUMNS.format("row", "", "median", "threads", "CPU s/op", "ratio", "target", ""))
     for row in rows:
         if missing := lacking(row):

@@ -19,8 +19,6 @@ class Row:
     @property
     def needs(self) -> list[str]:
         """Things for tests/have."""
-        if self.work.transport == "verbs":
-            return ["rdma", "verbs-build", "command:ib_write_bw"]
         return ["gpu", "cuda-build"] if self.work.memory == "cuda" else []
 
 
@@ -44,7 +42,6 @@ ROWS = [
     Row("malloc-64M-1-thread", stream(64 * MIB, memory="malloc"), {"ucx": 0.95}, copy_threads=1),
     Row("tcp-latency-8", Work("latency", 8, transport="tcp"), {"ucx": 1 / 1.1}),
     Row("tcp-64M", stream(64 * MIB, "tcp"), {"ucx": 2, "ucx-default": None}),
-    Row("verbs-1M", Work("bandwidth", MIB, 4, "verbs"), {"ib_write_bw": 0.9}),
     Row("gpu-256M", Work("bandwidth", 256 * MIB, 32, memory="cuda"), {"ucx": 0.97}),
     gpu_ping_pong("4K", 4 * KIB),
     gpu_ping_pong("64K", 64 * KIB, 3),

@@ -86,7 +86,8 @@ def set_up(batches: list[Batch], yes: bool) -> None:
 def make(batch: Batch) -> Result:
     argv = ["make", f"-j{len(os.sched_getaffinity(0))}", f"BUILD={batch.build}", "tests"]
     if batch.label in SANITIZERS:
-        argv += [f"SANITIZE={SANITIZERS[batch.label]}", "CFLAGS=-O1 -g"]
+        # The instrumentation makes gcc warn of what cannot happen.
+        argv += [f"SANITIZE={SANITIZERS[batch.label]}", "CFLAGS=-O1 -g", "WERROR=0"]
     print(f"building in {batch.build}", flush=True)
     done = subprocess.run(
         argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
