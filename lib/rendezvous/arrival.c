@@ -77,7 +77,7 @@ static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_label *l
 		memcpy(arrival->bytes.data, bytes, label->bytes);
 	}
 	ferry_match_add(&receiving->arrivals, &arrival->entry);
-	ferry_list_append(&receiving->arrival_list, &arrival->in_peer);
+	ferry_list_append(ferry_step_list(&receiving->held, label->step), &arrival->in_peer);
 	return FERRY_OK;
 }
 
@@ -99,7 +99,7 @@ static bool deliver(struct ferry_peer *peer, const struct ferry_label *label, co
 	struct ferry_status refusal;
 	struct ferry_entry *entry;
 
-	if (unlikely(ferry_step_check(peer, label->step, &refusal))) {
+	if (unlikely(ferry_step_check_arrival(peer, label->step, &refusal))) {
 		if (offer)
 			ferry_send_result(peer, offer->send, NULL, &refusal);
 		return true;
@@ -202,11 +202,13 @@ void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,
 {
 	struct arrival *arrival, *next;
 
-	ferry_list_for_each_safe(arrival, next, &peer->receiving.arrival_list, in_peer) {
-		if (step && arrival->entry.label.step != *step)
-			continue;
-		if (!arrival->is_inline && cause)
-			ferry_send_result(peer, arrival->offer.send, NULL, cause);
-		release(peer, arrival);
+	ferry_for_each_step_list(list, &peer->receiving.held, step) {
+		ferry_list_for_each_safe(arrival, next, list, in_peer) {
+			if (step && arrival->entry.label.step != *step)
+				continue;
+			if (!arrival->is_inline && cause)
+				ferry_send_result(peer, arrival->offer.send, NULL, cause);
+			release(peer, arrival);
+		}
 	}
 }

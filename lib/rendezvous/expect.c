@@ -27,7 +27,7 @@ void ferry_expect_grant(struct ferry_op *op)
 
 	/* Only the first in a key's queue knows which send will be its own. */
 	if (op->entry.place != FERRY_ENTRY_FIRST || !ferry_paths_are_direct(op->end.paths) ||
-	    receiving->expecting.count == FERRY_MAX_EXPECTED)
+	    !ferry_route_may_expect(&peer->route, receiving->expecting.count))
 		return;
 	op->inbound = ferry_inbound_new(&peer->route, &op->end, op);
 	if (!op->inbound)

@@ -96,7 +96,8 @@ static void sweep(struct ferry_alarm *alarm)
 
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		ferry_route_sweep(&peer->route, now);
-		node->has_lost_peers |= !!peer->lost;
+		if (peer->lost && !peer->holders && peer->link->transport)
+			ferry_roster_wants_reaping(node);
 	}
 	ferry_pool_trim(&node->ops);
 	ferry_pool_trim(&node->arrivals);
@@ -192,9 +193,11 @@ enum ferry_code ferry_node_open(const struct ferry_node_options *given, struct f
 	return code;
 }
 
-static bool nobody_dials(void *node)
+static bool closer_is_alone(void *argument)
 {
-	return !((struct ferry_node *)node)->dialling;
+	const struct ferry_node *node = argument;
+
+	return !node->blocked_calls;
 }
 
 static void disconnect(struct ferry_node *node)
@@ -204,12 +207,13 @@ static void disconnect(struct ferry_node *node)
 
 	ferry_node_lock(node);
 	node->closing = true;
+	ferry_connector_stop_dialling(node->connector);
 	ferry_node_changed(node);
 	ferry_list_for_each(peer, &node->peers, in_node)
 		ferry_peer_leave(peer, "the node was closed");
 	ferry_list_for_each(peer, &node->peers, in_node)
 		ferry_peer_finish_leaving(peer, deadline);
-	ferry_node_wait(node, &(struct ferry_wait){ nobody_dials, node, FERRY_FOREVER });
+	ferry_node_wait(node, &(struct ferry_wait){ closer_is_alone, node, FERRY_FOREVER });
 	ferry_node_unlock(node);
 }
 

@@ -57,7 +57,7 @@ struct ferry_node {
 	struct ferry_identity identity;
 	struct ferry_connector *connector;
 	bool closing;
-	unsigned int dialling;
+	unsigned int blocked_calls; /* of the application's, which closing wakes and waits for */
 
 	struct ferry_loop loop;
 	struct ferry_alarms alarms;
@@ -125,6 +125,26 @@ static inline void ferry_node_changed(struct ferry_node *node)
 		ferry_loop_kick(&node->loop);
 }
 
+/* These take and drop the lock around an application's call that may block. */
+static inline void ferry_node_enter(struct ferry_node *node)
+{
+	ferry_node_lock(node);
+	node->blocked_calls++;
+}
+
+static inline void ferry_node_leave(struct ferry_node *node)
+{
+	node->blocked_calls--;
+	if (unlikely(node->closing))
+		ferry_node_changed(node);
+	ferry_node_unlock(node);
+}
+
+static inline enum ferry_code ferry_fail_closing(struct ferry_node *node, struct ferry_status *why)
+{
+	return ferry_fail(why, FERRY_CANCELLED, "the node %s is closing", node->identity.name);
+}
+
 /* There is work that the sleeper did not know of when it fell asleep. */
 static inline void ferry_node_rouse(struct ferry_node *node)
 {
@@ -148,6 +168,8 @@ void ferry_callbacks_stop(struct ferry_node *node);
 
 /* roster.c */
 extern const struct ferry_connector_hooks ferry_roster_hooks;
+/* Has the background thread call ferry_roster_reap(). */
+void ferry_roster_wants_reaping(struct ferry_node *node);
 /* Frees the peers that are lost and unused. Drops the lock meanwhile. */
 void ferry_roster_reap(struct ferry_node *node);
 /* The same for one that is lost and quiet, whoever holds it. */

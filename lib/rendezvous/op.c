@@ -171,7 +171,7 @@ enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns, struct f
 	code = ferry_node_check_process(op->node, why);
 	if (code)
 		return code;
-	ferry_node_lock(op->node);
+	ferry_node_enter(op->node);
 	if (wait_locked(op, timeout_ns)) {
 		code = outcome_of(op, why);
 	} else {
@@ -179,7 +179,7 @@ enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns, struct f
 				  "still pending after a wait of %g s", ferry_seconds(timeout_ns));
 		ferry_status_name_op(why, op->is_send, &op->entry.label, op->peer);
 	}
-	ferry_node_unlock(op->node);
+	ferry_node_leave(op->node);
 	return code;
 }
 

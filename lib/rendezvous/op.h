@@ -31,6 +31,7 @@ struct ferry_op {
 
 	/* A send. */
 	struct ferry_outbound outbound;
+	uint64_t backlog_number; /* of its inline message, while that waits there */
 
 	/* A receive. */
 	struct ferry_inbound *inbound;

@@ -23,6 +23,7 @@ static void *extend_backlog(struct ferry_backlog *backlog, size_t size)
 		return NULL;
 	record = (size_t *)((char *)backlog->buffer.data + backlog->end);
 	backlog->end += record_size(size);
+	backlog->entered++;
 	*record = size;
 	return record + 1;
 }
@@ -73,10 +74,11 @@ static bool drain_backlog(struct ferry_peer *peer)
 		void *room = link->ops->reserve(link, *record);
 
 		if (!room)
-			return moved;
+			break;
 		memcpy(room, record + 1, *record);
 		link->ops->commit(link, *record);
 		backlog->start += record_size(*record);
+		backlog->left++;
 		moved = true;
 	}
 	ferry_sends_unthrottle(peer);

@@ -20,6 +20,8 @@ static void tell_application(struct ferry_peer *peer, const struct ferry_status 
 	node->options.on_peer(peer, lost, node->options.context);
 	ferry_node_lock(node);
 	peer->notices_due--;
+	if (lost)
+		ferry_roster_wants_reaping(node);
 }
 
 static void tell_came(struct ferry_notice *notice)
@@ -73,6 +75,7 @@ static void init_peer(struct ferry_peer *peer)
 	struct ferry_shm_link *shm = ferry_link_as_shm(peer->link);
 	uint64_t timeout_ns = MIN(node->options.peer_timeout_ns, peer->identity.peer_timeout_ns);
 
+	peer->transport = peer->link->transport;
 	peer->route.link = peer->link;
 	peer->route.hooks = &ferry_protocol_hooks;
 	peer->route.same_process = shm && shm->peer_pid == getpid() &&
@@ -83,11 +86,14 @@ static void init_peer(struct ferry_peer *peer)
 		MAX(DIV_ROUND_UP(timeout_ns / 2, HEARTBEATS_PER_TIMEOUT / 2), NS_PER_MS);
 	peer->sending.credit = FERRY_CREDIT_BYTES;
 	ferry_list_init(&peer->in_unaccepted);
-	ferry_list_init(&peer->ops);
+	for (size_t i = 0; i < ARRAY_SIZE(peer->ops.lists); i++) {
+		ferry_list_init(&peer->ops.lists[i]);
+		ferry_list_init(&peer->receiving.held.lists[i]);
+	}
 	ferry_list_init(&peer->sending.throttled);
-	ferry_list_init(&peer->receiving.arrival_list);
 	ferry_expectations_init(peer);
 	ferry_aborts_init(&peer->aborts);
+	ferry_aborts_init(&peer->unanswered);
 }
 
 enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *link,
@@ -121,8 +127,7 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 	ferry_node_set_alarm(node, &peer->heartbeat, peer->heartbeat_ns, beat);
 	ferry_node_keep_sweeping(node);
 	notify(peer, &peer->came, tell_came);
-	if (!ferry_peer_is_self(peer))
-		ferry_steps_introduce(peer);
+	ferry_steps_introduce(peer);
 	ferry_peer_flush(peer);
 	ferry_node_rouse(node);
 	*started = peer;
@@ -192,16 +197,21 @@ void ferry_peer_settle(struct ferry_peer *peer)
 		ferry_node_rouse(peer->node);
 }
 
-static void stop_ops(struct ferry_peer *peer, const struct ferry_status *cause)
+void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
+			 const struct ferry_status *cause)
 {
 	struct ferry_op *op, *next;
 
-	ferry_list_for_each_safe(op, next, &peer->ops, in_peer) {
-		/* One that waited for the answer to its retraction waits no more. */
-		if (op->stopped && op->expectation && peer->lost)
-			ferry_recv_stop(op);
-		else
-			ferry_op_stop(op, cause);
+	ferry_for_each_step_list(list, &peer->ops, step) {
+		ferry_list_for_each_safe(op, next, list, in_peer) {
+			if (step && op->entry.label.step != *step)
+				continue;
+			/* One that waited for the answer to its retraction waits no more. */
+			if (op->stopped && op->expectation && peer->lost)
+				ferry_recv_stop(op);
+			else
+				ferry_op_stop(op, cause);
+		}
 	}
 }
 
@@ -226,11 +236,12 @@ void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause)
 	ferry_alarm_cancel(&node->alarms, &peer->heartbeat);
 	ferry_bytes_free(&peer->backlog.buffer);
 	peer->backlog = (struct ferry_backlog){ 0 };
-	stop_ops(peer, &lost);
+	ferry_peer_stop_ops(peer, NULL, &lost);
 	ferry_route_advance(&peer->route);
 
 	ferry_tally_add(&node->tally, FERRY_COUNTER_PEERS_LOST, 1);
 	notify(peer, &peer->went, tell_went);
+	ferry_roster_wants_reaping(node);
 	ferry_node_changed(node);
 }
 
@@ -242,7 +253,7 @@ void ferry_peer_leave(struct ferry_peer *peer, const char *reason)
 		return;
 	peer->leaving = true;
 	ferry_fail(&cause, FERRY_CANCELLED, "%s", reason);
-	stop_ops(peer, &cause);
+	ferry_peer_stop_ops(peer, NULL, &cause);
 	ferry_fail(&cause, FERRY_UNAVAILABLE, "it has disconnected");
 	ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_GOODBYE, .failure = &cause });
 	ferry_peer_settle(peer);
@@ -258,7 +269,8 @@ static bool has_left(void *argument)
 
 bool ferry_peer_is_quiet(const struct ferry_peer *peer)
 {
-	return ferry_list_empty(&peer->ops) && !ferry_route_busy(&peer->route);
+	return !peer->sending.pending && !peer->receiving.pending &&
+	       !ferry_route_busy(&peer->route);
 }
 
 static bool is_quiet(void *peer)
@@ -278,6 +290,31 @@ void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline)
 	ferry_node_wait(peer->node, &(struct ferry_wait){ is_quiet, peer, FERRY_FOREVER });
 }
 
+static void destroy_remnant(struct ferry_link *link)
+{
+	free(link);
+}
+
+void ferry_peer_strip(struct ferry_peer *peer)
+{
+	static const struct ferry_link_ops ops = { .destroy = destroy_remnant };
+	struct ferry_link *remnant = calloc(1, sizeof(*remnant));
+
+	/* Without memory it goes altogether. */
+	if (!remnant) {
+		ferry_list_remove(&peer->in_unaccepted);
+		return;
+	}
+	remnant->ops = &ops;
+	remnant->loop = peer->link->loop;
+	remnant->inline_copies = peer->link->inline_copies;
+	ferry_route_destroy(&peer->route);
+	peer->link = remnant;
+	peer->route =
+		(struct ferry_route){ remnant, .hooks = &ferry_protocol_hooks, .severed = true };
+	ferry_route_init(&peer->route, 1);
+}
+
 void ferry_peer_destroy(struct ferry_peer *peer)
 {
 	ferry_route_destroy(&peer->route);
@@ -291,6 +328,7 @@ void ferry_peer_destroy(struct ferry_peer *peer)
 	ferry_hash_clear(&peer->receiving.expecting);
 	free(peer->receiving.forms);
 	ferry_aborts_clear(&peer->aborts);
+	ferry_aborts_clear(&peer->unanswered);
 	ferry_cause_free(peer->lost);
 	free(peer);
 }

@@ -11,10 +11,28 @@
 
 #define FERRY_KEY_BUCKETS 256
 
+/* Lists by step, so that ending one step does not walk what is pending in the others. */
+struct ferry_by_step {
+	struct ferry_list lists[256];
+};
+
+static inline struct ferry_list *ferry_step_list(struct ferry_by_step *by_step, uint64_t step)
+{
+	return &by_step->lists[ferry_hash_number(step) % ARRAY_SIZE(by_step->lists)];
+}
+
+/* The list that holds *@step, with others; or every list, if @step is NULL. */
+#define ferry_for_each_step_list(list, by_step, step)                                        \
+	for (struct ferry_list *list = (step) ? ferry_step_list(by_step, *(step)) :          \
+						(by_step)->lists,                            \
+			       *end_ = (list) + ((step) ? 1 : ARRAY_SIZE((by_step)->lists)); \
+	     (list) < end_; (list)++)
+
 /* Messages that wait for room on the link. */
 struct ferry_backlog {
 	struct ferry_bytes buffer;
 	size_t start, end;
+	uint64_t entered, left; /* messages so far */
 };
 
 struct ferry_send_slot {
@@ -38,7 +56,7 @@ struct ferry_peer_sending {
 struct ferry_peer_receiving {
 	struct ferry_hash receives, arrivals; /* those that wait for their match */
 	struct ferry_hash offers; /* the arrivals that are not inline, by send */
-	struct ferry_list arrival_list;
+	struct ferry_by_step held;
 	uint32_t pending;
 	size_t credit_used, credit_owed;
 
@@ -52,6 +70,7 @@ struct ferry_peer {
 	struct ferry_list in_node, in_unaccepted;
 	struct ferry_node *node;
 	struct ferry_link *link;
+	enum ferry_transport transport; /* which the link no longer tells once it is stripped */
 	struct ferry_route route;
 	struct ferry_identity identity;
 
@@ -68,10 +87,11 @@ struct ferry_peer {
 	struct ferry_backlog backlog;
 	bool unflushed;
 
-	struct ferry_list ops; /* every pending one */
+	struct ferry_by_step ops; /* every pending one */
 	struct ferry_peer_sending sending;
 	struct ferry_peer_receiving receiving;
-	struct ferry_aborts aborts;
+	struct ferry_aborts aborts; /* the peer's */
+	struct ferry_aborts unanswered; /* this node's, of which the peer may not know yet */
 	char note[];
 };
 
@@ -96,6 +116,10 @@ bool ferry_peer_arm(struct ferry_peer *peer);
 /* Ends an application's call: starts what it set up, and sends what it queued. */
 void ferry_peer_settle(struct ferry_peer *peer);
 
+/* Stops the operations of one step, or of all if @step is NULL. */
+void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
+			 const struct ferry_status *cause);
+
 /* Cuts the link and fails what is pending. Not from inside the peer's own pass. */
 void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause);
 
@@ -105,6 +129,9 @@ void ferry_peer_leave(struct ferry_peer *peer, const char *reason);
 void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline);
 
 bool ferry_peer_is_quiet(const struct ferry_peer *peer);
+
+/* Frees the link of a lost and quiet peer that nobody holds, and leaves one of no transport. */
+void ferry_peer_strip(struct ferry_peer *peer);
 
 /* For a lost and quiet peer that is off the node's list. Without the lock. */
 void ferry_peer_destroy(struct ferry_peer *peer);

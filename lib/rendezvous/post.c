@@ -171,7 +171,7 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	op->stopped = op->offered = op->past_stopping = false;
 	op->allocates = !request->has_tensor;
 	ferry_list_init(&op->notice.link);
-	ferry_list_append(&peer->ops, &op->in_peer);
+	ferry_list_append(ferry_step_list(&peer->ops, request->label.step), &op->in_peer);
 	if (op->is_send)
 		peer->sending.pending++;
 	else

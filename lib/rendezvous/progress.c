@@ -56,6 +56,7 @@ static void read_clock(struct driver *driver)
 		ferry_alarms_ring(&node->alarms, driver->now);
 		ferry_list_for_each(peer, &node->peers, in_node)
 			ferry_peer_settle(peer);
+		driver->moved = true;
 	}
 	if (driver->moved || !driver->active_at)
 		driver->active_at = driver->now;
@@ -184,6 +185,10 @@ static void *drive_in_background(void *argument)
 
 	ferry_node_lock(node);
 	while (!progress->stopping) {
+		if (node->has_lost_peers) {
+			ferry_roster_reap(node);
+			continue;
+		}
 		pass(&driver);
 		read_clock(&driver);
 		if (driver.now - asked_at >= STANDBY_NS) {
@@ -197,8 +202,6 @@ static void *drive_in_background(void *argument)
 		} else {
 			rest(&driver);
 		}
-		if (node->has_lost_peers)
-			ferry_roster_reap(node);
 	}
 	ferry_node_unlock(node);
 	return NULL;

@@ -194,6 +194,9 @@ static enum ferry_code dispatch(struct ferry_peer *peer, const struct ferry_mess
 		return on_credit(peer, body->number, why);
 	case FERRY_MESSAGE_ABORT:
 		return ferry_step_aborted_by(peer, body->number, message->failure, why);
+	case FERRY_MESSAGE_ABORTED:
+		ferry_step_abort_answered(peer, body->number);
+		return FERRY_OK;
 	case FERRY_MESSAGE_GOODBYE:
 		return ferry_fail_with(why, message->failure);
 	default:

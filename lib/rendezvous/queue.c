@@ -139,7 +139,7 @@ static bool has_news(void *argument)
 enum ferry_code ferry_queue_next(struct ferry_queue *queue, uint64_t timeout_ns,
 				 struct ferry_op **op, struct ferry_status *why)
 {
-	struct ferry_op *next;
+	struct ferry_op *next = NULL;
 	enum ferry_code code;
 
 	if (!queue || !op)
@@ -148,16 +148,21 @@ enum ferry_code ferry_queue_next(struct ferry_queue *queue, uint64_t timeout_ns,
 	code = ferry_node_check_process(queue->node, why);
 	if (code)
 		return code;
-	ferry_node_lock(queue->node);
+	ferry_node_enter(queue->node);
 	/* An event loop will go back to its own sleep, so it must not pass for a thread that drives. */
 	if (timeout_ns || !queue->fd_in_use)
 		ferry_node_wait(queue->node, &(struct ferry_wait){ has_news, queue, timeout_ns });
-	next = ferry_list_pop(&queue->completed, struct ferry_op, notice.link);
+	/* An operation that closing has cancelled is about to be freed. */
+	if (!queue->node->closing)
+		next = ferry_list_pop(&queue->completed, struct ferry_op, notice.link);
 	update_fd(queue);
-	ferry_node_unlock(queue->node);
-	if (!next)
-		return ferry_fail(why, FERRY_DEADLINE_EXCEEDED,
+	if (next)
+		*op = next;
+	else if (queue->node->closing)
+		code = ferry_fail_closing(queue->node, why);
+	else
+		code = ferry_fail(why, FERRY_DEADLINE_EXCEEDED,
 				  "no operation completed within %g s", ferry_seconds(timeout_ns));
-	*op = next;
-	return FERRY_OK;
+	ferry_node_leave(queue->node);
+	return code;
 }

@@ -49,6 +49,8 @@ static enum ferry_code allocate(struct ferry_op *op, struct ferry_status *why)
 		return code;
 	op->end = (struct ferry_end){ own->tensor.data, own->bytes, own->tensor.device,
 				      .demand = op->options.path };
+	if (op->peer->link->ops->register_region && own->bytes >= FERRY_SLOW_REGISTRATION_BYTES)
+		return FERRY_OK;
 	return ferry_end_prepare(&op->peer->route, &op->end, true, why);
 }
 

@@ -87,14 +87,11 @@ static void queue_for_accept(struct ferry_node *node, struct ferry_peer *added)
 	ferry_list_for_each(peer, &node->unaccepted, in_unaccepted)
 		if (peer->lost && !lost++)
 			oldest = peer;
-	if (lost >= MAX_LOST_UNACCEPTED)
+	if (lost >= MAX_LOST_UNACCEPTED) {
 		ferry_list_remove(&oldest->in_unaccepted);
+		ferry_roster_wants_reaping(node);
+	}
 	ferry_list_append(&node->unaccepted, &added->in_unaccepted);
-}
-
-static enum ferry_code fail_closing(struct ferry_node *node, struct ferry_status *why)
-{
-	return ferry_fail(why, FERRY_CANCELLED, "the node %s is closing", node->identity.name);
 }
 
 static enum ferry_code adopt_peer(void *context, struct ferry_link *link,
@@ -112,11 +109,13 @@ static enum ferry_code adopt_peer(void *context, struct ferry_link *link,
 	end_claim(node, identity->incarnation);
 	/* Let it say its last first: it may have closed in good order a moment ago. */
 	peer = find_connected(node, identity->incarnation);
+	if (peer)
+		peer->link->signalled = true;
 	while (peer && !peer->lost && ferry_peer_poll(peer, NULL))
 		;
 	if (peer)
 		ferry_peer_lose(peer, &replaced);
-	code = node->closing ? fail_closing(node, why) :
+	code = node->closing ? ferry_fail_closing(node, why) :
 			       ferry_peer_start(node, link, identity, note, &peer, why);
 	if (!code && dialler)
 		*(struct ferry_peer **)dialler = hold(peer);
@@ -157,7 +156,7 @@ static enum ferry_code connect_to_self(struct ferry_node *node, struct ferry_pee
 			link->ops->destroy(link);
 	}
 	if (!code && !search.peer)
-		code = fail_closing(node, why);
+		code = ferry_fail_closing(node, why);
 	if (!code)
 		*peer = hold(search.peer);
 	return code;
@@ -171,13 +170,13 @@ static enum ferry_code dial(struct ferry_node *node, const char *address, uint64
 	enum ferry_code code;
 
 	if (node->closing)
-		return fail_closing(node, why);
+		return ferry_fail_closing(node, why);
 	ferry_node_unlock(node);
 	code = ferry_connector_dial(node->connector, address, deadline, peer, &search.incarnation,
 				    why);
 	ferry_node_lock(node);
-	if (code != FERRY_ALREADY_EXISTS || !search.incarnation)
-		return code == FERRY_ALREADY_EXISTS ? FERRY_UNAVAILABLE : code;
+	if (code != FERRY_ALREADY_EXISTS)
+		return code;
 	if (search.incarnation == node->identity.incarnation)
 		return connect_to_self(node, peer, why);
 	ferry_node_wait(node,
@@ -215,15 +214,12 @@ enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
 
 	if (code)
 		return code;
-	ferry_node_lock(node);
-	node->dialling++;
+	ferry_node_enter(node);
 	do
 		code = address ? dial(node, address, deadline, &connected, &failure) :
 				 connect_to_self(node, &connected, &failure);
 	while (code == FERRY_ALREADY_EXISTS);
-	node->dialling--;
-	ferry_node_changed(node);
-	ferry_node_unlock(node);
+	ferry_node_leave(node);
 	if (code)
 		return ferry_fail_with(why, &failure);
 	*peer = connected;
@@ -244,7 +240,7 @@ enum ferry_code ferry_node_accept(struct ferry_node *node, uint64_t timeout_ns,
 
 	if (code)
 		return code;
-	ferry_node_lock(node);
+	ferry_node_enter(node);
 	if (!node->closing && !ferry_node_address(node))
 		code = ferry_fail(why, FERRY_FAILED_PRECONDITION, "the node %s does not listen",
 				  node->identity.name);
@@ -253,10 +249,10 @@ enum ferry_code ferry_node_accept(struct ferry_node *node, uint64_t timeout_ns,
 				  "nobody connected to %s within %g s", ferry_node_address(node),
 				  ferry_seconds(timeout_ns));
 	else if (node->closing)
-		code = fail_closing(node, why);
+		code = ferry_fail_closing(node, why);
 	else
 		*peer = hold(container_of(node->unaccepted.next, struct ferry_peer, in_unaccepted));
-	ferry_node_unlock(node);
+	ferry_node_leave(node);
 	return code;
 }
 
@@ -267,6 +263,18 @@ static struct ferry_peer *find_unused(struct ferry_node *node)
 	ferry_list_for_each(peer, &node->peers, in_node)
 		if (peer->lost && !peer->holders && !peer->notices_due &&
 		    ferry_list_empty(&peer->in_unaccepted) && ferry_peer_is_quiet(peer))
+			return peer;
+	return NULL;
+}
+
+/* One that waits to be accepted needs only what has arrived, so it gives its transport back. */
+static struct ferry_peer *find_strippable(struct ferry_node *node)
+{
+	struct ferry_peer *peer;
+
+	ferry_list_for_each(peer, &node->unaccepted, in_unaccepted)
+		if (peer->lost && peer->link->transport && !peer->notices_due &&
+		    ferry_peer_is_quiet(peer))
 			return peer;
 	return NULL;
 }
@@ -282,6 +290,13 @@ void ferry_roster_remove(struct ferry_peer *peer)
 	ferry_node_lock(node);
 }
 
+void ferry_roster_wants_reaping(struct ferry_node *node)
+{
+	node->has_lost_peers = true;
+	pthread_cond_signal(&node->progress.resume);
+	ferry_node_rouse(node);
+}
+
 void ferry_roster_reap(struct ferry_node *node)
 {
 	struct ferry_peer *peer;
@@ -290,6 +305,8 @@ void ferry_roster_reap(struct ferry_node *node)
 	/* A node that is closing walks its peers without the lock, and frees them itself. */
 	while (!node->closing && (peer = find_unused(node)))
 		ferry_roster_remove(peer);
+	while (!node->closing && (peer = find_strippable(node)))
+		ferry_peer_strip(peer);
 }
 
 void ferry_peer_close(struct ferry_peer *peer)
@@ -336,7 +353,7 @@ uint64_t ferry_peer_incarnation(const struct ferry_peer *peer)
 
 enum ferry_transport ferry_peer_transport(const struct ferry_peer *peer)
 {
-	return peer->link->transport;
+	return peer->transport;
 }
 
 const char *ferry_peer_transport_note(const struct ferry_peer *peer)

@@ -86,18 +86,23 @@ static void send_inline(struct ferry_op *op)
 	left = ferry_peer_send(peer, &message);
 	op->outcome.copies = label->bytes ? peer->link->inline_copies + !left : 0;
 	/* Its buffer is free either way. Holding the completion back paces a sender that is ahead. */
-	if (left)
+	if (left) {
 		ferry_op_complete(op);
-	else
-		ferry_list_append(&peer->sending.throttled, &op->notice.link);
+		return;
+	}
+	op->backlog_number = peer->backlog.entered;
+	ferry_list_append(&peer->sending.throttled, &op->notice.link);
 }
 
 void ferry_sends_unthrottle(struct ferry_peer *peer)
 {
 	struct ferry_op *op;
 
-	while ((op = ferry_list_pop(&peer->sending.throttled, struct ferry_op, notice.link)))
+	while ((op = ferry_list_first(&peer->sending.throttled, struct ferry_op, notice.link)) &&
+	       op->backlog_number <= peer->backlog.left) {
+		ferry_list_remove(&op->notice.link);
 		ferry_op_complete(op);
+	}
 }
 
 static void send_offer(struct ferry_op *op)
@@ -188,7 +193,7 @@ void ferry_send_stop(struct ferry_op *op)
 		return;
 	}
 	/* Its message is in the backlog, and leaves unless the link is cut. */
-	if (!op->peer->lost)
+	if (!op->peer->lost && !op->peer->link->failure.code)
 		succeed_after_all(op);
 	ferry_list_remove(&op->notice.link);
 	ferry_op_complete(op);

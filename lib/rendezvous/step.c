@@ -13,6 +13,7 @@ struct aborted_step {
 	struct ferry_list link;
 	uint64_t step;
 	struct ferry_cause *cause;
+	unsigned int repeats; /* further aborts of it that a peer has yet to answer */
 };
 
 void ferry_aborts_init(struct ferry_aborts *aborts)
@@ -52,6 +53,7 @@ static enum ferry_code remember(struct ferry_aborts *aborts, uint64_t step,
 	if (aborts->by_step.count == FERRY_MAX_ABORTED_STEPS)
 		forget(aborts, ferry_list_pop(&aborts->oldest_first, struct aborted_step, link));
 	aborted->step = step;
+	aborted->repeats = 0;
 	aborted->cause = ferry_cause_keep(cause);
 	ferry_hash_add(&aborts->by_step, &aborted->node, ferry_hash_number(step));
 	ferry_list_append(&aborts->oldest_first, &aborted->link);
@@ -71,15 +73,40 @@ enum ferry_code ferry_step_check(struct ferry_peer *peer, uint64_t step, struct 
 	return aborted ? ferry_cause_tell(aborted->cause, why) : FERRY_OK;
 }
 
+enum ferry_code ferry_step_check_arrival(struct ferry_peer *peer, uint64_t step,
+					 struct ferry_status *why)
+{
+	struct aborted_step *crossed = find(&peer->unanswered, step);
+
+	return crossed ? ferry_cause_tell(crossed->cause, why) : ferry_step_check(peer, step, why);
+}
+
+static void tell_peer(struct ferry_peer *peer, uint64_t step, const struct ferry_status *cause)
+{
+	struct aborted_step *unanswered = find(&peer->unanswered, step);
+
+	if (peer->lost || ferry_peer_is_self(peer))
+		return;
+	if (unanswered)
+		unanswered->repeats++;
+	else
+		remember(&peer->unanswered, step, cause, &peer->link->failure);
+	ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, step, cause);
+}
+
+void ferry_step_abort_answered(struct ferry_peer *peer, uint64_t step)
+{
+	struct aborted_step *unanswered = find(&peer->unanswered, step);
+
+	if (unanswered && !unanswered->repeats--)
+		forget(&peer->unanswered, unanswered);
+}
+
 /* @step is NULL for every step. */
 static void fail_traffic(struct ferry_peer *peer, const uint64_t *step,
 			 const struct ferry_status *cause)
 {
-	struct ferry_op *op, *next;
-
-	ferry_list_for_each_safe(op, next, &peer->ops, in_peer)
-		if (!step || op->entry.label.step == *step)
-			ferry_op_stop(op, cause);
+	ferry_peer_stop_ops(peer, step, cause);
 	ferry_arrivals_drop(peer, step, cause);
 }
 
@@ -88,6 +115,7 @@ enum ferry_code ferry_step_aborted_by(struct ferry_peer *peer, uint64_t step,
 {
 	enum ferry_code code;
 
+	ferry_peer_send_number(peer, FERRY_MESSAGE_ABORTED, step, NULL);
 	if (ferry_step_check(peer, step, NULL))
 		return FERRY_OK;
 	code = remember(&peer->aborts, step, cause, why);
@@ -103,7 +131,7 @@ void ferry_steps_introduce(struct ferry_peer *peer)
 
 	ferry_list_for_each(aborted, &peer->node->aborts.oldest_first, link) {
 		ferry_cause_tell(aborted->cause, &cause);
-		ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, aborted->step, &cause);
+		tell_peer(peer, aborted->step, &cause);
 	}
 }
 
@@ -117,8 +145,7 @@ static enum ferry_code abort_locked(struct ferry_node *node, uint64_t step,
 		return code;
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		/* First, so that the peer's operations fail with this cause and not as withdrawn. */
-		if (!ferry_peer_is_self(peer))
-			ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, step, cause);
+		tell_peer(peer, step, cause);
 		fail_traffic(peer, &step, cause);
 		ferry_peer_settle(peer);
 	}

@@ -19,6 +19,11 @@ void ferry_aborts_clear(struct ferry_aborts *aborts);
 /* Fails with the cause if this node or this peer has aborted the step. */
 enum ferry_code ferry_step_check(struct ferry_peer *peer, uint64_t step, struct ferry_status *why);
 
+/* The same for a send that arrives, which is also refused if it crossed an abort since cleaned up. */
+enum ferry_code ferry_step_check_arrival(struct ferry_peer *peer, uint64_t step,
+					 struct ferry_status *why);
+void ferry_step_abort_answered(struct ferry_peer *peer, uint64_t step);
+
 /* Tells a new peer of the steps that this node has aborted. */
 void ferry_steps_introduce(struct ferry_peer *peer);
 

@@ -63,6 +63,7 @@ static const struct layout {
 	[FERRY_MESSAGE_ABORT] = { sizeof(uint64_t), FAILURE },
 	[FERRY_MESSAGE_HEARTBEAT] = { 0, NOTHING },
 	[FERRY_MESSAGE_GOODBYE] = { 0, FAILURE },
+	[FERRY_MESSAGE_ABORTED] = { sizeof(uint64_t), NOTHING },
 };
 
 static size_t text_length(const struct ferry_status *failure)
@@ -193,7 +194,9 @@ static const char *decode_failure(struct reader *reader, const struct head *head
 	if (fixed.code == FERRY_OK || fixed.code > FERRY_UNAUTHENTICATED)
 		return "has a failure without a known code";
 	failure->code = fixed.code;
-	failure->source = fixed.source;
+	/* A later version may know more sources, whose native codes then mean nothing here. */
+	failure->source =
+		fixed.source <= FERRY_SOURCE_APPLICATION ? fixed.source : FERRY_SOURCE_FERRY;
 	failure->native = fixed.native;
 	failure->message[head->failure_length] = '\0';
 	return NULL;

@@ -23,6 +23,7 @@ enum ferry_message_type {
 	FERRY_MESSAGE_ABORT = 14,
 	FERRY_MESSAGE_HEARTBEAT = 15,
 	FERRY_MESSAGE_GOODBYE = 16,
+	FERRY_MESSAGE_ABORTED = 17,
 };
 
 struct ferry_wire_offer {

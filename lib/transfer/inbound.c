@@ -2,7 +2,8 @@
 /* The life of an inbound: waiting its turn, choosing its path, and ending. */
 #include "transfer/inbound.h"
 
-#include "base/tensor.h"
+#include "base/status.h"
+#include "base/thread.h"
 #include "transfer/import.h"
 
 struct ferry_inbound *ferry_inbound_new(struct ferry_route *route, struct ferry_end *destination,
@@ -32,6 +33,13 @@ void ferry_inbound_discard(struct ferry_inbound *inbound)
 		route->receiving_count--;
 	ferry_list_remove(&inbound->link);
 	ferry_pool_put(&route->inbound_pool, inbound);
+}
+
+bool ferry_route_may_expect(const struct ferry_route *route, size_t standing)
+{
+	/* One that is used runs at once, so it must not overtake those that wait their turn. */
+	return standing + route->receiving_count < FERRY_MAX_EXPECTED &&
+	       ferry_list_empty(&route->waiting);
 }
 
 const struct ferry_window_name *ferry_inbound_expect(struct ferry_inbound *inbound)
@@ -96,12 +104,48 @@ void *ferry_inbound_withdrawn(struct ferry_route *route, uint64_t send)
 	return inbound->owner;
 }
 
+static void *prepare(void *argument)
+{
+	struct ferry_inbound *inbound = argument;
+	struct ferry_status why;
+
+	if (ferry_end_prepare(inbound->route, inbound->destination, true, &why))
+		inbound->preparer.failure = ferry_cause_keep(&why);
+	inbound->preparer.done = true;
+	ferry_loop_kick(inbound->route->link->loop);
+	return NULL;
+}
+
+static enum ferry_step begin_preparing(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	if (ferry_thread_start(&inbound->preparer.thread, "ferry-register", prepare, inbound, why))
+		return FERRY_STEP_FAILED;
+	inbound->phase = FERRY_INBOUND_PREPARING;
+	return FERRY_STEP_MOVED;
+}
+
+static enum ferry_step finish_preparing(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	if (!inbound->preparer.done)
+		return FERRY_STEP_IDLE;
+	pthread_join(inbound->preparer.thread, NULL);
+	inbound->phase = FERRY_INBOUND_CHOOSING;
+	if (!inbound->preparer.failure)
+		return FERRY_STEP_MOVED;
+	ferry_cause_tell(inbound->preparer.failure, why);
+	ferry_cause_free(inbound->preparer.failure);
+	return FERRY_STEP_FAILED;
+}
+
 static enum ferry_step choose(struct ferry_inbound *inbound, struct ferry_status *why)
 {
 	enum ferry_path *path = &inbound->outcome.path;
 
 	if (*path == FERRY_PATH_INLINE)
 		return ferry_pull_begin(inbound, why);
+	if (!inbound->destination->paths && !inbound->preparer.done &&
+	    inbound->destination->bytes >= FERRY_SLOW_REGISTRATION_BYTES)
+		return begin_preparing(inbound, why);
 	if (ferry_path_choose(inbound->route, inbound->offer.paths, inbound->offer.on_gpu,
 			      inbound->destination, path, why))
 		return FERRY_STEP_FAILED;
@@ -114,6 +158,8 @@ static enum ferry_step step(struct ferry_inbound *inbound, struct ferry_status *
 	switch (inbound->phase) {
 	case FERRY_INBOUND_CHOOSING:
 		return choose(inbound, why);
+	case FERRY_INBOUND_PREPARING:
+		return finish_preparing(inbound, why);
 	case FERRY_INBOUND_IMPORTING:
 		return ferry_pull_import(inbound, why);
 	case FERRY_INBOUND_PULLING:
@@ -134,6 +180,9 @@ static bool drain(struct ferry_inbound *inbound)
 	void *owner = inbound->owner;
 	bool gone;
 
+	if (inbound->phase == FERRY_INBOUND_PREPARING &&
+	    finish_preparing(inbound, NULL) == FERRY_STEP_IDLE)
+		return false;
 	if (!ferry_pull_drain(inbound) || !ferry_grant_drain(inbound))
 		return false;
 	inbound->owner = NULL;

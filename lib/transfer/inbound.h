@@ -15,6 +15,7 @@ enum ferry_inbound_phase {
 	FERRY_INBOUND_NEW,
 	FERRY_INBOUND_WAITING,
 	FERRY_INBOUND_CHOOSING,
+	FERRY_INBOUND_PREPARING,
 	FERRY_INBOUND_IMPORTING,
 	FERRY_INBOUND_PULLING,
 	FERRY_INBOUND_WITHDRAWN, /* a pull found its ticket gone; the sender's reason is on its way */
@@ -33,6 +34,12 @@ struct ferry_inbound {
 	enum ferry_inbound_phase phase;
 	bool findable, stopping;
 	bool sender_done; /* it has withdrawn, and writes no more */
+
+	struct {
+		pthread_t thread;
+		atomic_bool done;
+		struct ferry_cause *failure;
+	} preparer;
 
 	/* Pulls. */
 	struct ferry_import *import;

@@ -162,6 +162,8 @@ static enum ferry_code register_end(struct ferry_route *route, struct ferry_end 
 	if (!end->region)
 		code = ferry_region_get(end->data, end->bytes, end->device, true, &end->region,
 					why);
+	if (code == FERRY_INVALID_ARGUMENT && why->source == FERRY_SOURCE_FERRY)
+		return code;
 	if (code && (end->demand || end->bytes >= REGISTER_ONCE_BYTES))
 		code = ferry_region_get_once(end->data, end->bytes, end->device, &end->region, why);
 	if (code)
@@ -183,25 +185,31 @@ enum ferry_code ferry_route_register(struct ferry_route *route, struct ferry_reg
 	return code;
 }
 
+static bool worth_sharing(const struct ferry_route *route, const struct ferry_end *source)
+{
+	if (!route->shm)
+		return false;
+	if (source->demand)
+		return source->demand == FERRY_PATH_SHM_SHARE;
+	return source->bytes >= SHARE_BYTES && !route->same_process && ferry_module_present();
+}
+
 /* Gets what the zero-copy paths need. A failure only rules those out. */
 static enum ferry_code reach(struct ferry_route *route, struct ferry_end *end, bool destination,
 			     struct ferry_status *why)
 {
-	bool pin;
+	/* A small host tensor travels inside a message, unless the receiver is far behind. */
+	bool small = !end->demand && !end->region && end->bytes <= route->link->inline_limit;
+	bool exposed = !route->force_copy && !small;
 
-	if (route->force_copy)
-		return FERRY_OK;
-	/* Such a tensor travels inside a message, unless the receiver is far behind. */
-	if (!end->demand && !end->region && end->bytes <= route->link->inline_limit)
-		return FERRY_OK;
-	if (route->link->ops->register_region && allows(end, FERRY_PATH_VERBS))
+	if (exposed && route->link->ops->register_region && allows(end, FERRY_PATH_VERBS))
 		return register_end(route, end, destination, why);
-	if (!route->shm || destination || end->region)
+	if (end->region)
 		return FERRY_OK;
-	pin = end->demand ?
-		      end->demand == FERRY_PATH_SHM_SHARE :
-		      end->bytes >= SHARE_BYTES && !route->same_process && ferry_module_present();
-	return ferry_region_get(end->data, end->bytes, end->device, pin, &end->region, why);
+	/* Whatever the path, holding an allocation keeps ferry_free() from pulling it away. */
+	return ferry_region_get(end->data, end->bytes, end->device,
+				exposed && !destination && worth_sharing(route, end), &end->region,
+				why);
 }
 
 static enum ferry_code refuse_demand(const struct candidate *it, struct ferry_status *why)
@@ -231,11 +239,15 @@ enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *e
 		if (code)
 			return code;
 	}
-	if (end->demand == FERRY_PATH_INLINE)
-		return FERRY_OK;
 	trouble.message[0] = '\0';
 	it.trouble = trouble.message;
-	reach(route, end, destination, &trouble);
+	code = reach(route, end, destination, &trouble);
+	/* Memory that Ferry knows to be a GPU's would fault under a host copy. */
+	if (code == FERRY_INVALID_ARGUMENT && trouble.source == FERRY_SOURCE_FERRY && !end->region)
+		return ferry_fail_with(why, &trouble);
+	/* A link whose transport is gone serves only what has arrived already. */
+	if (end->demand == FERRY_PATH_INLINE || !route->link->transport)
+		return FERRY_OK;
 
 	for_each_path(row)
 		if (row->transport == route->link->transport && allows(end, row->path) &&

@@ -27,6 +27,12 @@
 /* How many of a route's windows may be open before their sends are known. */
 #define FERRY_MAX_EXPECTED 128
 
+/*
+ * Registering this much takes too long to do under the node's lock. An inbound whose destination has
+ * not been prepared does that on a thread of its own.
+ */
+#define FERRY_SLOW_REGISTRATION_BYTES (32 * MIB)
+
 /* The source or the destination of a transfer. */
 struct ferry_end {
 	char *data;
@@ -152,7 +158,7 @@ bool ferry_route_advance(struct ferry_route *route);
 void ferry_route_sever(struct ferry_route *route);
 /* Lets go of imports and staging memory that are not in use and have not been for a while. */
 void ferry_route_sweep(struct ferry_route *route, uint64_t now);
-/* For a severed route that is not busy. Not under the node's lock. */
+/* For a severed route that is not busy. */
 void ferry_route_destroy(struct ferry_route *route);
 
 static inline bool ferry_route_busy(const struct ferry_route *route)
@@ -186,6 +192,8 @@ bool ferry_path_pulls(enum ferry_path path);
 /* inbound.c. NULL if there is no memory. */
 struct ferry_inbound *ferry_inbound_new(struct ferry_route *route, struct ferry_end *destination,
 					void *owner);
+/* Whether there is room for one more early window, given how many stand. */
+bool ferry_route_may_expect(const struct ferry_route *route, size_t standing);
 /* Opens the window of a direct destination before there is a send. */
 const struct ferry_window_name *ferry_inbound_expect(struct ferry_inbound *inbound);
 /* If its window is open, the sender is writing to it already. */

@@ -121,7 +121,7 @@ struct ferry_link_ops {
 	 */
 	void (*sever)(struct ferry_link *link);
 
-	/* Frees a link that is severed or was never started. Not under the node's lock. */
+	/* Frees a link that is severed or was never started. With or without the node's lock. */
 	void (*destroy)(struct ferry_link *link);
 };
 

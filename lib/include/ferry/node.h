@@ -84,7 +84,8 @@ FERRY_API enum ferry_code ferry_node_open(const struct ferry_node_options *optio
  * @node: May be NULL. Not to be called from one of its callbacks.
  *
  * Pending operations complete as cancelled and their callbacks run. Small sends that have completed
- * get up to the grace time to leave. No buffer is touched after this returns.
+ * get up to the grace time to leave. No buffer is touched after this returns. Threads that are
+ * blocked in a connect, an accept or a wait return with FERRY_CANCELLED, and must not call again.
  */
 FERRY_API void ferry_node_close(struct ferry_node *node);
 

@@ -3,8 +3,11 @@
 #include "rendezvous/connect/connector.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "rendezvous/connect/handshake.h"
 #include "rendezvous/connect/listener.h"
@@ -18,6 +21,7 @@
 struct ferry_connector {
 	struct ferry_connector_options options;
 	struct ferry_listener *listener;
+	int stop_fd;
 	char secret[];
 };
 
@@ -42,8 +46,11 @@ enum ferry_code ferry_connector_open(const struct ferry_connector_options *optio
 	made->options = *options;
 	made->options.secret = *secret ? made->secret : NULL;
 
-	code = options->listen ? ferry_listener_open(&made->options, &made->listener, why) :
-				 FERRY_OK;
+	made->stop_fd = eventfd(0, EFD_CLOEXEC);
+	if (made->stop_fd < 0)
+		code = ferry_fail_errno(why, errno, "eventfd");
+	else if (options->listen)
+		code = ferry_listener_open(&made->options, &made->listener, why);
 	if (code) {
 		ferry_connector_close(made);
 		return code;
@@ -52,12 +59,20 @@ enum ferry_code ferry_connector_open(const struct ferry_connector_options *optio
 	return FERRY_OK;
 }
 
+void ferry_connector_stop_dialling(struct ferry_connector *connector)
+{
+	if (connector)
+		eventfd_write(connector->stop_fd, 1);
+}
+
 void ferry_connector_close(struct ferry_connector *connector)
 {
 	if (!connector)
 		return;
 	if (connector->listener)
 		ferry_listener_close(connector->listener);
+	if (connector->stop_fd >= 0)
+		close(connector->stop_fd);
 	explicit_bzero(connector->secret, strlen(connector->secret));
 	free(connector);
 }
@@ -89,7 +104,7 @@ static enum ferry_code reach_any(struct ferry_handshake *handshake,
 			.initiator = true,
 			.deadline = endpoints->count > 1 ? ferry_deadline(MIN(share_ns, TURN_NS)) :
 							   deadline,
-			.stop_fd = -1,
+			.stop_fd = handshake->setup.stop_fd,
 		};
 		code = ferry_handshake_dial(handshake, &cause);
 		handshake->setup.deadline = deadline;
@@ -106,12 +121,11 @@ static enum ferry_code reach_any(struct ferry_handshake *handshake,
 	return ferry_as_failure(why->code);
 }
 
-static void sleep_until(uint64_t time)
+static bool stopped_within(int stop_fd, uint64_t timeout_ns)
 {
-	struct timespec until = ferry_timespec(time);
+	struct timespec timeout = ferry_timespec(timeout_ns);
 
-	while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR)
-		;
+	return ppoll(&(struct pollfd){ stop_fd, POLLIN }, 1, &timeout, NULL) > 0;
 }
 
 static enum ferry_code reach(struct ferry_handshake *handshake, const char *address,
@@ -129,7 +143,9 @@ static enum ferry_code reach(struct ferry_handshake *handshake, const char *addr
 			code = reach_any(handshake, &endpoints, deadline, why);
 		if (!worth_retrying(code))
 			return code;
-		sleep_until(MIN(deadline, ferry_time_add(ferry_now(), pause_ns)));
+		if (stopped_within(handshake->setup.stop_fd,
+				   MIN(pause_ns, ferry_time_left(deadline))))
+			return ferry_fail(why, FERRY_CANCELLED, "the node is closing");
 		pause_ns = MIN(2 * pause_ns, LONGEST_RETRY_NS);
 	} while (ferry_time_left(deadline));
 
@@ -144,6 +160,7 @@ enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const ch
 {
 	struct ferry_handshake handshake = {
 		.setup.control.fd = -1,
+		.setup.stop_fd = connector->stop_fd,
 		.options = &connector->options,
 		.dialler_context = dialler,
 	};

@@ -50,6 +50,9 @@ struct ferry_connector_options {
 enum ferry_code ferry_connector_open(const struct ferry_connector_options *options,
 				     struct ferry_connector **connector, struct ferry_status *why);
 
+/* Makes every dial, now or later, fail promptly. Accepts NULL. */
+void ferry_connector_stop_dialling(struct ferry_connector *connector);
+
 /* Promptly ends its threads and what they were doing. Accepts NULL. No dial is under way. */
 void ferry_connector_close(struct ferry_connector *connector);
 

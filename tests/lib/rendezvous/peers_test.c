@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "rendezvous/node.h"
+
 TEST_F(linked, peers_know_each_other)
 {
 	EXPECT_STREQ("b", ferry_peer_name(self->to_b));
@@ -111,6 +113,61 @@ TEST(two_nodes_that_dial_each_other_at_once_share_one_connection)
 	EXPECT_EQ(40, ferry_counter_read(FERRY_COUNTER_PEERS_CONNECTED));
 }
 
+struct blocked {
+	pthread_t thread;
+	struct ferry_node *node;
+	struct ferry_queue *queue;
+	struct ferry_op *op;
+	const char *address;
+	enum ferry_code code;
+};
+
+static void *block(void *argument)
+{
+	struct blocked *call = argument;
+	struct ferry_peer *peer;
+
+	if (call->queue)
+		call->code = ferry_queue_next(call->queue, FERRY_FOREVER, &call->op, NULL);
+	else if (call->op)
+		call->code = ferry_op_wait(call->op, FERRY_FOREVER, NULL);
+	else if (call->address)
+		call->code =
+			ferry_node_connect(call->node, call->address, FERRY_FOREVER, &peer, NULL);
+	else
+		call->code = ferry_node_accept(call->node, FERRY_FOREVER, &peer, NULL);
+	return NULL;
+}
+
+static unsigned int blocked_calls(struct ferry_node *node)
+{
+	unsigned int count;
+
+	ferry_node_lock(node);
+	count = node->blocked_calls;
+	ferry_node_unlock(node);
+	return count;
+}
+
+TEST_F(linked, closing_a_node_ends_the_calls_that_are_blocked_in_it)
+{
+	struct blocked calls[4] = { { .address = "unix:/nonexistent/ferry-test" } };
+
+	calls[1].op = post_recv(self->to_a, "x", NULL, NULL);
+	ASSERT_OK(ferry_queue_open(self->nodes.b, &calls[2].queue, &last));
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+		calls[i].node = self->nodes.b;
+		ASSERT_EQ(0, pthread_create(&calls[i].thread, NULL, block, &calls[i]));
+	}
+	ASSERT_TRUE(in_time(blocked_calls(self->nodes.b) == ARRAY_SIZE(calls)));
+	ferry_node_close(self->nodes.b);
+	self->nodes.b = NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+		pthread_join(calls[i].thread, NULL);
+		EXPECT_EQ(FERRY_CANCELLED, calls[i].code);
+	}
+}
+
 TEST(a_node_sends_to_itself)
 {
 	struct ferry_peer *self, *by_address;
@@ -159,12 +216,15 @@ TEST(the_application_hears_of_a_peer_and_can_accept_it_after_it_has_gone)
 	ASSERT_OK(ferry_node_connect(visitor, ferry_node_address(host), PATIENCE_NS, &peer, &last));
 	EXPECT_TRUE(in_time(counts[0] == 1));
 	EXPECT_EQ(0, counts[1]);
-	EXPECT_TRUE(signal_peer(peer, "note"));
+	EXPECT_DONE(post_send(peer, "note", VECTOR(pattern_new(SMALL, 1), SMALL), NULL));
 	ferry_node_close(visitor);
 	EXPECT_TRUE(in_time(counts[1] == 1));
 
+	/* Until it is accepted it costs no shared memory. */
+	EXPECT_TRUE(in_time(!mappings_named("ferry-inbox")));
 	ASSERT_OK(ferry_node_accept(host, 0, &peer, &last));
-	EXPECT_TRUE(await_signal(peer, "note"));
+	EXPECT_EQ(FERRY_TRANSPORT_SHM, ferry_peer_transport(peer));
+	EXPECT_DONE(post_recv(peer, "note", VECTOR(pattern_new(SMALL, 0), SMALL), NULL));
 	ferry_node_close(host);
 	EXPECT_TRUE(counts[0] == 1 && counts[1] == 1);
 }

@@ -61,6 +61,17 @@ TEST_F(linked, a_receive_allocates_whatever_shape_comes)
 		  ferry_counter_read(FERRY_COUNTER_EARLY_GRANTS_USED));
 }
 
+TEST_F_TIMEOUT(linked, a_receive_allocates_what_is_slow_to_register, 120)
+{
+	const size_t bytes = 32 * MIB;
+	struct ferry_op *send =
+		post_send(self->to_b, "x", VECTOR(pattern_new(bytes, 1), bytes), NULL);
+	struct ferry_result got = result_of(post_recv(self->to_a, "x", NULL, NULL));
+
+	EXPECT_TRUE(got.bytes == bytes && pattern_holds(got.tensor.data, bytes, 1));
+	EXPECT_EQ(got.path, result_of(send).path);
+}
+
 static enum ferry_memory_kind kind_of(const void *address)
 {
 	struct ferry_memory_info info = { sizeof(info) };

@@ -166,6 +166,44 @@ TEST_F(linked, after_an_abort_calls_fail_with_the_first_cause_until_clean_up)
 	EXPECT_TRUE(pattern_holds(to, SMALL, 2));
 }
 
+TEST_F(linked, a_send_that_crosses_an_abort_does_not_outlive_the_clean_up)
+{
+	const struct ferry_op_options *step = OPTIONS(.step = 7);
+	char *to = pattern_new(SMALL, 0);
+
+	for (int round = 0; round < 20; round++) {
+		post_send(self->to_b, "x", VECTOR(pattern_new(SMALL, 1), SMALL), step);
+		ASSERT_OK(ferry_step_abort(self->nodes.b, 7, &out_of_memory, &last));
+		ferry_step_cleanup(self->nodes.b, 7);
+		SYNC();
+		ferry_step_cleanup(self->nodes.a, 7);
+		post_send(self->to_b, "x", VECTOR(pattern_new(SMALL, 2), SMALL), step);
+		EXPECT_DONE(post_recv(self->to_a, "x", VECTOR(to, SMALL), step));
+		ASSERT_TRUE(pattern_holds(to, SMALL, 2));
+	}
+}
+
+TEST_F(linked, memory_that_is_freed_under_an_operation_lasts_until_it_completes)
+{
+	for_both_sizes(bytes) {
+		struct ferry_op *send, *recv;
+		void *from, *to;
+
+		ASSERT_OK(ferry_alloc(HOST, bytes, &from, &last));
+		ASSERT_OK(ferry_alloc(HOST, bytes, &to, &last));
+		pattern_fill(from, bytes, 1);
+		recv = post_recv(self->to_a, "x", VECTOR(to, bytes), NULL);
+		send = post_send(self->to_b, "y", VECTOR(from, bytes), NULL);
+		ferry_free(from);
+		ferry_free(to);
+		post_send(self->to_b, "x", VECTOR(pattern_new(bytes, 1), bytes), NULL);
+		EXPECT_DONE(recv);
+		EXPECT_TRUE(pattern_holds(
+			result_of(post_recv(self->to_a, "y", NULL, NULL)).tensor.data, bytes, 1));
+		EXPECT_DONE(send);
+	}
+}
+
 static void *abort_soon(void *node)
 {
 	usleep(20000);

@@ -82,7 +82,21 @@ bool machine_has_rdma(void)
 	bool has = !glob("/dev/infiniband/uverbs*", 0, NULL, &found);
 
 	globfree(&found);
-	return has;
+	return has || getenv("FERRY_LIBIBVERBS");
+}
+
+unsigned int mappings_named(const char *text)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	unsigned int count = 0;
+	char line[512];
+
+	if (!maps)
+		abort();
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, text) != NULL;
+	fclose(maps);
+	return count;
 }
 
 int child_failed(const char *file, int line, const char *condition)

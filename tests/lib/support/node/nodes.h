@@ -28,7 +28,11 @@ bool nodes_sync(struct nodes *nodes);
 #define NODE_OPTIONS(...) \
 	(&(struct ferry_node_options){ sizeof(struct ferry_node_options), __VA_ARGS__ })
 
+/* A stand-in counts. */
 bool machine_has_rdma(void);
+
+/* How many of this process's mappings have @text in their name. */
+unsigned int mappings_named(const char *text);
 
 /* A child process whose node, named "child", is connected to one here, named "parent". */
 struct remote {
