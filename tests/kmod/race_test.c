@@ -114,6 +114,40 @@ TEST_F(race, pin_against_remapping_is_never_stale)
 	pthread_join(rival.thread, NULL);
 }
 
+/* Waits until a pin has passed the first page of @memory, and takes that page away. */
+static void *drop_first_page(void *memory)
+{
+	unsigned char resident = 0;
+
+	while (!resident)
+		MUST(!mincore((char *)memory + 32 * PAGE, PAGE, &resident));
+	MUST(!madvise(memory, PAGE, MADV_DONTNEED));
+	return NULL;
+}
+
+TEST_F(race, change_behind_a_pin_in_progress_is_not_missed)
+{
+	const size_t length = 4 * MIB;
+	char *memory = map_filled(length, 1), *seen;
+	pthread_t thread;
+	int id;
+
+	for (int round = 1; round <= 10; round++) {
+		ASSERT_EQ(0, madvise(memory, length, MADV_DONTNEED));
+		ASSERT_EQ(0, pthread_create(&thread, NULL, drop_first_page, memory));
+		id = pin_host(&self->device, memory, length);
+		ASSERT_LE(0, id);
+		pthread_join(thread, NULL);
+		if (intact(&self->device, id)) {
+			seen = view(&self->device, id, PAGE);
+			fill(memory, PAGE, round);
+			EXPECT_TRUE(holds(seen, PAGE, round));
+			munmap(seen, PAGE);
+		}
+		ASSERT_EQ(0, unpin(&self->device, id));
+	}
+}
+
 TEST_F(race, one_of_two_unpins_wins)
 {
 	struct rival rival = { self, unpin_region };

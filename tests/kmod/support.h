@@ -39,7 +39,11 @@
 			SKIP(return, "needs %s", reason); \
 	} while (0)
 #define NEEDS_ROOT() NEEDS(geteuid() == 0, "root: to change user and limits")
-#define NEEDS_GUEST() NEEDS(in_guest(), "path:/.vm: it changes the machine, so only in a guest")
+#define NEEDS_GUEST()                                                                       \
+	do {                                                                                \
+		NEEDS(in_guest(), "path:/.vm: it changes the machine, so only in a guest"); \
+		NEEDS_ROOT();                                                               \
+	} while (0)
 #define NEEDS_UDMABUF() \
 	NEEDS(!access("/dev/udmabuf", F_OK), "path:/dev/udmabuf: a dma-buf exporter")
 

@@ -13,7 +13,7 @@
 
 bool in_guest(void)
 {
-	return !access("/.vm", F_OK);
+	return !access("/.vm/job/guest", F_OK);
 }
 
 /* Word n is seed + n, so a part that starts at byte b holds seed + b / 4. */
