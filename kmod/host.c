@@ -168,15 +168,15 @@ static const struct mmu_interval_notifier_ops ferry_host_notifier_ops = {
 	.invalidate = ferry_host_invalidate,
 };
 
-/* Pins until a try meets no invalidation: only then are the survey and the pages of one moment. */
+/*
+ * Pins until a try meets no change: only then are the survey and the pages of one moment. It asks
+ * our flag and not mmu_interval_read_retry(), or NUMA scans could fail a large pin for ever.
+ */
 static int ferry_host_pin_watched(struct ferry_host *host)
 {
 	struct ferry_region *region = &host->region;
-	unsigned long sequence;
-	bool disturbed;
 	int tries, err;
 
-	region->changed = true;
 	err = mmu_interval_notifier_insert(&host->notifier, current->mm, host->address,
 					   region->length, &ferry_host_notifier_ops);
 	if (err) {
@@ -186,19 +186,17 @@ static int ferry_host_pin_watched(struct ferry_host *host)
 	}
 
 	for (tries = 0; tries < FERRY_HOST_TRIES; tries++) {
-		sequence = mmu_interval_read_begin(&host->notifier);
+		spin_lock(&region->context->watch_lock);
+		region->changed = false;
+		spin_unlock(&region->context->watch_lock);
+		/* Waits for any change whose mark we have just wiped. */
+		mmu_interval_read_begin(&host->notifier);
+
 		err = ferry_host_survey(host);
 		if (!err)
 			err = ferry_host_pin_pages(host);
-		if (err)
+		if (err || !READ_ONCE(region->changed))
 			return err;
-
-		spin_lock(&region->context->watch_lock);
-		disturbed = mmu_interval_read_retry(&host->notifier, sequence);
-		region->changed = disturbed;
-		spin_unlock(&region->context->watch_lock);
-		if (!disturbed)
-			return 0;
 		ferry_host_unpin_pages(host);
 	}
 	return -EAGAIN;

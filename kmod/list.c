@@ -70,6 +70,8 @@ int ferry_list_ioctl(struct ferry_call *call)
 			return ferry_call_reply(call);
 		if (!region)
 			return -ENOENT;
+		if (fatal_signal_pending(current))
+			return -EINTR;
 		cond_resched();
 	}
 }

@@ -6,6 +6,7 @@
  * it. Persistent pins have no callback: the driver never takes pages back, so there is nothing to
  * race with and no mapping to revoke. No lock of ours is held across a call into the driver.
  */
+#include <linux/io.h>
 #include <linux/module.h>
 #include <linux/mutex.h>
 #include <linux/notifier.h>
@@ -30,6 +31,7 @@ struct ferry_nvidia_calls {
  * @address: the device pointer
  * @table: the driver's, or NULL if it refused
  * @page_shift: of the pages in @table
+ * @typed_pages: how many CPU pages from the start have their memory type reserved
  */
 struct ferry_nvidia {
 	struct ferry_region region;
@@ -37,6 +39,7 @@ struct ferry_nvidia {
 	u64 address;
 	struct nvidia_p2p_page_table *table;
 	unsigned int page_shift;
+	unsigned long typed_pages;
 };
 
 /*
@@ -114,8 +117,40 @@ static int ferry_nvidia_read_table(struct ferry_nvidia *gpu)
 	    (u64)table->entries << gpu->page_shift != gpu->region.length)
 		return -EPROTO;
 
-	gpu->region.io_memory = major == 1 || !(table->flags & NVIDIA_P2P_CPU_CACHEABLE);
+	/* Older drivers have no flag, but GPU memory that is coherent has been onlined as RAM. */
+	gpu->region.io_memory = !(major == 2 && (table->flags & NVIDIA_P2P_CPU_CACHEABLE)) &&
+				!page_is_ram(PHYS_PFN(table->pages[0]->physical_address));
 	return 0;
+}
+
+/*
+ * On x86 a mapping of several runs of frames takes the type on record for each, whatever it asks
+ * for. With none it would be uncached, or fail where another mapping had left one for a part.
+ */
+static int ferry_nvidia_reserve_type(struct ferry_nvidia *gpu)
+{
+	unsigned long run, pfn, end = gpu->region.length >> PAGE_SHIFT;
+	int err;
+
+	for (; gpu->region.io_memory && gpu->typed_pages < end; gpu->typed_pages += run) {
+		run = ferry_region_run(&gpu->region, gpu->typed_pages, end, &pfn);
+		err = arch_io_reserve_memtype_wc(PFN_PHYS(pfn), PFN_PHYS(run));
+		if (err)
+			return err == -ENOMEM ? err : -EIO;
+		cond_resched();
+	}
+	return 0;
+}
+
+static void ferry_nvidia_free_type(const struct ferry_nvidia *gpu)
+{
+	unsigned long page, run, pfn;
+
+	for (page = 0; page < gpu->typed_pages; page += run) {
+		run = ferry_region_run(&gpu->region, page, gpu->typed_pages, &pfn);
+		arch_io_free_memtype_wc(PFN_PHYS(pfn), PFN_PHYS(run));
+		cond_resched();
+	}
 }
 
 /* The driver looks the address up in the calling process, so this cannot move to a worker. */
@@ -129,7 +164,7 @@ static int ferry_nvidia_pin(struct ferry_nvidia *gpu)
 	switch (gpu->calls.get_pages(gpu->address, gpu->region.length, &table, 0)) {
 	case 0:
 		gpu->table = table;
-		return ferry_nvidia_read_table(gpu);
+		return ferry_nvidia_read_table(gpu) ?: ferry_nvidia_reserve_type(gpu);
 	case -EINVAL:
 	case -ENOTSUPP:
 		return -EMEDIUMTYPE;
@@ -143,8 +178,10 @@ static int ferry_nvidia_pin(struct ferry_nvidia *gpu)
 static void ferry_nvidia_release(struct ferry_region *region)
 {
 	struct ferry_nvidia *gpu = container_of(region, struct ferry_nvidia, region);
-	int err = gpu->table ? gpu->calls.put_pages(gpu->address, gpu->table, 0) : 0;
+	int err;
 
+	ferry_nvidia_free_type(gpu);
+	err = gpu->table ? gpu->calls.put_pages(gpu->address, gpu->table, 0) : 0;
 	if (err)
 		pr_warn_ratelimited("ferry: the NVIDIA driver failed to unpin: error %d\n", err);
 	ferry_nvidia_calls_put(&gpu->calls);
@@ -155,7 +192,7 @@ static unsigned long ferry_nvidia_pfn(const struct ferry_region *region, unsigne
 	const struct ferry_nvidia *gpu = container_of(region, struct ferry_nvidia, region);
 	unsigned int order = gpu->page_shift - PAGE_SHIFT;
 
-	return (gpu->table->pages[page >> order]->physical_address >> PAGE_SHIFT) +
+	return PHYS_PFN(gpu->table->pages[page >> order]->physical_address) +
 	       (page & (BIT(order) - 1));
 }
 

@@ -135,6 +135,8 @@ struct ferry_region *ferry_region_create(struct ferry_context *context,
 int ferry_region_finish(struct ferry_region *region, const struct ferry_call *call, int err);
 struct ferry_region *ferry_region_get(struct ferry_context *context, u32 id);
 void ferry_region_put(struct ferry_region *region);
+unsigned long ferry_region_run(const struct ferry_region *region, unsigned long page,
+			       unsigned long end, unsigned long *pfn);
 void ferry_region_mark_changed(struct ferry_region *region);
 void ferry_region_unpin(struct ferry_region *region);
 int ferry_region_ioctl_unpin(struct ferry_call *call);

@@ -95,14 +95,26 @@ void ferry_region_put(struct ferry_region *region)
 	kref_put(&region->refs, ferry_region_free);
 }
 
+/* How many of the pages from @page up to @end have adjacent frames, the first being *@pfn. */
+unsigned long ferry_region_run(const struct ferry_region *region, unsigned long page,
+			       unsigned long end, unsigned long *pfn)
+{
+	unsigned long run = 1;
+
+	*pfn = region->ops->pfn(region, page);
+	while (page + run < end && region->ops->pfn(region, page + run) == *pfn + run)
+		run++;
+	return run;
+}
+
 void ferry_region_mark_changed(struct ferry_region *region)
 {
 	struct ferry_watch *watch = region->context->watch;
 
 	lockdep_assert_held(&region->context->watch_lock);
-	if (region->changed)
-		return;
 	WRITE_ONCE(region->changed, true);
+	if (!watch->intact[region->id])
+		return;
 	WRITE_ONCE(watch->intact[region->id], 0);
 	/* Whoever sees the new count finds the byte cleared. Pairs with an acquire in userspace. */
 	smp_store_release(&watch->changes, watch->changes + 1);

@@ -8,6 +8,7 @@
  */
 #include <linux/anon_inodes.h>
 #include <linux/file.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 
 #include "private.h"
@@ -28,19 +29,17 @@ static const struct vm_operations_struct ferry_share_vm_ops = {
 	.may_split = ferry_share_may_split,
 };
 
-/* Maps the region from @first_page on, with one call for each run of adjacent frames. */
 static int ferry_share_map_pages(const struct ferry_region *region, unsigned long first_page,
 				 struct vm_area_struct *vma)
 {
-	unsigned long done, run, pfn, count = vma_pages(vma);
+	unsigned long page, run, pfn, end = first_page + vma_pages(vma);
 	int err;
 
-	for (done = 0; done < count; done += run) {
-		pfn = region->ops->pfn(region, first_page + done);
-		for (run = 1; done + run < count; run++)
-			if (region->ops->pfn(region, first_page + done + run) != pfn + run)
-				break;
-		err = remap_pfn_range(vma, vma->vm_start + (done << PAGE_SHIFT), pfn,
+	for (page = first_page; page < end; page += run) {
+		if (fatal_signal_pending(current))
+			return -EINTR;
+		run = ferry_region_run(region, page, end, &pfn);
+		err = remap_pfn_range(vma, vma->vm_start + ((page - first_page) << PAGE_SHIFT), pfn,
 				      run << PAGE_SHIFT, vma->vm_page_prot);
 		if (err)
 			return err;
@@ -100,7 +99,7 @@ static int ferry_share_check(const struct ferry_region *region,
 		return -EINVAL;
 	if ((args->flags & FERRY_SHARE_WRITABLE) && region->ops->kind != FERRY_REGION_NVIDIA)
 		return -EACCES;
-	return READ_ONCE(region->changed) ? -ESTALE : 0;
+	return 0;
 }
 
 static struct file *ferry_share_create(struct ferry_region *region,

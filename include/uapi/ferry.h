@@ -34,6 +34,7 @@
  * - EFAULT: the struct cannot be read or written.
  * - EPERM: the device was opened by another address space.
  * - ENOMEM: the kernel or the caller's cgroup is out of memory.
+ * - EINTR: the caller is being killed. Other signals interrupt nothing.
  */
 #define FERRY_DEVICE_PATH "/dev/ferry"
 #define FERRY_IOCTL_TYPE 0xF7
@@ -127,8 +128,7 @@ struct ferry_watch {
  *   file, DAX, a device's mapping, a share.
  * - ENOBUFS: the pin would exceed RLIMIT_MEMLOCK.
  * - ENOSPC: this open holds out_max_regions regions.
- * - EAGAIN: the mapping kept changing while it was being pinned.
- * - EINTR: the caller is being killed. Other signals do not interrupt a pin.
+ * - EAGAIN: pages of the range kept being replaced while it was being pinned.
  */
 struct ferry_ioctl_pin_host {
 	__u32 size;
@@ -186,7 +186,8 @@ struct ferry_ioctl_pin_dmabuf {
  *   the GPU does not support such pins.
  * - ENOMEM: also when the GPU's BAR is full.
  * - EPROTO: the driver's page table has an unknown version or shape.
- * - EIO: the driver failed in another way.
+ * - EIO: the driver failed in another way, or the pages are mapped with a
+ *   conflicting memory type.
  * - ENOSPC: this open holds out_max_regions regions.
  */
 struct ferry_ioctl_pin_nvidia {
@@ -239,7 +240,8 @@ struct ferry_ioctl_unpin {
  * by fork(), and cannot be pinned or registered with verbs or CUDA.
  *
  * The descriptor and its mappings keep the whole region pinned and charged,
- * even when the owner has unpinned it or died.
+ * even when the owner has unpinned it or died. They show the pages that were
+ * pinned, whether or not the region is still intact.
  *
  * Errors:
  *
@@ -247,7 +249,6 @@ struct ferry_ioctl_unpin {
  * - EINVAL: the range is empty, unaligned or outside the region.
  * - EMEDIUMTYPE: the region is a dma-buf; pass that descriptor instead.
  * - EACCES: FERRY_SHARE_WRITABLE for a host region.
- * - ESTALE: the region is no longer intact.
  * - EMFILE, ENFILE: no descriptor is free.
  */
 struct ferry_ioctl_share {

@@ -144,34 +144,47 @@ TEST_F(nvidia, writes_only_on_request)
 	EXPECT_TRUE(gpu_access(9, false));
 }
 
-/* What x86 has on record for the memory that a mapping of one run of frames covers. */
-static bool is_mapped_as(const struct device *device, const char *type)
+/* How many bytes x86 has on record as write-combining. */
+static size_t combining_bytes(void)
 {
-	char *seen = view(device, pin_nvidia(device, ADDRESS, UNIT), UNIT);
 	FILE *types = fopen("/sys/kernel/debug/x86/pat_memtype_list", "re");
-	bool found = false;
-	char line[128];
+	char line[128], *end;
+	size_t bytes = 0;
 
 	MUST(types);
 	while (fgets(line, sizeof(line), types)) {
-		char *end;
-		uint64_t start = strtoull(strchrnul(line, '0'), &end, 16);
-
-		found |= *end == '-' && strtoull(end + 1, NULL, 16) == start + UNIT &&
-			 strstr(line, type);
+		if (!strstr(line, "write-combining"))
+			continue;
+		bytes -= strtoull(strchrnul(line, '0'), &end, 16);
+		bytes += strtoull(end + 1, NULL, 16);
 	}
 	fclose(types);
-	MUST(!munmap(seen, UNIT));
-	return found;
+	return bytes;
 }
 
-TEST_F(nvidia, is_cached_only_if_the_driver_says_so)
+TEST_F(nvidia, is_write_combined_unless_the_driver_says_cacheable)
 {
 	bool has_flags = !strcmp(variant->version, "0x20000");
+	size_t before = combining_bytes();
+	int id = pin_nvidia(&self->device, ADDRESS, LENGTH);
 
-	EXPECT_TRUE(is_mapped_as(&self->device, "write-combining"));
+	EXPECT_EQ(before + LENGTH, combining_bytes());
+	ASSERT_EQ(0, unpin(&self->device, id));
+	EXPECT_EQ(before, combining_bytes());
+
 	SET("cacheable", "1");
-	EXPECT_EQ(!has_flags, is_mapped_as(&self->device, "write-combining"));
+	ASSERT_LE(0, pin_nvidia(&self->device, ADDRESS, LENGTH));
+	EXPECT_EQ(before + (has_flags ? 0 : LENGTH), combining_bytes());
+}
+
+TEST_F(nvidia, mappings_and_pins_may_overlap)
+{
+	int id = pin_nvidia(&self->device, ADDRESS, LENGTH);
+	int other = pin_nvidia(&self->device, ADDRESS + UNIT, 2 * UNIT);
+	char *part = view(&self->device, id, UNIT), *whole = view(&self->device, id, LENGTH);
+
+	EXPECT_TRUE(holds(part, UNIT, 1) && holds(whole, LENGTH, 1));
+	EXPECT_TRUE(holds(view(&self->device, other, 2 * UNIT), 2 * UNIT, 1 + UNIT / 4));
 }
 
 TEST_F(nvidia, errors_are_translated)

@@ -2,6 +2,7 @@
 /* Threads and signals against the ioctls. The debug kernel judges what these cannot see. */
 #include <kselftest_harness.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/time.h>
 
 #include "support.h"
@@ -146,6 +147,33 @@ TEST_F(race, change_behind_a_pin_in_progress_is_not_missed)
 		}
 		ASSERT_EQ(0, unpin(&self->device, id));
 	}
+}
+
+static atomic_bool toggling = true;
+
+static void *toggle_protection(void *page)
+{
+	while (toggling)
+		MUST(!mprotect(page, PAGE, PROT_READ) && !mprotect(page, PAGE, READ_WRITE));
+	return NULL;
+}
+
+/* NUMA balancing raises the same event, for as long as a large pin takes. */
+TEST_F(race, changes_of_protection_do_not_fail_a_pin)
+{
+	const size_t length = 4 * MIB;
+	char *memory = map_filled(length, 1);
+	pthread_t thread;
+
+	ASSERT_EQ(0, mprotect(memory, length, PROT_READ));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, toggle_protection, memory + PAGE));
+	for (int round = 0; round < 30; round++) {
+		ASSERT_EQ(0, pin_host(&self->device, memory, length));
+		EXPECT_TRUE(intact(&self->device, 0));
+		ASSERT_EQ(0, unpin(&self->device, 0));
+	}
+	toggling = false;
+	pthread_join(thread, NULL);
 }
 
 TEST_F(race, one_of_two_unpins_wins)

@@ -97,8 +97,8 @@ static void make_args(unsigned int *seed, unsigned long command, union args *arg
 
 static bool is_documented(int err)
 {
-	const int errors[] = { EINVAL, E2BIG,  EOPNOTSUPP, EOVERFLOW, EFAULT, EMEDIUMTYPE, ENOBUFS,
-			       ENOSPC, EAGAIN, EBADF,	   ENOENT,    EACCES, ESTALE };
+	const int errors[] = { EINVAL,	E2BIG,	EOPNOTSUPP, EOVERFLOW, EFAULT, EMEDIUMTYPE,
+			       ENOBUFS, ENOSPC, EAGAIN,	    EBADF,     ENOENT, EACCES };
 
 	for (size_t n = 0; n < COUNT(errors); n++)
 		if (err == -errors[n])

@@ -53,14 +53,14 @@ static char *start_anonymous(FIXTURE_DATA(watch) * self)
 
 static bool is_flagged(FIXTURE_DATA(watch) * self)
 {
-	return !intact(&self->device, self->id) && self->device.watch->changes == 1 &&
-	       share(&self->device, self->id, 0, PAGE, 0) == -ESTALE;
+	return !intact(&self->device, self->id) && self->device.watch->changes == 1;
 }
 
-/* After an operation that replaced pages: the share must go on showing the old ones. */
+/* After an operation that replaced pages: shares, old and new, must show the pinned ones. */
 static bool has_parted(FIXTURE_DATA(watch) * self)
 {
-	return is_flagged(self) && holds(self->seen, self->length, 1);
+	return is_flagged(self) && holds(self->seen, self->length, 1) &&
+	       holds(view(&self->device, self->id, PAGE), PAGE, 1);
 }
 
 static bool has_same_pages(FIXTURE_DATA(watch) * self)
