@@ -17,6 +17,7 @@ from pathlib import Path
 from .work import RunFailed
 
 LIMIT_S = 120
+LISTEN_LIMIT_S = 3
 LISTEN_STATE = "0A"
 
 
@@ -76,7 +77,9 @@ def run_pair(argv_of: Callable[[int, bool], list[str]], environment: dict[str, s
                 raise RunFailed(f"no result within {LIMIT_S} s")
 
         start(client=False)
-        while not is_listening(port):
+        # Some sandboxes list no sockets.
+        listens_by = time.monotonic() + LISTEN_LIMIT_S
+        while not is_listening(port) and time.monotonic() < listens_by:
             check()
             time.sleep(0.01)
         started, threads = time.monotonic(), 0

@@ -30,6 +30,12 @@ static enum ferry_code cannot_write(const struct output_file *file, struct ferry
 	return fail_errno(why, "cannot write %s", file->path);
 }
 
+/* The ways in which file systems and sandboxes say that they lack a call. */
+static bool is_unsupported(int error)
+{
+	return error == EOPNOTSUPP || error == ENOSYS || error == EINVAL;
+}
+
 static _Noreturn void be_janitor(const struct output_file *file, int pipe_fd)
 {
 	sigset_t all;
@@ -135,7 +141,7 @@ enum ferry_code output_file_open(struct output_file *file, const char *path,
 enum ferry_code output_file_reserve(struct output_file *file, uint64_t bytes,
 				    struct ferry_status *why)
 {
-	if (fallocate(file->fd, 0, 0, bytes) && errno != EOPNOTSUPP && errno != EINTR)
+	if (fallocate(file->fd, 0, 0, bytes) && errno != EINTR && !is_unsupported(errno))
 		return fail_errno(why, "cannot make room for %s in %s", format_size(bytes).text,
 				  file->path);
 	return FERRY_OK;
@@ -147,7 +153,7 @@ static int write_back(const struct output_file *file, uint64_t begin, uint64_t e
 {
 	if (sync_file_range(file->fd, begin, end - begin, flags | SYNC_FILE_RANGE_WRITE) == 0)
 		return 0;
-	return errno == ENOSYS || errno == EINVAL || errno == EOPNOTSUPP ? 0 : -1;
+	return is_unsupported(errno) ? 0 : -1;
 }
 
 static enum ferry_code flush_behind(struct output_file *file, struct ferry_status *why)
@@ -196,8 +202,7 @@ enum ferry_code output_file_commit(struct output_file *file, struct ferry_status
 	     linkat(AT_FDCWD, self, directory, file->temporary_name, AT_SYMLINK_FOLLOW)) ||
 	    renameat(directory, file->temporary_name, directory, file->name))
 		return fail_errno(why, "cannot put %s in place", file->path);
-	/* EINVAL: the file system has no way to sync a directory. */
-	if (fsync(directory) && errno != EINVAL)
+	if (fsync(directory) && !is_unsupported(errno))
 		return fail_errno(why, "%s is in place, but may not survive a crash", file->path);
 	return FERRY_OK;
 }
