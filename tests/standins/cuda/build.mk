@@ -20,3 +20,19 @@ ifeq ($(CUDA),1)
 tests: $(CUDA_STANDIN)
 $(LIB_TESTS): | $(CUDA_STANDIN)
 endif
+
+# The executor tests' kernels, in each form that a program can be loaded from.
+NVCC ?= $(CUDA_HOME)/bin/nvcc
+TEST_KERNELS := $(addprefix $(BUILD)/tests/standins/cuda/kernels.,ptx cubin fatbin)
+NVCC_TARGET_ptx := -arch=compute_75
+NVCC_TARGET_cubin := -arch=sm_90
+NVCC_TARGET_fatbin := -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_75,code=compute_75
+
+$(BUILD)/tests/standins/cuda/kernels.%: tests/lib/support/exec/kernels.cu
+	$(call say,NVCC)
+	@mkdir -p $(@D)
+	$(Q)$(NVCC) -$* $(NVCC_TARGET_$*) -o $@ $<
+
+ifeq ($(CUDA),1)
+$(filter $(BUILD)/tests/lib/exec/%,$(LIB_TESTS)): | $(TEST_KERNELS)
+endif

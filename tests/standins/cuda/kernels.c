@@ -21,7 +21,17 @@ static void hold(const struct ferry_host_block *block)
 	}
 }
 
+/* The benchmarks' kernel. */
+static void spin(const struct ferry_host_block *block)
+{
+	uint64_t deadline = ferry_deadline(ARGUMENT(uint64_t, 0));
+
+	while (ferry_time_left(deadline))
+		cpu_relax();
+}
+
 const struct ferry_host_kernel ferry_twins[] = {
+	{ sizeof(*ferry_twins), "spin", spin, (const size_t[]){ 8 }, 1 },
 	{ sizeof(*ferry_twins), "ferry_hold", hold, (const size_t[]){ 8, 4, 8 }, 3 },
 	{ 0 },
 };

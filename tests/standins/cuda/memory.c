@@ -140,6 +140,13 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
+{
+	CALL(NEEDS_INIT);
+	*pool = &any_pool;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
 	RELEASE_CALL();

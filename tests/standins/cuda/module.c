@@ -83,6 +83,11 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned int co
 	return CUDA_SUCCESS;
 }
 
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+	return cuModuleLoadDataEx(module, image, 0, NULL, NULL);
+}
+
 CUresult cuModuleUnload(CUmodule module)
 {
 	RELEASE_CALL();
