@@ -108,7 +108,8 @@ static enum ferry_code run_on_lane(const struct work *work, struct ferry_status 
 
 	if (code)
 		return code;
-	if (ferry_staging_pays(executor, &work->copy)) {
+	/* Whatever its size, because the driver would block on it with no timeout. */
+	if (ferry_copy_is_pageable(executor, &work->copy)) {
 		code = ferry_staging_copy(lane, &work->copy, work->timeout_ns, why);
 	} else {
 		code = submit(work, lane, why);
@@ -140,7 +141,8 @@ static enum ferry_code run_queued(const struct work *work, struct ferry_status *
 	uint64_t timeout_ns = work->executor->options.stall_timeout_ns;
 	enum ferry_code code;
 
-	if (work->stream->capture || !ferry_staging_pays(work->executor, &work->copy))
+	if (work->stream->capture || work->copy.bytes < FERRY_STAGING_PAYS_BYTES ||
+	    !ferry_copy_is_pageable(work->executor, &work->copy))
 		return submit(work, work->stream, why);
 	/* Slots are shared, so none may be left waiting behind this stream's earlier work. */
 	code = ferry_stream_await(work->stream, timeout_ns, why);

@@ -16,7 +16,6 @@
 
 #define SLOT_BYTES (2 * MIB)
 #define SMALLEST_PIECE_BYTES (256 * KIB)
-#define SMALLEST_COPY_BYTES (2 * MIB)
 
 struct slot {
 	struct ferry_list link;
@@ -181,12 +180,12 @@ static void run_piece(struct ferry_job *job, size_t piece)
 		staged->failure = cause;
 }
 
-bool ferry_staging_pays(struct ferry_executor *executor, const struct ferry_copy *copy)
+bool ferry_copy_is_pageable(struct ferry_executor *executor, const struct ferry_copy *copy)
 {
 	struct ferry_buffer host = { copy->to, copy->bytes };
 	enum ferry_space space;
 
-	if (copy->bytes < SMALLEST_COPY_BYTES || copy->direction == FERRY_ON_DEVICE)
+	if (!copy->bytes || copy->direction == FERRY_ON_DEVICE)
 		return false;
 	if (copy->direction == FERRY_TO_DEVICE)
 		host.data = (void *)copy->from;
@@ -199,12 +198,12 @@ enum ferry_code ferry_staging_copy(struct ferry_stream *stream, const struct fer
 	struct ferry_executor *executor = ferry_owner(stream);
 	unsigned int threads = executor->options.copy_threads;
 	struct staged_copy staged = {
-		.job = { .run = run_piece, .workers = threads - 1 },
+		.job = { .run = run_piece },
 		.stream = stream,
 		.copy = copy,
 		.pacer = ferry_pacer_start(executor, timeout_ns),
 	};
-	size_t share = ALIGN_UP(copy->bytes / (4 * threads), SMALLEST_PIECE_BYTES);
+	size_t share = ALIGN_UP(DIV_ROUND_UP(copy->bytes, 4 * threads), SMALLEST_PIECE_BYTES);
 	void *stage;
 	enum ferry_code code = ferry_executor_resource(executor, &stage_type, &stage, why);
 
@@ -213,6 +212,7 @@ enum ferry_code ferry_staging_copy(struct ferry_stream *stream, const struct fer
 	staged.stage = stage;
 	staged.piece_bytes = MIN(share, SLOT_BYTES);
 	staged.job.pieces = DIV_ROUND_UP(copy->bytes, staged.piece_bytes);
+	staged.job.workers = MIN(threads, staged.job.pieces) - 1;
 	ferry_job_submit(&staged.job);
 	ferry_job_finish(&staged.job);
 	code = ferry_stream_await(stream, ferry_time_left(staged.pacer.deadline), why);

@@ -5,8 +5,10 @@
 
 #include "exec/stream.h"
 
-/* Whether staging would beat the driver. It asks the driver only about large copies. */
-bool ferry_staging_pays(struct ferry_executor *executor, const struct ferry_copy *copy);
+/* Below this, the driver's own copy is as fast. */
+#define FERRY_STAGING_PAYS_BYTES (2 * MIB)
+
+bool ferry_copy_is_pageable(struct ferry_executor *executor, const struct ferry_copy *copy);
 
 /* Copies on an idle stream, and waits. The host memory is not touched after it returns. */
 enum ferry_code ferry_staging_copy(struct ferry_stream *stream, const struct ferry_copy *copy,

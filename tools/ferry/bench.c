@@ -7,6 +7,10 @@ static const struct command cases[] = {
 	{ "latency", "the time from one process to another", bench_latency_main },
 	{ "bandwidth", "bytes per second between two processes", bench_bandwidth_main },
 	{ "rate", "messages per second between two processes", bench_rate_main },
+	{ "gpu-copy", "the executor's copies, beside the driver's", bench_gpu_copy_main },
+	{ "gpu-launch", "the cost of a launch, beside the driver's", bench_gpu_launch_main },
+	{ "gpu-pool", "the cost of pool memory, beside the driver's", bench_gpu_pool_main },
+	{ "gpu-timer", "a timer and bare events, beside CUPTI", bench_gpu_timer_main },
 	{ NULL },
 };
 

@@ -52,8 +52,11 @@ enum ferry_code launch_spin(struct gpu_bench *bench, bool ferry, uint64_t ns)
 		return BARE(bench, cuLaunchKernel, bench->bare_spin, 1, 1, 1, 1, 1, 1, 0,
 			    bench->native, &value, NULL);
 	return ferry_kernel_launch(bench->spin, bench->stream,
-				   &(struct ferry_launch){ sizeof(struct ferry_launch), { 1 }, { 1 },
-							   .arguments = &argument, .count = 1 },
+				   &(struct ferry_launch){ sizeof(struct ferry_launch),
+							   { 1 },
+							   { 1 },
+							   .arguments = &argument,
+							   .count = 1 },
 				   &bench->why);
 }
 
@@ -146,7 +149,8 @@ static enum ferry_code measure_and_report(struct gpu_bench *bench, const struct 
 		json_string(bench->json, "device", info.name);
 		json_open_array(bench->json, "results");
 	} else {
-		printf("%-38s %11s %11s %7s  %s\n", info.name, "Ferry", "driver", "ratio", "target");
+		printf("%-38s %11s %11s %7s  %s\n", info.name, "Ferry", "driver", "ratio",
+		       "target");
 	}
 	code = measure(bench);
 	if (bench->json) {
@@ -160,7 +164,8 @@ static enum ferry_code measure_and_report(struct gpu_bench *bench, const struct 
 
 static int run(const struct settings *settings, case_fn *measure)
 {
-	struct ferry_executor_options options = { sizeof(options), .copy_threads = settings->threads };
+	struct ferry_executor_options options = { sizeof(options),
+						  .copy_threads = settings->threads };
 	struct gpu_bench bench = { .bytes = settings->bytes, .rounds = settings->rounds };
 	CUmodule module = NULL;
 	enum ferry_code code =
@@ -195,7 +200,14 @@ static int explain_no_cuda(const struct settings *settings)
 
 #endif
 
-enum { GPU = 256, SIZE, ROUNDS, THREADS, JSON, CHECK };
+enum {
+	GPU = 256,
+	SIZE,
+	ROUNDS,
+	THREADS,
+	JSON,
+	CHECK
+};
 
 static const struct argp_option options[] = {
 	{ "size", SIZE, "BYTES", 0, "How much to copy or allocate" },
@@ -252,15 +264,16 @@ static struct settings parse(int argc, char **argv, const char *summary, uint64_
 
 int bench_gpu_copy_main(int argc, char **argv)
 {
-	struct settings settings =
-		parse(argc, argv, "Time copies to, from and within a GPU (default 256M).", 256 * MIB, 15);
+	struct settings settings = parse(
+		argc, argv, "Time copies to, from and within a GPU (default 256M).", 256 * MIB, 15);
 
 	return run(&settings, measure_copies);
 }
 
 int bench_gpu_launch_main(int argc, char **argv)
 {
-	struct settings settings = parse(argc, argv, "Time the queuing of an empty kernel.", 0, 101);
+	struct settings settings =
+		parse(argc, argv, "Time the queuing of an empty kernel.", 0, 101);
 
 	return run(&settings, measure_launches);
 }
@@ -268,7 +281,8 @@ int bench_gpu_launch_main(int argc, char **argv)
 int bench_gpu_pool_main(int argc, char **argv)
 {
 	struct settings settings =
-		parse(argc, argv, "Time an allocation and a free on a stream (default 4M).", 4 * MIB, 101);
+		parse(argc, argv, "Time an allocation and a free on a stream (default 4M).",
+		      4 * MIB, 101);
 
 	return run(&settings, measure_pool);
 }

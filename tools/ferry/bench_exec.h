@@ -57,7 +57,8 @@ struct comparison {
 };
 
 /* Does one round of one side, and gives its figure. */
-typedef enum ferry_code round_fn(struct gpu_bench *bench, void *context, bool ferry, double *figure);
+typedef enum ferry_code round_fn(struct gpu_bench *bench, void *context, bool ferry,
+				 double *figure);
 
 /* Fills in the medians of rounds that take turns, after one of each that is not counted. */
 enum ferry_code compare(struct gpu_bench *bench, round_fn *round, void *context,

@@ -11,7 +11,11 @@
 /* The targets are for a copy of at least this size. */
 #define TARGET_BYTES (256 * MIB)
 
-enum direction { TO_DEVICE, TO_HOST, ON_DEVICE };
+enum direction {
+	TO_DEVICE,
+	TO_HOST,
+	ON_DEVICE
+};
 
 struct copy {
 	enum direction direction;
@@ -37,9 +41,11 @@ static enum ferry_code copy_with_driver(struct gpu_bench *bench, const struct co
 	enum ferry_code code;
 
 	if (copy->direction == TO_DEVICE)
-		code = BARE(bench, cuMemcpyHtoDAsync, first, copy->host, bench->bytes, bench->native);
+		code = BARE(bench, cuMemcpyHtoDAsync, first, copy->host, bench->bytes,
+			    bench->native);
 	else if (copy->direction == TO_HOST)
-		code = BARE(bench, cuMemcpyDtoHAsync, copy->host, second, bench->bytes, bench->native);
+		code = BARE(bench, cuMemcpyDtoHAsync, copy->host, second, bench->bytes,
+			    bench->native);
 	else
 		code = BARE(bench, cuMemcpyDtoDAsync, second, first, bench->bytes, bench->native);
 	return code ? code : BARE(bench, cuStreamSynchronize, bench->native);
@@ -133,8 +139,8 @@ enum ferry_code measure_copies(struct gpu_bench *bench)
 		code = ferry_buffer_alloc(bench->executor, FERRY_SPACE_DEVICE, bench->bytes,
 					  &copy.second, &bench->why);
 	if (!code)
-		code = ferry_buffer_alloc(bench->executor, FERRY_SPACE_PINNED, bench->bytes, &pinned,
-					  &bench->why);
+		code = ferry_buffer_alloc(bench->executor, FERRY_SPACE_PINNED, bench->bytes,
+					  &pinned, &bench->why);
 	if (code)
 		return code;
 	pageable = malloc(bench->bytes);

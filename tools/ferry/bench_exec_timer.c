@@ -74,7 +74,8 @@ static enum ferry_code time_with_cupti(struct gpu_bench *bench, double *seconds)
 	if (!result)
 		result = cupti.enable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
 	if (result)
-		return fail(&bench->why, FERRY_UNAVAILABLE, "CUPTI does not start: error %d", result);
+		return fail(&bench->why, FERRY_UNAVAILABLE, "CUPTI does not start: error %d",
+			    result);
 	for (size_t i = 0; !code && i < bench->rounds; i++) {
 		code = launch_spin(bench, false, KERNEL_NS);
 		if (!code)
@@ -154,8 +155,9 @@ enum ferry_code measure_timer(struct gpu_bench *bench)
 	if (code)
 		return code;
 	report(bench, &times);
-	report(bench, &(struct comparison){ "its distance from CUPTI's", COST, 1,
-					    fabs(times.ferry - truth), fabs(times.driver - truth) });
+	report(bench,
+	       &(struct comparison){ "its distance from CUPTI's", COST, 1,
+				     fabs(times.ferry - truth), fabs(times.driver - truth) });
 	return FERRY_OK;
 }
 

@@ -10,5 +10,9 @@ int bench_main(int argc, char **argv);
 int bench_latency_main(int argc, char **argv);
 int bench_bandwidth_main(int argc, char **argv);
 int bench_rate_main(int argc, char **argv);
+int bench_gpu_copy_main(int argc, char **argv);
+int bench_gpu_launch_main(int argc, char **argv);
+int bench_gpu_pool_main(int argc, char **argv);
+int bench_gpu_timer_main(int argc, char **argv);
 
 #endif

@@ -136,3 +136,10 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 				     CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 	return CUDA_SUCCESS;
 }
+
+/* NVRTC and CUPTI call this, the way into the real driver's private parts, without a check. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id)
+{
+	*table = NULL;
+	return CUDA_ERROR_NOT_SUPPORTED;
+}

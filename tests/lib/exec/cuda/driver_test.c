@@ -203,8 +203,9 @@ static bool is_among(const char *function, const char *list)
 /* These prepare or follow another call, which is the one that a message names. */
 #define CONTEXT_CALLS \
 	" cuCtxGetCurrent cuCtxPushCurrent cuCtxPopCurrent cuThreadExchangeStreamCaptureMode "
-/* Without the first the driver copies by itself; the second comes from the executor's own thread. */
-#define SURVIVABLE CONTEXT_CALLS "cuPointerGetAttributes cuEventDestroy "
+/* Without the first the driver copies by itself. The rest only release. */
+#define SURVIVABLE \
+	CONTEXT_CALLS "cuPointerGetAttributes cuEventDestroy cuGraphDestroy cuGraphExecDestroy "
 
 static void check_outcome(struct __test_metadata *_metadata, enum ferry_code code,
 			  const char *function)

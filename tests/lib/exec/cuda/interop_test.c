@@ -228,7 +228,7 @@ TEST_F(on, two_gpus_work_together)
 	bool can;
 
 	if (ferry_device_can_access(second, self->device, &can, &why))
-		SKIP(return, "needs two-gpus: %s", why.message);
+		SKIP(return, "needs two-gpus: %.80s", why.message);
 	OK(ferry_executor_open(second, NULL, &peer, &why));
 	for (int i = 0; i < 2; i++)
 		EXPECT_EQ(can ? FERRY_OK : FERRY_FAILED_PRECONDITION,
