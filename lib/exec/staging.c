@@ -16,6 +16,8 @@
 
 #define SLOT_BYTES (2 * MIB)
 #define SMALLEST_PIECE_BYTES (256 * KIB)
+/* From this size on a copy would only churn the CPU's caches, so its stores bypass them. */
+#define UNCACHED_BYTES (8 * MIB)
 
 struct slot {
 	struct ferry_list link;
@@ -134,6 +136,14 @@ static enum ferry_code queue_dma(struct staged_copy *staged, struct slot *slot,
 	return code;
 }
 
+static void move_bytes(const struct ferry_copy *copy, void *to, const void *from, size_t bytes)
+{
+	if (copy->bytes < UNCACHED_BYTES)
+		memcpy(to, from, bytes);
+	else
+		ferry_stream_copy(to, from, bytes);
+}
+
 static enum ferry_code move_piece(struct staged_copy *staged, struct slot *slot, size_t offset,
 				  struct ferry_status *why)
 {
@@ -146,7 +156,7 @@ static enum ferry_code move_piece(struct staged_copy *staged, struct slot *slot,
 	if (code)
 		return code;
 	if (copy->direction == FERRY_TO_DEVICE) {
-		memcpy(slot->data, from, bytes);
+		move_bytes(copy, slot->data, from, bytes);
 		return queue_dma(staged, slot,
 				 &(struct ferry_copy){ FERRY_TO_DEVICE, to, slot->data, bytes },
 				 why);
@@ -156,7 +166,7 @@ static enum ferry_code move_piece(struct staged_copy *staged, struct slot *slot,
 	if (!code)
 		code = await_slot(staged, slot, why);
 	if (!code)
-		ferry_stream_copy(to, slot->data, bytes);
+		move_bytes(copy, to, slot->data, bytes);
 	return code;
 }
 
