@@ -24,11 +24,12 @@ static void check(enum ferry_code code)
 	}
 }
 
-static const char source[] = "extern \"C\" __global__ void axpy(float a, const float *x, float *y)\n"
-			     "{\n"
-			     "	int i = blockIdx.x * blockDim.x + threadIdx.x;\n"
-			     "	y[i] += a * x[i];\n"
-			     "}\n";
+static const char source[] =
+	"extern \"C\" __global__ void axpy(float a, const float *x, float *y)\n"
+	"{\n"
+	"	int i = blockIdx.x * blockDim.x + threadIdx.x;\n"
+	"	y[i] += a * x[i];\n"
+	"}\n";
 
 static void axpy(const struct ferry_host_block *block)
 {

@@ -19,7 +19,8 @@ int main(int argc, char **argv)
 		if (ferry_library_describe(library, &info, &why))
 			printf("%s: %s\n", ferry_library_name(library), why.message);
 		else
-			printf("%s: %s (%s)\n", ferry_library_name(library), info.path, info.origin);
+			printf("%s: %s (%s)\n", ferry_library_name(library), info.path,
+			       info.origin);
 	}
 	return 0;
 }

@@ -2,10 +2,11 @@
 /* Opens one file, and either accepts it as the library or says exactly what is wrong with it. */
 #include "dso/candidate.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
+#include <fnmatch.h>
 #include <link.h>
 #include <locale.h>
 #include <stdarg.h>
@@ -59,7 +60,8 @@ enum ferry_load_failure ferry_abi_check(const struct ferry_catalog_entry *entry,
 			 *oldest);
 		return FERRY_LOAD_TOO_OLD;
 	}
-	snprintf(reason, size, "is too new: its major version is %u, and %u is the last known", abi,
+	snprintf(reason, size,
+		 "is too new: its major version is %u, and %u is the newest usable here", abi,
 		 entry->abis[0]);
 	return FERRY_LOAD_TOO_NEW;
 }
@@ -120,19 +122,27 @@ static void *open_library(const char *file, int flags, char *error, size_t size)
 }
 
 /* Opens the files beside @path that match @pattern, for good. Returns whether any opened. */
-static bool open_siblings(const char *path, const char *pattern, int pattern_bytes)
+static bool open_siblings(const char *path, const char *pattern)
 {
-	char siblings[PATH_MAX];
+	size_t directory_bytes = basename(path) - path;
+	char sibling[PATH_MAX + NAME_MAX + 1];
+	struct dirent *file;
 	bool opened = false;
-	glob_t found;
+	DIR *listing;
 
-	snprintf(siblings, sizeof(siblings), "%.*s%.*s", (int)(basename(path) - path), path,
-		 pattern_bytes, pattern);
-	if (!strchr(siblings, '/') || glob(siblings, 0, NULL, &found))
+	if (directory_bytes >= PATH_MAX)
 		return false;
-	for (size_t i = 0; i < found.gl_pathc; i++)
-		opened |= dlopen(found.gl_pathv[i], OPEN_FLAGS) != NULL;
-	globfree(&found);
+	snprintf(sibling, directory_bytes + 1, "%s", path);
+	listing = opendir(sibling);
+	if (!listing)
+		return false;
+	while ((file = readdir(listing))) {
+		if (fnmatch(pattern, file->d_name, 0))
+			continue;
+		snprintf(sibling + directory_bytes, NAME_MAX + 1, "%s", file->d_name);
+		opened |= dlopen(sibling, OPEN_FLAGS) != NULL;
+	}
+	closedir(listing);
 	return opened;
 }
 
@@ -141,8 +151,7 @@ static bool load(struct ferry_candidate *candidate, const char *file, int flags)
 	char error[400];
 
 	for (int tries = 0;; tries++) {
-		const char *missing_end;
-		int missing_bytes;
+		char *missing_end;
 
 		candidate->handle = open_library(file, flags, error, sizeof(error));
 		if (candidate->handle)
@@ -152,14 +161,14 @@ static bool load(struct ferry_candidate *candidate, const char *file, int flags)
 		missing_end = strstr(error, NOT_THERE);
 		if (!missing_end)
 			break;
-		missing_bytes = missing_end - error;
-		if (!strncmp(error, file, missing_bytes) && !file[missing_bytes])
+		*missing_end = '\0';
+		if (!strcmp(error, file))
 			return reject(candidate, FERRY_LOAD_ABSENT,
 				      "is not known to the dynamic linker");
 		/* A library that was unpacked by hand often has what it needs beside it. */
-		if (tries == MAX_SIBLINGS || !open_siblings(file, error, missing_bytes))
+		if (tries == MAX_SIBLINGS || !open_siblings(file, error))
 			return reject(candidate, FERRY_LOAD_MISSING_DEPENDENCY,
-				      "needs %.*s, which is missing", missing_bytes, error);
+				      "needs %s, which is missing", error);
 	}
 	if (strstr(error, "undefined symbol") || strstr(error, "not found (required by"))
 		return reject(candidate, FERRY_LOAD_MISSING_DEPENDENCY,
@@ -206,7 +215,7 @@ static bool examine(struct ferry_candidate *candidate, const struct ferry_catalo
 		return reject(candidate, failure, "%s", reason);
 
 	/* The other libraries' stubs print when they are called, so the directory must tell. */
-	if (strstr(candidate->path, "/stubs/") ||
+	if (!fnmatch("*/stubs/lib*.so*", candidate->path, 0) ||
 	    (entry->ask_version && !entry->ask_version(mark, &candidate->version)))
 		return reject(candidate, FERRY_LOAD_STUB,
 			      "is the toolkit's stub, which is only for linking");
@@ -226,6 +235,6 @@ bool ferry_candidate_try(struct ferry_candidate *candidate, const struct ferry_c
 	if (!load(candidate, file, flags) || !examine(candidate, entry))
 		return false;
 	if (entry->companion)
-		open_siblings(candidate->path, entry->companion, strlen(entry->companion));
+		open_siblings(candidate->path, entry->companion);
 	return true;
 }

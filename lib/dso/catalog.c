@@ -49,7 +49,7 @@ static const struct ferry_catalog_entry catalog[FERRY_LIBRARY_COUNT] = {
 	},
 	[FERRY_LIBRARY_CUBLAS] = {
 		"cublas", "libcublas", "FERRY_LIBCUBLAS", { 13, 12 },
-		"cublasGetProperty", ask_cublas, 120000,
+		"cublasGetProperty", ask_cublas, 120000, 13000,
 		.in_toolkit = true, .remedy = FROM_TOOLKIT("nvidia-cublas"),
 	},
 	[FERRY_LIBRARY_CUDNN] = {
@@ -59,7 +59,7 @@ static const struct ferry_catalog_entry catalog[FERRY_LIBRARY_COUNT] = {
 	},
 	[FERRY_LIBRARY_CUFFT] = {
 		"cufft", "libcufft", "FERRY_LIBCUFFT", { 12, 11 },
-		"cufftGetVersion", ask_by_pointer, 11000,
+		"cufftGetVersion", ask_by_pointer, 11000, 13000,
 		.in_toolkit = true, .remedy = FROM_TOOLKIT("nvidia-cufft"),
 	},
 	[FERRY_LIBRARY_CURAND] = {
@@ -69,12 +69,12 @@ static const struct ferry_catalog_entry catalog[FERRY_LIBRARY_COUNT] = {
 	},
 	[FERRY_LIBRARY_CUPTI] = {
 		"cupti", "libcupti", "FERRY_LIBCUPTI", { 13, 12 },
-		"cuptiGetVersion", ask_by_pointer, 18,
+		"cuptiGetVersion", ask_by_pointer, 18, 13000,
 		.in_toolkit = true, .remedy = FROM_TOOLKIT("nvidia-cuda-cupti"),
 	},
 	[FERRY_LIBRARY_NVRTC] = {
 		"nvrtc", "libnvrtc", "FERRY_LIBNVRTC", { 13, 12 },
-		"nvrtcVersion", ask_nvrtc, 12000, .companion = "libnvrtc-builtins.so.*",
+		"nvrtcVersion", ask_nvrtc, 12000, 13000, .companion = "libnvrtc-builtins.so.*",
 		.in_toolkit = true, .remedy = FROM_TOOLKIT("nvidia-cuda-nvrtc"),
 	},
 	[FERRY_LIBRARY_IBVERBS] = {

@@ -16,6 +16,7 @@ struct ferry_catalog_entry {
 	/* Calls @mark for the version. Returns false if the library is a stub. May be NULL. */
 	bool (*ask_version)(void *mark, uint32_t *version);
 	uint32_t least_version;
+	uint32_t newest_needs_driver; /* the CUDA version below which the first ABI cannot run */
 	bool in_toolkit; /* the CUDA toolkit, conda or pip may supply it */
 	const char *companion; /* a pattern for files beside it that it opens by their bare names */
 	const char *remedy;

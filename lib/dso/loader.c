@@ -129,12 +129,26 @@ static enum ferry_code remember_success(struct library *state, const struct ferr
 	return FERRY_OK;
 }
 
+/* A toolkit that is newer than the driver in use would load, and then fail at its first call. */
+static const struct ferry_catalog_entry *for_this_driver(const struct ferry_catalog_entry *entry,
+							 struct ferry_catalog_entry *narrowed)
+{
+	const struct library *driver = &libraries[FERRY_LIBRARY_CUDA];
+
+	if (!driver->handle || driver->info.version >= entry->newest_needs_driver)
+		return entry;
+	*narrowed = *entry;
+	memmove(narrowed->abis, narrowed->abis + 1, sizeof(entry->abis) - sizeof(*entry->abis));
+	return narrowed;
+}
+
 static enum ferry_code search_for(enum ferry_library library, struct ferry_status *why)
 {
 	struct library *state = &libraries[library];
 	uint64_t settings = settings_changed;
+	struct ferry_catalog_entry narrowed;
 	struct ferry_search search = {
-		.entry = ferry_catalog_entry(library),
+		.entry = for_this_driver(ferry_catalog_entry(library), &narrowed),
 		.override = state->override,
 		.registered = registered,
 	};

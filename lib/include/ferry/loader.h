@@ -28,7 +28,7 @@ enum ferry_load_failure {
 	FERRY_LOAD_ABSENT = 1, /* no file of that name anywhere */
 	FERRY_LOAD_STUB = 2, /* the toolkit's stub, which is only for linking */
 	FERRY_LOAD_TOO_OLD = 3,
-	FERRY_LOAD_TOO_NEW = 4, /* only a later, incompatible major version */
+	FERRY_LOAD_TOO_NEW = 4, /* a major version that Ferry, or the driver, does not know */
 	FERRY_LOAD_MISSING_DEPENDENCY = 5,
 	FERRY_LOAD_BROKEN = 6, /* unreadable, damaged, or for another machine */
 	FERRY_LOAD_MISSING_SYMBOL = 7, /* also: another library under this one's name */

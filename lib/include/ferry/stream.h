@@ -56,6 +56,7 @@ FERRY_API enum ferry_code ferry_stream_adopt(struct ferry_executor *executor, vo
 /**
  * ferry_stream_destroy() - Wait for a stream's work, then release it, its sub-streams and scratch.
  * @stream: May be NULL. An adopted stream is waited for only if it has callbacks or resources.
+ *          A sub-stream is given back instead.
  */
 FERRY_API void ferry_stream_destroy(struct ferry_stream *stream);
 

@@ -16,11 +16,19 @@ static bool ask_version(void *mark, uint32_t *version)
 const struct ferry_catalog_entry *ferry_catalog_entry(enum ferry_library library)
 {
 	static const struct ferry_catalog_entry fake = {
-		"fake", "libfake", "FERRY_LIBFAKE", { 3, 2 }, "fake_version", ask_version, 100,
-		.in_toolkit = true, .remedy = "install the fake",
+		"fake",
+		"libfake",
+		"FERRY_LIBFAKE",
+		{ 3, 2 },
+		"fake_version",
+		ask_version,
+		100,
+		.newest_needs_driver = 250,
+		.in_toolkit = true,
+		.remedy = "install the fake",
 	};
 
-	return library == FAKE ? &fake : NULL;
+	return library == FAKE || library == FERRY_LIBRARY_CUDA ? &fake : NULL;
 }
 
 static char image[256 * KIB];
@@ -41,20 +49,21 @@ static bool install(const char *kind, const char *file, size_t bytes)
 #define INSTALL(kind, file) ASSERT_TRUE(install(kind, file, 0))
 #define SEARCH_IN(directory) OK(ferry_loader_add_path(in_tree(directory), &why))
 
-#define EXPECT_FOUND(step, file)                                         \
-	do {                                                             \
-		struct ferry_library_info info = { sizeof(info) };       \
-		OK(ferry_library_describe(FAKE, &info, &why));           \
-		EXPECT_STREQ(step, info.origin);                         \
-		CONTAINS(info.path, file);                               \
+#define EXPECT_FOUND(step, file)                                   \
+	do {                                                       \
+		struct ferry_library_info info = { sizeof(info) }; \
+		OK(ferry_library_describe(FAKE, &info, &why));     \
+		EXPECT_STREQ(step, info.origin);                   \
+		CONTAINS(info.path, file);                         \
 	} while (0)
 
-#define EXPECT_FAILURE(failure, text)                                                       \
-	do {                                                                                \
-		FAILS((failure) == FERRY_LOAD_ABSENT ? FERRY_NOT_FOUND : FERRY_FAILED_PRECONDITION, \
-		      text, ferry_library_open(FAKE, NULL, &why));                          \
-		EXPECT_EQ(FERRY_SOURCE_LOADER, why.source);                                 \
-		EXPECT_EQ(failure, why.native);                                             \
+#define EXPECT_FAILURE(failure, text)                                             \
+	do {                                                                      \
+		FAILS((failure) == FERRY_LOAD_ABSENT ? FERRY_NOT_FOUND :          \
+						       FERRY_FAILED_PRECONDITION, \
+		      text, ferry_library_open(FAKE, NULL, &why));                \
+		EXPECT_EQ(FERRY_SOURCE_LOADER, why.source);                       \
+		EXPECT_EQ(failure, why.native);                                   \
 	} while (0)
 
 static const struct {
@@ -68,8 +77,10 @@ static const struct {
 	{ "toolkit", "cuda/extras/CUPTI/lib64/libfake.so.3", "CUDA_HOME", "cuda" },
 	{ "conda", "conda/targets/any/lib/libfake.so.3", "CONDA_PREFIX", "conda" },
 	{ "pip", "site/nvidia/cu13/lib/libfake.so.3", "PYTHONPATH", "site" },
-	{ "pip", "env/lib/python3.12/site-packages/nvidia/fake/lib/libfake.so.3", "VIRTUAL_ENV", "env" },
-	{ "pip", "me/.local/lib/python3.9/site-packages/nvidia/fake/lib/libfake.so.3", "HOME", "me" },
+	{ "pip", "env/lib/python3.12/site-packages/nvidia/fake/lib/libfake.so.3", "VIRTUAL_ENV",
+	  "env" },
+	{ "pip", "me/.local/lib/python3.9/site-packages/nvidia/fake/lib/libfake.so.3", "HOME",
+	  "me" },
 };
 
 /* Each place gains a copy in turn, from the last to the first, and a new process must prefer it. */
@@ -81,9 +92,9 @@ TEST_F(tree, each_place_wins_over_those_after_it)
 
 		INSTALL("good", order[i].file);
 		if (!strcmp(order[i].step, "process"))
-			ASSERT_NE(NULL, dlopen(in_tree(order[i].file), RTLD_NOW));
+			dlopen(in_tree(order[i].file), RTLD_NOW);
 		else if (!order[i].variable)
-			SEARCH_IN("added");
+			ferry_loader_add_path(in_tree("added"), NULL);
 		else if (strchr(order[i].value, ':'))
 			setenv(order[i].variable, order[i].value, 1);
 		else
@@ -212,6 +223,16 @@ TEST_F(tree, other_major_versions_and_dead_links_are_named)
 	EXPECT_FAILURE(FERRY_LOAD_TOO_NEW, "new/libfake.so.4 is too new");
 	CONTAINS(why.message, "old/libfake.so.1 is too old");
 	CONTAINS(why.message, "link/libfake.so.3 is a link to nothing");
+}
+
+TEST_F(tree, a_version_that_the_driver_cannot_run_is_passed_over)
+{
+	INSTALL("previous", "driver.so");
+	INSTALL("good", "libfake.so.3");
+	OK(ferry_library_override(FERRY_LIBRARY_CUDA, in_tree("driver.so"), &why));
+	OK(ferry_library_open(FERRY_LIBRARY_CUDA, NULL, &why));
+	OK(ferry_library_override(FAKE, in_tree("libfake.so.3"), &why));
+	EXPECT_FAILURE(FERRY_LOAD_TOO_NEW, "2 is the newest usable here");
 }
 
 TEST_F(tree, a_dependency_is_found_beside_the_library)

@@ -9,8 +9,10 @@
 #include "scratch_directory.h"
 
 #define VERSION_FILE "proc/driver/nvidia/version"
-#define OPEN_BANNER "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build\n"
-#define CLOSED_BANNER "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.142  Tue Dec 3 10:01:02 2024\n"
+#define OPEN_BANNER \
+	"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build\n"
+#define CLOSED_BANNER \
+	"NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.142  Tue Dec 3 10:01:02 2024\n"
 
 FIXTURE(library){};
 
@@ -64,7 +66,8 @@ TEST_F(tree, the_toolkits_stub_is_known_by_what_it_answers)
 		SKIP(return, "needs path:%s: the toolkit's stub", path);
 	ASSERT_TRUE(write_file("libcuda.so.1", stub, bytes));
 	OK(ferry_library_override(FERRY_LIBRARY_CUDA, in_tree("libcuda.so.1"), &why));
-	FAILS(FERRY_FAILED_PRECONDITION, "stub", ferry_library_open(FERRY_LIBRARY_CUDA, NULL, &why));
+	FAILS(FERRY_FAILED_PRECONDITION, "stub",
+	      ferry_library_open(FERRY_LIBRARY_CUDA, NULL, &why));
 	EXPECT_EQ(FERRY_LOAD_STUB, why.native);
 }
 
@@ -81,11 +84,11 @@ TEST_F(tree, the_module_version_is_read_from_either_banner)
 	EXPECT_STREQ("550.142", version);
 }
 
-#define DIAGNOSED(failure, text, version, result)                                            \
-	do {                                                                                 \
-		FAILS(FERRY_FAILED_PRECONDITION, text,                                       \
+#define DIAGNOSED(failure, text, version, result)                                                  \
+	do {                                                                                       \
+		FAILS(FERRY_FAILED_PRECONDITION, text,                                             \
 		      ferry_nvidia_diagnose(root, "/lib/libcuda.so." version, result, "E", &why)); \
-		EXPECT_EQ(failure, why.native);                                              \
+		EXPECT_EQ(failure, why.native);                                                    \
 	} while (0)
 
 TEST_F(tree, each_reason_not_to_start_has_its_own_message)
@@ -99,7 +102,8 @@ TEST_F(tree, each_reason_not_to_start_has_its_own_message)
 	DIAGNOSED(FERRY_LOAD_DRIVER_MISMATCH, "(580.82.07) does not match", "580.82.07", 999);
 	CONTAINS(why.message, "kernel module (580.65.06)");
 	DIAGNOSED(FERRY_LOAD_DRIVER_MISMATCH, "(unknown)", "1", 803);
-	FAILS(FERRY_UNAVAILABLE, "gave E", ferry_nvidia_diagnose(root, "libcuda.so.1", 999, "E", &why));
+	FAILS(FERRY_UNAVAILABLE, "gave E",
+	      ferry_nvidia_diagnose(root, "libcuda.so.1", 999, "E", &why));
 	EXPECT_TRUE(why.source == FERRY_SOURCE_CUDA && why.native == 999);
 	setenv("CUDA_VISIBLE_DEVICES", "", 1);
 	DIAGNOSED(FERRY_LOAD_NO_DEVICE, "CUDA_VISIBLE_DEVICES is \"\"", "580.65.06", 100);
@@ -107,7 +111,8 @@ TEST_F(tree, each_reason_not_to_start_has_its_own_message)
 
 TEST_F(tree, a_program_with_no_gpu_hears_nothing)
 {
-	int output = open("output", O_WRONLY | O_CREAT | O_CLOEXEC, 0600), saved = dup(STDERR_FILENO);
+	int output = open("output", O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+	    saved = dup(STDERR_FILENO);
 	struct ferry_executor *executor;
 	enum ferry_code on_host, on_gpu;
 	char heard[256];

@@ -14,10 +14,15 @@
 
 static struct ferry_status why;
 
-#define OK(call) ASSERT_EQ(FERRY_OK, (call)) TH_LOG("%s", why.message)
+#define OK(call)                                                       \
+	do {                                                           \
+		ASSERT_EQ(FERRY_OK, (call)) TH_LOG("%s", why.message); \
+	} while (0)
 
-#define CONTAINS(text, part) \
-	EXPECT_NE(NULL, strstr(text, part)) TH_LOG("no \"%s\" in: %s", part, text)
+#define CONTAINS(text, part)                                                                \
+	do {                                                                                \
+		EXPECT_NE(NULL, strstr(text, part)) TH_LOG("no \"%s\" in: %s", part, text); \
+	} while (0)
 
 #define FAILS(expected, part, call)                                    \
 	do {                                                           \
