@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Comparing the sender's record of a round with the receiver's. */
+#include "faults/round.h"
+
+struct lane {
+	int pending_sends, pending_receives;
+	int unknown_receives; /* each may have taken a send */
+	int missing_inline, missing_delivered; /* succeeded, and no receive is known to have it */
+	int waiting_sends; /* pending, and likewise */
+	bool has_failure, disordered;
+};
+
+static struct lane tally(const struct record *from, const struct record *to, unsigned int number)
+{
+	struct lane lane = { 0 };
+	uint64_t received = 0;
+
+	for (const struct entry *it = to->receives; it < to->receives + to->receive_count; it++) {
+		if (it->lane != number)
+			continue;
+		lane.pending_receives += it->ending == PENDING;
+		lane.unknown_receives += it->ending == UNKNOWN;
+		lane.has_failure |= it->ending == FAILED;
+		if (it->ending != SUCCEEDED)
+			continue;
+		lane.disordered |= received >> it->send || it->send >= from->send_count;
+		received |= UINT64_C(1) << it->send;
+	}
+	for (unsigned int i = 0; i < from->send_count; i++) {
+		const struct entry *it = &from->sends[i];
+
+		if (it->lane != number)
+			continue;
+		lane.pending_sends += it->ending == PENDING;
+		lane.has_failure |= it->ending == FAILED;
+		if (received >> i & 1)
+			continue;
+		lane.waiting_sends += it->ending == PENDING;
+		lane.missing_inline += it->ending == SENT_INLINE;
+		lane.missing_delivered += it->ending == SUCCEEDED;
+	}
+	return lane;
+}
+
+/* The lanes in which a tensor that arrived may have been dropped. */
+static unsigned int wiped(const struct record *from, const struct record *to)
+{
+	return from->aborted | from->cleaned | to->aborted | to->cleaned;
+}
+
+const char *audit_outstanding(const struct record *from, const struct record *to)
+{
+	unsigned int aborted = (from->aborted | to->aborted) & ~(from->cleaned | to->cleaned);
+
+	if (from->overdue)
+		return "an operation that was cancelled, aborted or due is still pending";
+	for (unsigned int i = 0; i < LANES; i++) {
+		struct lane lane = tally(from, to, i);
+		int missing = lane.missing_delivered;
+
+		if (lane.pending_sends)
+			return "a send is pending, though a receive waits for it or has had it";
+		if (aborted >> i & 1 && lane.pending_receives)
+			return "a receive is pending in a step that was aborted";
+		if (!(wiped(from, to) >> i & 1))
+			missing += lane.missing_inline;
+		if (missing > lane.unknown_receives)
+			return "a send has succeeded, and no receive gets it";
+	}
+	return NULL;
+}
+
+int audit_unclaimed(const struct record *from, const struct record *to, unsigned int number)
+{
+	struct lane lane = tally(from, to, number);
+
+	/* Nothing can be posted in an aborted step, whose sends must fail unaided. */
+	if ((from->aborted | to->aborted) & ~to->cleaned & 1u << number)
+		return 0;
+	return lane.waiting_sends + lane.missing_inline - lane.pending_receives;
+}
+
+const char *audit_final(const struct record *from, const struct record *to)
+{
+	unsigned int upset = from->upset_sends | to->upset_receives | wiped(from, to);
+
+	for (unsigned int i = 0; i < LANES; i++) {
+		struct lane lane = tally(from, to, i);
+
+		if (lane.disordered)
+			return "a send was received twice, or out of its order";
+		if (lane.missing_delivered > lane.unknown_receives)
+			return "a send was reported as delivered, and was not";
+		if (from->settled && to->settled && !(upset >> i & 1) && lane.has_failure)
+			return "an operation failed on a key that no fault had touched";
+	}
+	return NULL;
+}

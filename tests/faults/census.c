@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include "faults/census.h"
+
+#include <dirent.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+
+/* What the allocator's caches, and the library's threads as they start, may add to the heap. */
+#define HEAP_SLACK_BYTES (512 * KIB)
+
+struct census {
+	size_t connections; /* sockets and memfds */
+	size_t descriptors, shared_mappings, pinned_kib, heap_bytes;
+};
+
+static struct census before, first;
+
+static void count_descriptors(struct census *census)
+{
+	DIR *directory = opendir("/proc/self/fd");
+	struct dirent *entry;
+
+	while (directory && (entry = readdir(directory))) {
+		char target[64] = "";
+
+		if (readlinkat(dirfd(directory), entry->d_name, target, sizeof(target) - 1) < 0)
+			continue;
+		census->descriptors++;
+		census->connections += strstr(target, "socket:") || strstr(target, "memfd:");
+	}
+	if (directory)
+		closedir(directory);
+}
+
+static void read_lines(const char *path, struct census *census)
+{
+	FILE *file = fopen(path, "re");
+	char line[512];
+
+	while (file && fgets(line, sizeof(line), file)) {
+		census->shared_mappings += strstr(line, " r--s ") || strstr(line, " rw-s ");
+		if (!strncmp(line, "VmPin:", 6))
+			census->pinned_kib = strtoul(line + 6, NULL, 10);
+	}
+	if (file)
+		fclose(file);
+}
+
+static struct census count(void)
+{
+	struct mallinfo2 heap = mallinfo2();
+	struct census census = { .heap_bytes = heap.uordblks + heap.hblkhd };
+
+	count_descriptors(&census);
+	read_lines("/proc/self/maps", &census);
+	read_lines("/proc/self/status", &census);
+	return census;
+}
+
+void census_begin(void)
+{
+	before = count();
+}
+
+static const char *excess(const char *what, size_t now, size_t limit)
+{
+	static char text[128];
+
+	if (now <= limit)
+		return NULL;
+	snprintf(text, sizeof(text), "%zu %s are left, where there were %zu", now, what, limit);
+	return text;
+}
+
+const char *census_take(void)
+{
+	struct census now = count();
+
+	/* What a process sets up once, such as OpenSSL's tables, is there from the first time on. */
+	if (!first.descriptors)
+		first = now;
+	return excess("sockets and memfds", now.connections, before.connections)	      ?:
+		       excess("shared mappings", now.shared_mappings, before.shared_mappings) ?:
+		       excess("KiB of pinned memory", now.pinned_kib, before.pinned_kib)      ?:
+		       excess("descriptors", now.descriptors, first.descriptors)	      ?:
+		       excess("bytes of heap", now.heap_bytes, first.heap_bytes + HEAP_SLACK_BYTES);
+}

@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * One operation and its buffer. The moment that it is seen to complete, a destination is checked, and
+ * either kind of buffer is filled with poison: a late read then delivers wrong bytes, and a late
+ * write spoils the poison.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "faults/round.h"
+
+#define BLANK 0xb1
+#define POISON 0xdb
+#define GUARD_BYTES 64
+
+static const char *const keys[KEYS] = { "steady", "by round", "by send" };
+
+static bool is_all(const unsigned char *data, size_t bytes, unsigned char value)
+{
+	return !bytes || (*data == value && !memcmp(data, data + 1, bytes - 1));
+}
+
+static void buffer_make(struct buffer *buffer, enum memory memory, size_t offset, size_t bytes)
+{
+	const struct ferry_device host = { FERRY_PLATFORM_HOST };
+	size_t size = offset + bytes + GUARD_BYTES;
+	struct ferry_status why = { 0 };
+	void *base = NULL;
+
+	if (memory == MEMORY_FERRY)
+		ferry_alloc(host, size, &base, &why);
+	else
+		base = malloc(size);
+	if (!base || (memory == MEMORY_REGISTERED && ferry_register(host, base, size, &why)))
+		world_fail("there is no buffer of %zu bytes: %s", size, why.message);
+	memset(base, BLANK, size);
+	*buffer = (struct buffer){ memory, base, (unsigned char *)base + offset, size, bytes };
+}
+
+static void buffer_poison(struct buffer *buffer)
+{
+	size_t offset = buffer->data - buffer->base;
+
+	if (!buffer->base)
+		return;
+	if (!is_all(buffer->base, offset, BLANK) ||
+	    !is_all(buffer->data + buffer->bytes, buffer->size - offset - buffer->bytes, BLANK))
+		world_fail("bytes beside a tensor of %zu were written", buffer->bytes);
+	memset(buffer->base, POISON, buffer->size);
+}
+
+static void buffer_free(struct buffer *buffer)
+{
+	struct ferry_status why;
+
+	if (!is_all(buffer->base, buffer->size, POISON))
+		world_fail("late write: a buffer of %zu bytes changed after its completion",
+			   buffer->bytes);
+	if (buffer->memory == MEMORY_REGISTERED && ferry_deregister(buffer->base, &why))
+		world_fail("leak: %s", why.message);
+	if (buffer->memory == MEMORY_FERRY)
+		ferry_free(buffer->base);
+	else
+		free(buffer->base);
+}
+
+static enum ferry_code allocate(struct ferry_tensor *tensor, size_t bytes, void *context)
+{
+	struct buffer *buffer = &((struct transfer *)context)->buffer;
+
+	if (buffer->base)
+		world_fail("a receive calls its allocator twice");
+	buffer_make(buffer, MEMORY_MALLOC, GUARD_BYTES, bytes);
+	tensor->data = buffer->data;
+	return FERRY_OK;
+}
+
+static void identify(struct transfer *transfer, struct ferry_op *op,
+		     const struct ferry_result *result)
+{
+	const struct plan *plan = &transfer->round->incoming;
+	unsigned char *kept = ferry_op_keep_data(op);
+
+	if (kept)
+		transfer->buffer =
+			(struct buffer){ MEMORY_FERRY, kept, kept, result->bytes, result->bytes };
+	if (result->bytes && result->tensor.data != transfer->buffer.data)
+		world_fail("a receive's result is not in its destination");
+	transfer->round->side->board->received_by[result->path]++;
+	for (unsigned int i = 0; i < plan->count; i++) {
+		transfer->send = i;
+		if (plan->sends[i].lane == transfer->lane &&
+		    planned_matches(&plan->sends[i], &result->tensor))
+			return;
+	}
+	world_fail("wrong bytes: a receive of %zu over %s succeeded with what nobody sent",
+		   result->bytes, ferry_path_name(result->path));
+}
+
+static void count_completion(struct transfer *transfer)
+{
+	if (transfer->completions++)
+		world_fail("an operation completed twice");
+}
+
+static void end(struct transfer *transfer, enum ending ending)
+{
+	struct board *board = transfer->round->side->board;
+
+	buffer_poison(&transfer->buffer);
+	board->operations++;
+	board->failures += ending == FAILED;
+	transfer->ending = ending;
+}
+
+static void note_failure(struct transfer *transfer, const struct ferry_status *why)
+{
+	struct board *board = transfer->round->side->board;
+	const struct buffer *buffer = &transfer->buffer;
+
+	if (!strstr(why->message, keys[transfer->lane % KEYS]))
+		world_fail("a failure does not name its key: %s", why->message);
+	if (why->code == FERRY_INVALID_ARGUMENT && !transfer->is_send &&
+	    !is_all(buffer->base, buffer->size, BLANK))
+		world_fail("a destination that did not fit was written");
+	if (why->code == FERRY_DEADLINE_EXCEEDED && transfer->timeout_ns) {
+		board->faults[FAULT_DEADLINE]++;
+		board->credit--;
+	}
+	end(transfer, FAILED);
+}
+
+static void complete(struct transfer *transfer, struct ferry_op *op)
+{
+	struct ferry_result result = { sizeof(result) };
+	struct ferry_status why;
+
+	count_completion(transfer);
+	transfer->code = ferry_op_result(op, &result, &why);
+	if (transfer->code) {
+		note_failure(transfer, &why);
+		return;
+	}
+	if (!transfer->is_send)
+		identify(transfer, op, &result);
+	end(transfer,
+	    transfer->is_send && result.path == FERRY_PATH_INLINE ? SENT_INLINE : SUCCEEDED);
+}
+
+static void call_back(struct ferry_op *op, const struct ferry_status *failure, void *transfer)
+{
+	complete(transfer, op);
+}
+
+void transfer_abandon(struct transfer *transfer)
+{
+	transfer->op = NULL;
+	if (transfer->ending != PENDING)
+		return;
+	if (transfer->style == STYLE_CALLBACK)
+		world_fail("lost completion: a callback has not run, and its node is closed");
+	count_completion(transfer);
+	end(transfer, UNKNOWN);
+}
+
+void transfer_post(struct round *round, bool is_send, unsigned int lane, const struct planned *form,
+		   uint64_t timeout_ns)
+{
+	struct transfer *transfer = &round->transfers[round->count++];
+	struct ferry_op_options options = { sizeof(options), step_of(lane), timeout_ns,
+					    .context = transfer };
+	enum memory memory = roll_below(&round->dice, MEMORY_KINDS);
+	struct ferry_tensor tensor;
+	struct ferry_status why;
+
+	*transfer =
+		(struct transfer){ round, NULL, is_send, .lane = lane, .timeout_ns = timeout_ns };
+	transfer->told_to_end = timeout_ns;
+	transfer->style = roll_below(&round->dice, STYLES);
+	options.callback = transfer->style == STYLE_CALLBACK ? call_back : NULL;
+	options.queue = transfer->style == STYLE_QUEUE ? round->queue : NULL;
+	options.allocator = !form && roll_one_in(&round->dice, 3) ? allocate : NULL;
+	if (form && form->bytes)
+		buffer_make(&transfer->buffer, memory, roll_below(&round->dice, GUARD_BYTES),
+			    form->bytes);
+	if (form)
+		tensor = planned_tensor(form, transfer->buffer.data);
+	if (form && is_send)
+		planned_fill(form, transfer->buffer.data);
+	if ((is_send ? ferry_send : ferry_recv)(round->peer, keys[lane % KEYS],
+						form ? &tensor : NULL, &options, &transfer->op,
+						&why)) {
+		count_completion(transfer);
+		note_failure(transfer, &why);
+	}
+}
+
+static void drain_queue(struct round *round, uint64_t ns)
+{
+	struct ferry_op *op;
+
+	for (; !ferry_queue_next(round->queue, ns, &op, NULL); ns = 0) {
+		complete(ferry_op_context(op), op);
+		ferry_op_release(op);
+	}
+}
+
+static bool is_polled(const struct transfer *transfer)
+{
+	return transfer->style == STYLE_POLLED && transfer->ending == PENDING;
+}
+
+void round_collect(struct round *round, uint64_t ns)
+{
+	struct transfer *one = &round->transfers[roll_below(&round->dice, round->count)];
+	struct ferry_result result = { sizeof(result) };
+
+	/* While this thread pauses, only the node's own makes progress. */
+	if (roll_one_in(&round->dice, 3))
+		world_pause(ns);
+	else if (one->op && one->ending == PENDING)
+		ferry_op_wait(one->op, ns, NULL);
+	else
+		drain_queue(round, ns);
+	for_each_transfer(transfer, round) if (is_polled(transfer) &&
+					       (ferry_op_result(transfer->op, &result, NULL) !=
+							FERRY_FAILED_PRECONDITION ||
+						(transfer == one && ferry_op_done(transfer->op))))
+		complete(transfer, transfer->op);
+	if (roll_one_in(&round->dice, 2))
+		drain_queue(round, 0);
+}
+
+unsigned int round_record(struct round *round)
+{
+	struct record *record = &round->record;
+	unsigned int pending = 0;
+
+	record->send_count = 0;
+	record->receive_count = 0;
+	record->overdue = false;
+	for_each_transfer(transfer, round)
+	{
+		struct entry entry = { transfer->lane, transfer->ending };
+
+		if (entry.ending == SUCCEEDED)
+			entry.send = transfer->send;
+		if (transfer->is_send)
+			record->sends[record->send_count++] = entry;
+		else
+			record->receives[record->receive_count++] = entry;
+		pending += entry.ending == PENDING;
+		record->overdue |= entry.ending == PENDING && transfer->told_to_end;
+	}
+	return pending;
+}
+
+void round_release_handles(struct round *round)
+{
+	for_each_transfer(transfer, round)
+	{
+		if (transfer->op && ferry_op_wait(transfer->op, 0, NULL) != transfer->code)
+			world_fail("an operation's outcome changed after its completion");
+		ferry_op_release(transfer->op);
+		transfer->op = NULL;
+	}
+}
+
+void round_free(struct round *round)
+{
+	if (!round)
+		return;
+	for_each_transfer(transfer, round) buffer_free(&transfer->buffer);
+	free(round);
+}

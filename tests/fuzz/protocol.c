@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A whole node on a simulated link, whose other end says whatever the input likes while the
+ * application posts and cancels. The node must keep the link's rules and complete each operation
+ * once. A buffer is freed at its completion, so the sanitizer sees any later use.
+ */
+#include <ferry/ferry.h>
+#include <string.h>
+
+#include "fuzz/input.h"
+#include "rendezvous/node.h"
+#include "rendezvous/wire.h"
+#include "standins/link/link.h"
+
+#define MAX_OPS 32
+#define MAX_WRITES 32
+#define INLINE_LIMIT 256
+#define MAX_BYTES (70 * KIB)
+
+/* Few of each, so that a message often fits an operation. The last is more than a staging slot. */
+static const int64_t sizes[] = { 0, 8, 1000, MAX_BYTES };
+static const char *const keys[] = { "a", "b" };
+static const char zeros[MAX_BYTES];
+static const struct ferry_status failure = { FERRY_INTERNAL, .message = "fuzzed" };
+
+struct posted {
+	struct ferry_op *op;
+	void *data;
+	bool is_ferrys;
+	unsigned int completions;
+};
+
+struct run {
+	struct input input;
+	struct sim_process process;
+	struct ferry_node *node;
+	struct ferry_peer *peer;
+	struct ferry_link *far;
+	struct ferry_grant grant; /* the last that the node made */
+	struct posted posted[MAX_OPS];
+	struct ferry_write writes[MAX_WRITES];
+	unsigned int post_count, write_count;
+};
+
+static struct ferry_label take_label(struct input *input)
+{
+	unsigned int bits = take(input, 1);
+	struct ferry_label label = { bits & 1, keys[bits >> 1 & 1], 1 };
+
+	label.tensor = (struct ferry_tensor){ .dtype = { FERRY_DTYPE_UINT, 8, 1 },
+					      .rank = 1,
+					      .shape = &sizes[bits >> 2 & 3],
+					      .flags = bits >> 4 == 15 ? FERRY_TENSOR_DEAD : 0 };
+	label.bytes = label.tensor.flags ? 0 : *label.tensor.shape;
+	return label;
+}
+
+static uint64_t take_field(struct input *input)
+{
+	unsigned int bits = take(input, 1), small = bits >> 3;
+
+	switch (bits & 7) {
+	case 0:
+	case 1:
+		return small;
+	case 2:
+	case 3:
+		return (uint64_t)(1 + small / 4) << 32 | small % 4; /* a send's id */
+	case 4:
+		return sizes[small % ARRAY_SIZE(sizes)];
+	case 5:
+		return small << FERRY_PATH_VERBS;
+	case 6:
+		return small * 64 * KIB;
+	default:
+		return take(input, 8);
+	}
+}
+
+static void *reserve(struct run *run, size_t size)
+{
+	return size <= run->far->max_message ? run->far->ops->reserve(run->far, size) : NULL;
+}
+
+static void say_message(struct run *run)
+{
+	unsigned int bits = take(&run->input, 1);
+	uint64_t fields[sizeof(union ferry_message_body) / sizeof(uint64_t)] = { 0 };
+	union ferry_message_body body;
+	struct ferry_message message = { 1 + bits % 32 % FERRY_MESSAGE_ABORTED, &body };
+	struct ferry_label label;
+	void *room;
+
+	for (size_t i = 0; i < (ferry_message_size(&message) - 8) / sizeof(uint64_t); i++)
+		fields[i] = take_field(&run->input);
+	memcpy(&body, fields, sizeof(body));
+	if (message.type <= FERRY_MESSAGE_OFFER || message.type == FERRY_MESSAGE_EXPECT) {
+		label = take_label(&run->input);
+		message.label = &label;
+		message.bytes = message.type == FERRY_MESSAGE_INLINE ? zeros : NULL;
+	} else if (bits >> 7) {
+		message.failure = &failure;
+	}
+	room = reserve(run, ferry_message_size(&message));
+	if (!room)
+		return;
+	ferry_message_encode(&message, room);
+	run->far->ops->commit(run->far, ferry_message_size(&message));
+}
+
+static void say_bytes(struct run *run)
+{
+	size_t size = 1 + take(&run->input, 1);
+	uint8_t *room = reserve(run, size);
+
+	if (!room)
+		return;
+	for (size_t i = 0; i < size; i++)
+		room[i] = take(&run->input, 1);
+	run->far->ops->commit(run->far, size);
+}
+
+static void write_to_grant(struct run *run)
+{
+	static struct ferry_region registration = { (char *)zeros, sizeof(zeros) };
+	struct ferry_write *write = &run->writes[run->write_count];
+
+	if (!run->grant.bytes || run->write_count == MAX_WRITES)
+		return;
+	*write = (struct ferry_write){ zeros, run->grant.bytes, &registration, run->grant.window };
+	run->far->ops->write(run->far, write);
+	run->write_count++;
+	run->grant.bytes = 0;
+}
+
+static void hear(struct run *run)
+{
+	struct ferry_message_parts parts;
+	struct ferry_message message;
+	const void *bytes;
+	size_t size;
+
+	run->far->signalled = true;
+	run->far->ops->poll(run->far);
+	while ((bytes = run->far->ops->peek(run->far, &size))) {
+		require(!ferry_message_decode(bytes, size, &message, &parts, NULL));
+		if (message.type == FERRY_MESSAGE_GRANT)
+			run->grant = message.body->grant;
+		if (message.type == FERRY_MESSAGE_EXPECT)
+			run->grant = (struct ferry_grant){ .bytes = message.label->bytes,
+							   .window = message.body->expect.window };
+		run->far->ops->consume(run->far);
+	}
+}
+
+static void complete(struct ferry_op *op, const struct ferry_status *why, void *context)
+{
+	struct posted *posted = context;
+
+	require(!posted->completions++);
+	if (posted->is_ferrys)
+		ferry_free(posted->data);
+	else
+		free(posted->data);
+}
+
+static enum ferry_code allocate(struct ferry_tensor *tensor, size_t bytes, void *context)
+{
+	if (bytes > MAX_BYTES)
+		return FERRY_RESOURCE_EXHAUSTED;
+	tensor->data = ((struct posted *)context)->data = malloc(bytes);
+	return FERRY_OK;
+}
+
+static void post(struct run *run, bool is_send)
+{
+	struct posted *posted = &run->posted[run->post_count++];
+	struct ferry_label label = take_label(&run->input);
+	unsigned int bits = take(&run->input, 1);
+	struct ferry_op_options options = {
+		sizeof(options),	 label.step,
+		(bits >> 5) * NS_PER_MS, .allocator = bits & 4 ? allocate : NULL,
+		.callback = complete,	 .context = posted
+	};
+	bool allocates = !is_send && bits & 1;
+
+	posted->is_ferrys = !allocates && bits & 2;
+	if (posted->is_ferrys)
+		require(!ferry_alloc(label.tensor.device, label.bytes, &posted->data, NULL));
+	else if (!allocates && label.bytes)
+		posted->data = calloc(1, label.bytes);
+	label.tensor.data = posted->data;
+	if ((is_send ? ferry_send : ferry_recv)(run->peer, label.key,
+						allocates ? NULL : &label.tensor, &options,
+						&posted->op, NULL))
+		complete(NULL, NULL, posted);
+}
+
+static void take_action(struct run *run)
+{
+	unsigned int bits = take(&run->input, 1), action = bits % 16, number = bits / 16;
+
+	if (action < 3 && run->post_count < MAX_OPS)
+		post(run, !action);
+	else if (action == 3)
+		ferry_op_cancel(run->posted[number].op);
+	else if (action == 4 && number < 2)
+		ferry_step_abort(run->node, number, &failure, NULL);
+	else if (action == 4)
+		ferry_step_cleanup(run->node, number % 2);
+	else if (action == 5)
+		write_to_grant(run);
+	else if (action == 6)
+		hear(run);
+	else if (action == 7)
+		say_bytes(run);
+	else if (action < 13)
+		say_message(run);
+	else
+		sim_sleep(NS_PER_US << number);
+	run->far->ops->flush(run->far);
+}
+
+static void *run_script(void *argument)
+{
+	struct ferry_node_options options = { sizeof(options), "fuzzed", .copy_threads = 1,
+					      .grace_ns = 20 * NS_PER_MS };
+	static const struct ferry_identity far = { "far", 1, 1, NS_PER_S };
+	struct ferry_link *links[2];
+	struct run *run = argument;
+
+	require(!ferry_node_open(&options, &run->node, NULL));
+	sim_link_pair(links);
+	run->far = links[1];
+	require(!ferry_roster_hooks.adopt(run->node, links[0], &far, "", &run->peer, NULL));
+	while (run->input.left)
+		take_action(run);
+	sim_sleep(NS_PER_MS);
+	ferry_node_close(run->node);
+	run->far->ops->sever(run->far);
+	run->far->ops->destroy(run->far);
+	for (unsigned int i = 0; i < run->post_count; i++)
+		require(run->posted[i].completions == 1);
+	return NULL;
+}
+
+static void *start(void *run)
+{
+	sim_spawn(&((struct run *)run)->process, run_script, run);
+	return NULL;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct run run = { { data, size } };
+	unsigned int seed = take(&run.input, 1);
+
+	sim_network = (struct sim_network){ seed & 1, INLINE_LIMIT, 8 * MIB, .hostile_peer = true };
+	sim_run(seed, start, &run);
+	return 0;
+}

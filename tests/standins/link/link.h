@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * A simulated network. Its links take every liberty that transport/link.h allows: messages wait for
+ * room, writes land late and in any order, and what was on its way when a link broke may be lost.
+ * A node that breaks the rules of that header ends the run.
+ */
+#ifndef FERRY_STANDINS_LINK_H
+#define FERRY_STANDINS_LINK_H
+
+#include "standins/link/sim.h"
+#include "transport/link.h"
+
+struct sim_network {
+	/* Like verbs, with registration and early grants; otherwise like TCP. */
+	bool writes_unseen;
+	size_t inline_limit, memlock_limit;
+	/* Nothing moves before this time. */
+	uint64_t cut_until;
+	/* Writes to a window that was never opened are dropped, and are not the node's fault. */
+	bool hostile_peer;
+	/* Called when a node is about to sleep on a link that has nothing for it. May be NULL. */
+	void (*before_sleep)(struct ferry_link *link);
+};
+
+extern struct sim_network sim_network;
+
+void sim_link_pair(struct ferry_link *links[2]);
+
+/* Breaks every connection. Both ends hear of it, each in its own time. */
+void sim_links_reset(void);
+
+/* What epoll would say of a loop's links. With @mark they are signalled too. */
+bool sim_links_ready(struct ferry_loop *loop, bool mark);
+
+#endif

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The library's threads, conditions and sleeps, on the simulator. The linker's --wrap leads here. */
+#include "standins/link/link.h"
+
+int __real_pthread_mutex_unlock(pthread_mutex_t *lock);
+
+enum ferry_code __wrap_ferry_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+					  void *argument, struct ferry_status *why)
+{
+	*thread = sim_spawn(sim_current_process(), run, argument);
+	return FERRY_OK;
+}
+
+int __wrap_pthread_join(pthread_t thread, void **result)
+{
+	sim_join(thread);
+	return 0;
+}
+
+int __wrap_pthread_mutex_unlock(pthread_mutex_t *lock)
+{
+	struct sim_process *process = sim_current_process();
+	int error = __real_pthread_mutex_unlock(lock);
+
+	if (process && lock == process->node_lock)
+		sim_sleep(roll_scale(&sim_dice, NS_PER_US, 64 * NS_PER_US));
+	return error;
+}
+
+static int wait_on(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline)
+{
+	bool woken;
+
+	__real_pthread_mutex_unlock(lock);
+	woken = sim_wait(cond, deadline);
+	pthread_mutex_lock(lock);
+	return !woken;
+}
+
+int __wrap_pthread_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock)
+{
+	return wait_on(cond, lock, FERRY_FOREVER);
+}
+
+int __wrap_pthread_cond_clockwait(pthread_cond_t *cond, pthread_mutex_t *lock, clockid_t clock,
+				  const struct timespec *until)
+{
+	return wait_on(cond, lock, until->tv_sec * NS_PER_S + until->tv_nsec);
+}
+
+int __wrap_pthread_cond_signal(pthread_cond_t *cond)
+{
+	sim_wake(cond);
+	return 0;
+}
+
+int __wrap_pthread_cond_broadcast(pthread_cond_t *cond)
+{
+	sim_wake(cond);
+	return 0;
+}
+
+void __wrap_ferry_loop_kick(struct ferry_loop *loop)
+{
+	loop->kicked = true;
+	sim_wake(loop);
+}
+
+bool __wrap_ferry_loop_collect(struct ferry_loop *loop)
+{
+	return sim_links_ready(loop, true);
+}
+
+void __wrap_ferry_loop_sleep(struct ferry_loop *loop, uint64_t deadline)
+{
+	if (!loop->kicked && !sim_links_ready(loop, false))
+		sim_wait(loop, deadline);
+	loop->kicked = false;
+}
+
+size_t __wrap_ferry_memlock_limit(void)
+{
+	return sim_network.memlock_limit;
+}
