@@ -19,6 +19,7 @@ FIXTURE(link)
 	struct ends ends;
 	struct ferry_link *sender, *receiver;
 	struct buffer from, to;
+	struct ferry_write write;
 	struct ferry_status why;
 };
 
@@ -52,13 +53,12 @@ FIXTURE_TEARDOWN(link)
 	buffer_free(&self->to);
 }
 
-static void prepare(struct __test_metadata *_metadata, FIXTURE_DATA(link) * self, size_t bytes,
-		    struct ferry_write *write)
+static void prepare(struct __test_metadata *_metadata, FIXTURE_DATA(link) * self, size_t bytes)
 {
 	self->from = buffer_new(bytes, 7);
 	self->to = buffer_new(bytes, 0);
 	ASSERT_EQ(FERRY_OK,
-		  ends_prepare_write(&self->ends, &self->from, &self->to, write, &self->why))
+		  ends_prepare_write(&self->ends, &self->from, &self->to, &self->write, &self->why))
 	TH_LOG("%s", self->why.message);
 }
 
@@ -108,7 +108,7 @@ static bool run_stream(struct stream *stream, uint32_t count)
 	return stream->taken == count;
 }
 
-TEST_F(link, floods_in_both_directions_keep_their_order)
+TEST_F(link, floods_keep_their_order)
 {
 	struct stream there = { self->sender, self->receiver },
 		      back = { self->receiver, self->sender };
@@ -137,27 +137,25 @@ TEST_F(link, a_reader_that_stops_holds_the_sender_back)
 /* Soft-RoCE on Linux 6.1 takes 8 MiB in one request. */
 TEST_F(link, a_long_write_has_landed_when_its_announcement_arrives)
 {
-	struct ferry_write write;
-
-	prepare(_metadata, self, 8 * MIB + 4099, &write);
-	self->sender->ops->write(self->sender, &write);
-	ASSERT_TRUE(ends_await(&self->ends, write.issued));
+	prepare(_metadata, self, 8 * MIB + 4099);
+	self->sender->ops->write(self->sender, &self->write);
+	ASSERT_TRUE(ends_await(&self->ends, self->write.issued));
 	ASSERT_TRUE(pass_message(self, 1));
 	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, self->to.bytes));
-	EXPECT_TRUE(ends_await(&self->ends, write.done));
+	EXPECT_TRUE(ends_await(&self->ends, self->write.done));
 }
 
-TEST_F(link, more_writes_than_the_queue_holds_all_land)
+TEST_F(link, more_writes_than_the_queue_holds_land)
 {
 	static struct ferry_write writes[700];
 	uint64_t before = ferry_counter_read(FERRY_COUNTER_RDMA_WRITES);
 	size_t count = ARRAY_SIZE(writes), offset = 0;
-	struct ferry_write whole;
 
-	prepare(_metadata, self, count * (count + 1) / 2, &whole);
+	prepare(_metadata, self, count * (count + 1) / 2);
 	for (size_t i = 0; i < count; offset += ++i) {
-		writes[i] = (struct ferry_write){ whole.data + offset, i + 1, whole.registration,
-						  whole.window, offset };
+		writes[i] = (struct ferry_write){ self->write.data + offset, i + 1,
+						  self->write.registration, self->write.window,
+						  offset };
 		self->sender->ops->write(self->sender, &writes[i]);
 	}
 	for (size_t i = 0; i < count; i++) {
@@ -169,17 +167,18 @@ TEST_F(link, more_writes_than_the_queue_holds_all_land)
 
 TEST_F(link, nothing_lands_after_a_cancelled_write_is_done)
 {
-	struct ferry_write write, behind;
+	struct ferry_write behind;
 
-	prepare(_metadata, self, 20 * MIB, &write);
-	behind = (struct ferry_write){ write.data, 1, write.registration, write.window };
-	self->sender->ops->write(self->sender, &write);
+	prepare(_metadata, self, 13 * MIB);
+	behind = (struct ferry_write){ self->write.data, 1, self->write.registration,
+				       self->write.window };
+	self->sender->ops->write(self->sender, &self->write);
 	self->sender->ops->write(self->sender, &behind);
 	self->sender->ops->cancel_write(self->sender, &behind);
 	EXPECT_TRUE((bool)behind.done);
-	self->sender->ops->cancel_write(self->sender, &write);
-	ASSERT_TRUE(ends_await(&self->ends, write.done));
-	EXPECT_FALSE(write.issued || behind.issued);
+	self->sender->ops->cancel_write(self->sender, &self->write);
+	ASSERT_TRUE(ends_await(&self->ends, self->write.done));
+	EXPECT_FALSE(self->write.issued || behind.issued);
 	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, 4096));
 
 	memset(self->to.data, 0, self->to.bytes);
@@ -189,32 +188,28 @@ TEST_F(link, nothing_lands_after_a_cancelled_write_is_done)
 
 TEST_F(link, severing_ends_every_write_and_the_peer_notices)
 {
-	struct ferry_write write;
-
-	prepare(_metadata, self, 20 * MIB, &write);
-	self->sender->ops->write(self->sender, &write);
+	prepare(_metadata, self, 13 * MIB);
+	self->sender->ops->write(self->sender, &self->write);
 	ends_sever(&self->ends, 1);
 	memset(self->to.data, 0, self->to.bytes);
 	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
 	EXPECT_EQ(FERRY_UNAVAILABLE, self->sender->failure.code);
 	ends_sever(&self->ends, 0);
-	EXPECT_TRUE(write.done && !write.issued);
+	EXPECT_TRUE(self->write.done && !self->write.issued);
 	EXPECT_TRUE(pattern_holds(self->to.data, self->to.bytes, 0));
 }
 
 TEST_F(link, messages_come_before_the_hang_up)
 {
-	struct ferry_write write;
-
-	prepare(_metadata, self, 1000, &write);
+	prepare(_metadata, self, 1000);
 	self->ends.paused[1] = true;
 	for (uint32_t seed = 0; seed < 5; seed++) {
 		ASSERT_TRUE(put_message(self->sender, 5000, seed));
 		self->sender->ops->flush(self->sender);
 	}
 	/* It is done only once what was sent before it has arrived. */
-	self->sender->ops->write(self->sender, &write);
-	ASSERT_TRUE(ends_await(&self->ends, write.done));
+	self->sender->ops->write(self->sender, &self->write);
+	ASSERT_TRUE(ends_await(&self->ends, self->write.done));
 	ends_sever(&self->ends, 0);
 
 	self->ends.paused[1] = false;
@@ -227,28 +222,25 @@ TEST_F(link, messages_come_before_the_hang_up)
 
 TEST_F(link, a_write_outside_the_destination_breaks_the_link)
 {
-	struct ferry_write write;
-
-	prepare(_metadata, self, 4096, &write);
-	write.offset = 1;
-	self->sender->ops->write(self->sender, &write);
+	prepare(_metadata, self, 4096);
+	self->write.offset = 1;
+	self->sender->ops->write(self->sender, &self->write);
 	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
 	EXPECT_EQ(FERRY_SOURCE_VERBS, self->sender->failure.source);
 	EXPECT_EQ(IBV_WC_REM_ACCESS_ERR, self->sender->failure.native);
 	EXPECT_TRUE(strstr(self->sender->failure.message, "lies outside it"));
-	EXPECT_FALSE((bool)write.done);
+	EXPECT_FALSE((bool)self->write.done);
 }
 
 TEST_F(link, a_peer_cannot_write_a_source)
 {
 	struct ferry_window window;
-	struct ferry_write write;
-
-	prepare(_metadata, self, 4096, &write);
-	window = (struct ferry_window){ self->from.data, self->from.bytes, write.registration };
+	prepare(_metadata, self, 4096);
+	window = (struct ferry_window){ self->from.data, self->from.bytes,
+					self->write.registration };
 	self->receiver->ops->open_window(self->receiver, &window);
-	write.window = window.name;
-	self->sender->ops->write(self->sender, &write);
+	self->write.window = window.name;
+	self->sender->ops->write(self->sender, &self->write);
 	ASSERT_TRUE(ends_await(&self->ends, self->sender->failure.code));
 	EXPECT_EQ(IBV_WC_REM_ACCESS_ERR, self->sender->failure.native);
 }
@@ -268,10 +260,9 @@ static bool child_can_connect(void)
 
 TEST_F(link, a_forked_child_leaves_what_it_inherits_alone)
 {
-	struct ferry_write write;
 	int status;
 
-	prepare(_metadata, self, 300 * KIB, &write);
+	prepare(_metadata, self, 300 * KIB);
 	if (!fork()) {
 		buffer_free(&self->to);
 		ends_close(&self->ends);
@@ -279,8 +270,8 @@ TEST_F(link, a_forked_child_leaves_what_it_inherits_alone)
 	}
 	ASSERT_GT(wait(&status), 0);
 	EXPECT_EQ(0, status);
-	self->sender->ops->write(self->sender, &write);
-	ASSERT_TRUE(ends_await(&self->ends, write.done) && pass_message(self, 3));
+	self->sender->ops->write(self->sender, &self->write);
+	ASSERT_TRUE(ends_await(&self->ends, self->write.done) && pass_message(self, 3));
 	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, self->to.bytes));
 }
 
