@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT
+/* The layers that are one call of cuDNN's in each direction. */
+#include "math/cudnn/library.h"
+
+/* Operands in the order in which cuDNN takes them, from the factor in front to the output. */
+#define FORWARD(call, dnn, job)                                                              \
+	ferry_cudnn_one(call), (dnn)->x, (job)->x.buffer.data, ferry_cudnn_zero(), (dnn)->y, \
+		(job)->y.buffer.data
+#define BACKWARD(call, dnn, job)                                                                \
+	ferry_cudnn_one(call), (dnn)->y, (job)->y.buffer.data, (dnn)->y, (job)->dy.buffer.data, \
+		(dnn)->x, (job)->x.buffer.data, ferry_cudnn_zero(), (dnn)->x,                   \
+		(job)->dx.buffer.data
+
+/* Gradients are laid out as their values, and share these descriptors. */
+static struct ferry_cudnn_state *describe(struct ferry_call *call,
+					  const struct ferry_layer_call *job)
+{
+	struct ferry_cudnn_state *dnn = call->session->state;
+
+	ferry_cudnn_describe(call, dnn->x, &job->x);
+	ferry_cudnn_describe(call, dnn->y, &job->y);
+	return dnn;
+}
+
+void ferry_cudnn_pool(struct ferry_call *call, void *arguments)
+{
+	static const cudnnPoolingMode_t modes[] = {
+		[FERRY_POOLING_MAX] = CUDNN_POOLING_MAX_DETERMINISTIC,
+		[FERRY_POOLING_AVERAGE] = CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
+		[FERRY_POOLING_AVERAGE_PADDED] = CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING,
+	};
+	const struct ferry_layer_call *job = arguments;
+	const struct ferry_pooling *pooling = &job->pooling;
+	struct ferry_cudnn_state *dnn = describe(call, job);
+
+	CUDNN(call, SetPoolingNdDescriptor, dnn->pooling, modes[pooling->mode], CUDNN_PROPAGATE_NAN,
+	      ferry_cudnn_dims(&job->x).rank - FIRST_SPATIAL, pooling->window, pooling->padding,
+	      pooling->stride);
+	if (job->backward)
+		CUDNN(call, PoolingBackward, dnn->handle, dnn->pooling, BACKWARD(call, dnn, job));
+	else
+		CUDNN(call, PoolingForward, dnn->handle, dnn->pooling, FORWARD(call, dnn, job));
+}
+
+void ferry_cudnn_lrn(struct ferry_call *call, void *arguments)
+{
+	const cudnnLRNMode_t mode = CUDNN_LRN_CROSS_CHANNEL_DIM1;
+	const struct ferry_layer_call *job = arguments;
+	struct ferry_cudnn_state *dnn = describe(call, job);
+
+	CUDNN(call, SetLRNDescriptor, dnn->lrn, job->lrn.window, job->lrn.alpha, job->lrn.beta,
+	      job->lrn.k);
+	if (job->backward)
+		CUDNN(call, LRNCrossChannelBackward, dnn->handle, dnn->lrn, mode,
+		      BACKWARD(call, dnn, job));
+	else
+		CUDNN(call, LRNCrossChannelForward, dnn->handle, dnn->lrn, mode,
+		      FORWARD(call, dnn, job));
+}
+
+void ferry_cudnn_activate(struct ferry_call *call, void *arguments)
+{
+	static const cudnnActivationMode_t modes[] = {
+		[FERRY_ACTIVATION_RELU] = CUDNN_ACTIVATION_RELU,
+		[FERRY_ACTIVATION_SIGMOID] = CUDNN_ACTIVATION_SIGMOID,
+		[FERRY_ACTIVATION_TANH] = CUDNN_ACTIVATION_TANH,
+		[FERRY_ACTIVATION_CLIPPED_RELU] = CUDNN_ACTIVATION_CLIPPED_RELU,
+		[FERRY_ACTIVATION_ELU] = CUDNN_ACTIVATION_ELU,
+	};
+	const struct ferry_layer_call *job = arguments;
+	struct ferry_cudnn_state *dnn = describe(call, job);
+
+	CUDNN(call, SetActivationDescriptor, dnn->activation, modes[job->activation.kind],
+	      CUDNN_PROPAGATE_NAN, job->activation.coefficient);
+	if (job->backward)
+		CUDNN(call, ActivationBackward, dnn->handle, dnn->activation,
+		      BACKWARD(call, dnn, job));
+	else
+		CUDNN(call, ActivationForward, dnn->handle, dnn->activation,
+		      FORWARD(call, dnn, job));
+}
+
+void ferry_cudnn_batch_norm(struct ferry_call *call, void *arguments)
+{
+	const void *one = ferry_cudnn_one(call), *zero = ferry_cudnn_zero();
+	const cudnnBatchNormMode_t mode = CUDNN_BATCHNORM_SPATIAL;
+	struct ferry_cudnn_state *dnn = call->session->state;
+	const struct ferry_layer_call *job = arguments;
+	const struct ferry_batch_norm *norm = &job->norm;
+	void *x = job->x.buffer.data, *y = job->y.buffer.data;
+	void *saved_mean = ferry_data_or_null(norm->saved_mean);
+	void *saved_inverse = ferry_data_or_null(norm->saved_inverse_deviation);
+
+	ferry_cudnn_describe(call, dnn->x, &job->x);
+	CUDNN(call, DeriveBNTensorDescriptor, dnn->channels, dnn->x, mode);
+	if (job->backward) {
+		ferry_cudnn_describe(call, dnn->dy, &job->dy);
+		ferry_cudnn_describe(call, dnn->dx, &job->dx);
+		CUDNN(call, BatchNormalizationBackward, dnn->handle, mode, one, zero, one, zero,
+		      dnn->x, x, dnn->dy, job->dy.buffer.data, dnn->dx, job->dx.buffer.data,
+		      dnn->channels, norm->scale.data, job->dscale.data, job->dbias.data,
+		      norm->epsilon, saved_mean, saved_inverse);
+		return;
+	}
+	ferry_cudnn_describe(call, dnn->y, &job->y);
+	if (job->training)
+		CUDNN(call, BatchNormalizationForwardTraining, dnn->handle, mode, one, zero, dnn->x,
+		      x, dnn->y, y, dnn->channels, norm->scale.data, norm->bias.data,
+		      norm->momentum, ferry_data_or_null(norm->mean),
+		      ferry_data_or_null(norm->variance), norm->epsilon, saved_mean, saved_inverse);
+	else
+		CUDNN(call, BatchNormalizationForwardInference, dnn->handle, mode, one, zero,
+		      dnn->x, x, dnn->y, y, dnn->channels, norm->scale.data, norm->bias.data,
+		      norm->mean.data, norm->variance.data, norm->epsilon);
+}
+
+void ferry_cudnn_bias(struct ferry_call *call, void *arguments)
+{
+	struct ferry_cudnn_state *dnn = call->session->state;
+	const struct ferry_layer_call *job = arguments;
+	const struct ferry_array *array = job->backward ? &job->dy : &job->y;
+	struct ferry_array channels = {
+		.rank = array->rank,
+		.shape = { 1, array->shape[1], 1, 1, 1 },
+		.strides = { array->shape[1], 1, 1, 1, 1 },
+	};
+	const void *one = ferry_cudnn_one(call);
+
+	ferry_cudnn_describe(call, dnn->y, array);
+	ferry_cudnn_describe(call, dnn->channels, &channels);
+	if (job->backward)
+		CUDNN(call, ConvolutionBackwardBias, dnn->handle, one, dnn->y, array->buffer.data,
+		      ferry_cudnn_zero(), dnn->channels, job->bias.data);
+	else
+		CUDNN(call, AddTensor, dnn->handle, one, dnn->channels, job->bias.data, one, dnn->y,
+		      array->buffer.data);
+}
+
+void ferry_cudnn_concat(struct ferry_call *call, void *arguments)
+{
+	const struct ferry_concat_call *concat = arguments;
+	struct ferry_array slice = concat->whole;
+
+	for (size_t i = 0; i < concat->count; i++) {
+		struct ferry_cudnn_state *dnn;
+		struct ferry_layer_call copy;
+
+		slice.shape[1] = concat->parts[i].shape[1];
+		copy.x = concat->splitting ? slice : concat->parts[i];
+		copy.y = concat->splitting ? concat->parts[i] : slice;
+		dnn = describe(call, &copy);
+		CUDNN(call, TransformTensor, dnn->handle, FORWARD(call, dnn, &copy));
+		slice.buffer.data = (char *)slice.buffer.data +
+				    slice.shape[1] * slice.strides[1] * call->element->bytes;
+	}
+}
