@@ -27,7 +27,7 @@
  * @region: what all kinds have
  * @notifier: inserted if its mm is set
  * @address: the start in the owner's address space
- * @user: who was charged, or NULL
+ * @payer: keeps the user who was charged, or NULL. Not all kernels export free_uid()
  * @pages: room for the whole region
  * @pinned: how many of @pages are pinned
  */
@@ -35,7 +35,7 @@ struct ferry_host {
 	struct ferry_region region;
 	struct mmu_interval_notifier notifier;
 	unsigned long address;
-	struct user_struct *user;
+	const struct cred *payer;
 	struct page **pages;
 	unsigned long pinned;
 };
@@ -110,7 +110,7 @@ static int ferry_host_charge(struct ferry_host *host)
 		if (locked + count > limit)
 			return -ENOBUFS;
 	} while (!atomic_long_try_cmpxchg(&user->locked_vm, &locked, locked + count));
-	host->user = get_uid(user);
+	host->payer = get_current_cred();
 	return 0;
 }
 
@@ -234,9 +234,9 @@ static void ferry_host_release(struct ferry_region *region)
 
 	ferry_host_unpin_pages(host);
 	kvfree(host->pages);
-	if (host->user) {
-		atomic_long_sub(ferry_host_page_count(host), &host->user->locked_vm);
-		free_uid(host->user);
+	if (host->payer) {
+		atomic_long_sub(ferry_host_page_count(host), &host->payer->user->locked_vm);
+		put_cred(host->payer);
 	}
 }
 

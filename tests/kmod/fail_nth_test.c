@@ -119,7 +119,7 @@ static int many_dmabufs(FIXTURE_DATA(fail_nth) * self, const struct device *devi
 }
 
 /* A pin allocates more in an address space that has never had a notifier. */
-TEST_F_TIMEOUT(fail_nth, first_pin_of_a_process, 300)
+TEST_F(fail_nth, first_pin_of_a_process)
 {
 	int status = 0, n;
 
@@ -144,18 +144,18 @@ TEST_F_TIMEOUT(fail_nth, first_pin_of_a_process, 300)
 	EXPECT_LE(6, n);
 }
 
-TEST_F_TIMEOUT(fail_nth, host, 300)
+TEST_F(fail_nth, host)
 {
 	become(TEST_UID, 8 * MIB);
 	EXPECT_LE(15, fail_each(self, host));
 }
 
-TEST_F_TIMEOUT(fail_nth, nvidia, 300)
+TEST_F(fail_nth, nvidia)
 {
 	EXPECT_LE(15, fail_each(self, nvidia));
 }
 
-TEST_F_TIMEOUT(fail_nth, many_dmabufs, 300)
+TEST_F(fail_nth, many_dmabufs)
 {
 	EXPECT_LE(66 * 3, fail_each(self, many_dmabufs));
 }

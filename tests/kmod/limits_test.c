@@ -120,7 +120,7 @@ TEST_F(limits, huge_range_is_refused_before_it_is_touched)
 	EXPECT_EQ(-ENOBUFS, pin_host(&self->device, memory, 1ULL << 42));
 }
 
-TEST_F_TIMEOUT(limits, regions_are_capped, 300)
+TEST_F(limits, regions_are_capped)
 {
 	struct device *device = &self->device;
 	int last = device->query.out_max_regions - 1;

@@ -234,7 +234,7 @@ static void trade_shares(int socket, int ready)
 	}
 }
 
-TEST_F_TIMEOUT(process, sigkill_of_processes_that_map_each_other, 120)
+TEST_F(process, sigkill_of_processes_that_map_each_other)
 {
 	for (int round = 0; round < 16; round++) {
 		pid_t twins[2];

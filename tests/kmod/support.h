@@ -26,6 +26,10 @@
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
+/* The harness's 30 seconds are too few for an emulated debug kernel on a busy host. */
+#undef TEST_TIMEOUT_DEFAULT
+#define TEST_TIMEOUT_DEFAULT 300
+
 /* Users that own nothing else, for root to become. */
 #define TEST_UID 61001
 #define OTHER_UID 61002
