@@ -36,8 +36,26 @@ void world_fail(const char *format, ...)
 	sim_fail("%s", message);
 }
 
+/* A heartbeat, or the actor's next call, would end such a sleep and hide that a wake-up was lost. */
+static void check_nothing_can_move(struct ferry_loop *loop)
+{
+	struct ferry_node *node = container_of(loop, struct ferry_node, loop);
+	struct ferry_peer *peer;
+
+	if (loop->kicked || sim_links_ready(loop, false))
+		return;
+	ferry_list_for_each(peer, &node->peers, in_node)
+		if (ferry_route_advance(&peer->route))
+			sim_fail("lost wake-up: a node sleeps with work to do");
+}
+
 void world_pause(uint64_t ns)
 {
+	struct sim_process *process = sim_current_process();
+	struct ferry_node *node = process ? process->node : NULL;
+
+	if (node && node->progress.sleeper)
+		check_nothing_can_move(&node->loop);
 	sim_sleep(ns);
 }
 
@@ -64,17 +82,6 @@ void world_inject(const struct side *side, enum fault fault, uint64_t duration_n
 /* The other side shares this process, so leaks are looked for between episodes. */
 void world_check_leaks(void)
 {
-}
-
-/* A heartbeat would end such a sleep, and hide that a wake-up was lost. */
-static void check_nothing_can_move(struct ferry_link *link)
-{
-	struct ferry_node *node = container_of(link->loop, struct ferry_node, loop);
-	struct ferry_peer *peer;
-
-	ferry_list_for_each(peer, &node->peers, in_node)
-		if (peer->link == link && !link->loop->kicked && ferry_route_advance(&peer->route))
-			sim_fail("lost wake-up: a node goes to sleep with work to do");
 }
 
 static void *run_actor(void *side)

@@ -2,7 +2,7 @@
 /* Takes the connector's place. One node listens, and dialling it makes a simulated connection. */
 #include <stdlib.h>
 
-#include "rendezvous/node.h"
+#include "rendezvous/connect/connector.h"
 #include "standins/link/link.h"
 
 struct ferry_connector {
@@ -21,7 +21,7 @@ enum ferry_code ferry_connector_open(const struct ferry_connector_options *optio
 	if (!connector)
 		return ferry_fail_no_memory(why, "a connector");
 	*connector = (struct ferry_connector){ *options, sim_current_process() };
-	connector->process->node_lock = &((struct ferry_node *)options->node)->lock;
+	connector->process->node = options->node;
 	if (options->listen)
 		listener = connector;
 	*opened = connector;
@@ -30,6 +30,8 @@ enum ferry_code ferry_connector_open(const struct ferry_connector_options *optio
 
 void ferry_connector_close(struct ferry_connector *connector)
 {
+	if (connector)
+		connector->process->node = NULL;
 	if (listener == connector)
 		listener = NULL;
 	free(connector);

@@ -55,8 +55,6 @@ static bool arm(struct ferry_link *link)
 		return false;
 	if (!ferry_list_empty(&end->committed))
 		sim_fail("a node sleeps on messages that it has not flushed");
-	if (sim_network.before_sleep)
-		sim_network.before_sleep(link);
 	return true;
 }
 

@@ -18,8 +18,8 @@ struct sim_network {
 	uint64_t cut_until;
 	/* Writes to a window that was never opened are dropped, and are not the node's fault. */
 	bool hostile_peer;
-	/* Called when a node is about to sleep on a link that has nothing for it. May be NULL. */
-	void (*before_sleep)(struct ferry_link *link);
+	/* Called as a node falls asleep. May be NULL. */
+	void (*before_sleep)(struct ferry_loop *loop);
 };
 
 extern struct sim_network sim_network;

@@ -14,7 +14,7 @@
 /* The fibers of one node and its application. A fiber belongs to the process that started it. */
 struct sim_process {
 	uint64_t stopped_until;
-	pthread_mutex_t *node_lock;
+	struct ferry_node *node; /* while it has a connector */
 };
 
 extern uint64_t sim_dice;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The library's threads, conditions and sleeps, on the simulator. The linker's --wrap leads here. */
+#include "rendezvous/node.h"
 #include "standins/link/link.h"
 
 int __real_pthread_mutex_unlock(pthread_mutex_t *lock);
@@ -22,7 +23,7 @@ int __wrap_pthread_mutex_unlock(pthread_mutex_t *lock)
 	struct sim_process *process = sim_current_process();
 	int error = __real_pthread_mutex_unlock(lock);
 
-	if (process && lock == process->node_lock)
+	if (process && process->node && lock == &process->node->lock)
 		sim_sleep(roll_scale(&sim_dice, NS_PER_US, 64 * NS_PER_US));
 	return error;
 }
@@ -73,6 +74,8 @@ bool __wrap_ferry_loop_collect(struct ferry_loop *loop)
 
 void __wrap_ferry_loop_sleep(struct ferry_loop *loop, uint64_t deadline)
 {
+	if (sim_network.before_sleep)
+		sim_network.before_sleep(loop);
 	if (!loop->kicked && !sim_links_ready(loop, false))
 		sim_wait(loop, deadline);
 	loop->kicked = false;
