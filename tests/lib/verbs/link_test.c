@@ -19,7 +19,7 @@ FIXTURE(link)
 	struct ends ends;
 	struct ferry_link *sender, *receiver;
 	struct buffer from, to;
-	struct ferry_write write;
+	struct ferry_write write, *writes;
 	struct ferry_status why;
 };
 
@@ -49,6 +49,7 @@ FIXTURE_SETUP(link)
 FIXTURE_TEARDOWN(link)
 {
 	ends_close(&self->ends);
+	free(self->writes);
 	buffer_free(&self->from);
 	buffer_free(&self->to);
 }
@@ -147,9 +148,9 @@ TEST_F(link, a_long_write_has_landed_when_its_announcement_arrives)
 
 TEST_F(link, more_writes_than_the_queue_holds_land)
 {
-	static struct ferry_write writes[700];
 	uint64_t before = ferry_counter_read(FERRY_COUNTER_RDMA_WRITES);
-	size_t count = ARRAY_SIZE(writes), offset = 0;
+	size_t count = 700, offset = 0;
+	struct ferry_write *writes = self->writes = calloc(count, sizeof(*writes));
 
 	prepare(_metadata, self, count * (count + 1) / 2);
 	for (size_t i = 0; i < count; offset += ++i) {
