@@ -32,14 +32,14 @@ void plan_make(struct plan *plan, uint64_t round, int sender, size_t max_bytes)
 {
 	uint64_t dice = round + sender;
 	bool burst = roll_one_in(&dice, 10);
-	size_t lane_bytes[LANES];
+	size_t steady_bytes = MIN(150 * KIB, max_bytes / 8) + 1, lane_bytes[LANES];
 
 	/*
 	 * A step's first key keeps its shape from round to round, so that guesses are right. The
 	 * second keeps it for one round, and on the third it changes with every send.
 	 */
 	for (unsigned int lane = 0; lane < LANES; lane++)
-		lane_bytes[lane] = lane % KEYS ? pick_size(&dice, max_bytes) : 150 * KIB + 1;
+		lane_bytes[lane] = lane % KEYS ? pick_size(&dice, max_bytes) : steady_bytes;
 	plan->count = burst ? MAX_SENDS : 1 + roll_below(&dice, 12);
 	for (unsigned int i = 0; i < plan->count; i++) {
 		unsigned int lane = roll_below(&dice, LANES);

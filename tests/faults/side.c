@@ -107,6 +107,8 @@ static void start_actor(void)
 		return;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	closefrom(STDERR_FILENO + 1);
+	/* The module stays open once it has been used. */
+	ferry_module_check(NULL);
 	census_begin();
 	act(&own, seed);
 	exit(0);
@@ -186,7 +188,7 @@ int main(int argc, char **argv)
 			  .grace_ns = slowness * 75 * NS_PER_MS },
 		.faults = ALL_FAULTS & ~(interface ? 0 : NETWORK_FAULTS),
 		/* On a fast machine, more than the staging slots hold. */
-		.max_bytes = slowness > 1 ? MIB : 6 * MIB,
+		.max_bytes = slowness > 1 ? 256 * KIB : 6 * MIB,
 		.pace_ns = slowness * 2 * NS_PER_MS,
 		.patience_ns = (30 + 3 * slowness) * NS_PER_S,
 		.board = mmap(NULL, sizeof(*own.board), PROT_READ | PROT_WRITE,

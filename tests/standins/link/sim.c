@@ -13,12 +13,6 @@
 #ifndef __has_feature
 #define __has_feature(feature) 0
 #endif
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
-#include <sanitizer/common_interface_defs.h>
-#else
-#define __sanitizer_start_switch_fiber(saved, stack, bytes) ((void)(saved))
-#define __sanitizer_finish_switch_fiber(saved, stack, bytes) ((void)(saved))
-#endif
 #if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
 #include <sanitizer/tsan_interface.h>
 #else
@@ -26,6 +20,12 @@
 #define __tsan_create_fiber(flags) NULL
 #define __tsan_destroy_fiber(fiber) ((void)(fiber))
 #define __tsan_switch_to_fiber(fiber, flags) ((void)(fiber))
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/common_interface_defs.h>
+#else
+#define __sanitizer_start_switch_fiber(saved, stack, bytes) ((void)(saved))
+#define __sanitizer_finish_switch_fiber(saved, stack, bytes) ((void)(saved))
 #endif
 
 #define MAX_FIBERS 64
