@@ -60,7 +60,8 @@ static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_label *l
 			    struct ferry_status *why)
 {
 	struct ferry_peer_receiving *receiving = &peer->receiving;
-	struct arrival *arrival = ferry_pool_get(&peer->node->arrivals);
+	struct ferry_list *held = ferry_step_list(&receiving->held, label->step);
+	struct arrival *arrival = held ? ferry_pool_get(&peer->node->arrivals) : NULL;
 
 	if (!arrival || !ferry_entry_set(&arrival->entry, label) ||
 	    (!offer && !ferry_bytes_fit(&arrival->bytes, label->bytes))) {
@@ -77,7 +78,7 @@ static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_label *l
 		memcpy(arrival->bytes.data, bytes, label->bytes);
 	}
 	ferry_match_add(&receiving->arrivals, &arrival->entry);
-	ferry_list_append(ferry_step_list(&receiving->held, label->step), &arrival->in_peer);
+	ferry_list_append(held, &arrival->in_peer);
 	return FERRY_OK;
 }
 
@@ -204,8 +205,6 @@ void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,
 
 	ferry_for_each_step_list(list, &peer->receiving.held, step) {
 		ferry_list_for_each_safe(arrival, next, list, in_peer) {
-			if (step && arrival->entry.label.step != *step)
-				continue;
 			if (!arrival->is_inline && cause)
 				ferry_send_result(peer, arrival->offer.send, NULL, cause);
 			release(peer, arrival);

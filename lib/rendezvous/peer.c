@@ -86,10 +86,8 @@ static void init_peer(struct ferry_peer *peer)
 		MAX(DIV_ROUND_UP(timeout_ns / 2, HEARTBEATS_PER_TIMEOUT / 2), NS_PER_MS);
 	peer->sending.credit = FERRY_CREDIT_BYTES;
 	ferry_list_init(&peer->in_unaccepted);
-	for (size_t i = 0; i < ARRAY_SIZE(peer->ops.lists); i++) {
-		ferry_list_init(&peer->ops.lists[i]);
-		ferry_list_init(&peer->receiving.held.lists[i]);
-	}
+	ferry_by_step_init(&peer->ops);
+	ferry_by_step_init(&peer->receiving.held);
 	ferry_list_init(&peer->sending.throttled);
 	ferry_expectations_init(peer);
 	ferry_aborts_init(&peer->aborts);
@@ -204,8 +202,6 @@ void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
 
 	ferry_for_each_step_list(list, &peer->ops, step) {
 		ferry_list_for_each_safe(op, next, list, in_peer) {
-			if (step && op->entry.label.step != *step)
-				continue;
 			/* One that waited for the answer to its retraction waits no more. */
 			if (op->stopped && op->expectation && peer->lost)
 				ferry_recv_stop(op);
@@ -326,6 +322,8 @@ void ferry_peer_destroy(struct ferry_peer *peer)
 	ferry_hash_clear(&peer->receiving.arrivals);
 	ferry_hash_clear(&peer->receiving.offers);
 	ferry_hash_clear(&peer->receiving.expecting);
+	ferry_by_step_clear(&peer->ops);
+	ferry_by_step_clear(&peer->receiving.held);
 	free(peer->receiving.forms);
 	ferry_aborts_clear(&peer->aborts);
 	ferry_aborts_clear(&peer->unanswered);

@@ -3,6 +3,7 @@
 #ifndef FERRY_RENDEZVOUS_PEER_H
 #define FERRY_RENDEZVOUS_PEER_H
 
+#include "rendezvous/by_step.h"
 #include "rendezvous/node.h"
 #include "rendezvous/wire.h"
 
@@ -10,23 +11,6 @@
 #define FERRY_CREDIT_BYTES (4 * MIB)
 
 #define FERRY_KEY_BUCKETS 256
-
-/* Lists by step, so that ending one step does not walk what is pending in the others. */
-struct ferry_by_step {
-	struct ferry_list lists[256];
-};
-
-static inline struct ferry_list *ferry_step_list(struct ferry_by_step *by_step, uint64_t step)
-{
-	return &by_step->lists[ferry_hash_number(step) % ARRAY_SIZE(by_step->lists)];
-}
-
-/* The list that holds *@step, with others; or every list, if @step is NULL. */
-#define ferry_for_each_step_list(list, by_step, step)                                        \
-	for (struct ferry_list *list = (step) ? ferry_step_list(by_step, *(step)) :          \
-						(by_step)->lists,                            \
-			       *end_ = (list) + ((step) ? 1 : ARRAY_SIZE((by_step)->lists)); \
-	     (list) < end_; (list)++)
 
 /* Messages that wait for room on the link. */
 struct ferry_backlog {

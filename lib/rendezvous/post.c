@@ -144,11 +144,13 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	struct ferry_peer *peer = request->peer;
 	struct ferry_node *node = peer->node;
 	enum ferry_code code = admit(request, why);
+	struct ferry_list *in_step;
 	struct ferry_op *op;
 
 	if (code)
 		return code;
-	op = ferry_pool_get(&node->ops);
+	in_step = ferry_step_list(&peer->ops, request->label.step);
+	op = in_step ? ferry_pool_get(&node->ops) : NULL;
 	if (!op)
 		return ferry_fail_no_memory(why, "an operation");
 	if (!ferry_entry_set(&op->entry, &request->label))
@@ -171,7 +173,7 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	op->stopped = op->offered = op->past_stopping = false;
 	op->allocates = !request->has_tensor;
 	ferry_list_init(&op->notice.link);
-	ferry_list_append(ferry_step_list(&peer->ops, request->label.step), &op->in_peer);
+	ferry_list_append(in_step, &op->in_peer);
 	if (op->is_send)
 		peer->sending.pending++;
 	else
