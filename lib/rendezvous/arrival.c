@@ -149,6 +149,8 @@ static enum ferry_code announce_offer(struct ferry_peer *peer, const struct ferr
 	    !ferry_tensor_same_form(&op->entry.label.tensor, &label->tensor))
 		return ferry_fail_protocol(
 			why, "it uses an early grant that was not made for this send");
+	if (!ferry_entry_set_note(&op->entry, label))
+		return ferry_fail_no_memory(why, "a note that it sent");
 	ferry_recv_take_expected(op, offer);
 	return FERRY_OK;
 }

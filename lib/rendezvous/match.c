@@ -23,6 +23,17 @@ bool ferry_entry_set_form(struct ferry_entry *entry, const struct ferry_label *l
 	return true;
 }
 
+bool ferry_entry_set_note(struct ferry_entry *entry, const struct ferry_label *label)
+{
+	if (!label->note_bytes)
+		return true;
+	if (!ferry_bytes_fit(&entry->note, label->note_bytes))
+		return false;
+	entry->label.note = memcpy(entry->note.data, label->note, label->note_bytes);
+	entry->label.note_bytes = label->note_bytes;
+	return true;
+}
+
 bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label)
 {
 	char *key;
@@ -33,13 +44,14 @@ bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label)
 	key[label->key_length] = '\0';
 	entry->label = *label;
 	entry->label.key = key;
-	return ferry_entry_set_form(entry, label);
+	return ferry_entry_set_form(entry, label) && ferry_entry_set_note(entry, label);
 }
 
 void ferry_entry_destroy(struct ferry_entry *entry)
 {
 	ferry_bytes_free(&entry->key);
 	ferry_bytes_free(&entry->shape);
+	ferry_bytes_free(&entry->note);
 }
 
 struct ferry_entry *ferry_match_first(struct ferry_hash *table, const struct ferry_label *label)

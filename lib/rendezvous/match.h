@@ -17,6 +17,8 @@ struct ferry_label {
 	uint64_t hash; /* of step and key */
 	struct ferry_tensor tensor;
 	size_t bytes;
+	const void *note;
+	size_t note_bytes;
 };
 
 static inline void ferry_label_hash(struct ferry_label *label)
@@ -24,10 +26,10 @@ static inline void ferry_label_hash(struct ferry_label *label)
 	label->hash = ferry_hash_bytes(label->key, label->key_length, label->step);
 }
 
-/* A label with its own copy of key and shape, which can wait in a table. All zeros to begin with. */
+/* A label with its own key, shape and note, which can wait in a table. All zeros to begin with. */
 struct ferry_entry {
 	struct ferry_label label;
-	struct ferry_bytes key, shape;
+	struct ferry_bytes key, shape, note;
 	/* Only the first of a queue is in the hash table, so a long queue slows no other key. */
 	enum {
 		FERRY_ENTRY_LOOSE,
@@ -42,6 +44,8 @@ struct ferry_entry {
 bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label);
 /* Takes over a type, shape and deadness, and keeps the entry's data and device. */
 bool ferry_entry_set_form(struct ferry_entry *entry, const struct ferry_label *label);
+
+bool ferry_entry_set_note(struct ferry_entry *entry, const struct ferry_label *label);
 
 void ferry_entry_destroy(struct ferry_entry *entry);
 

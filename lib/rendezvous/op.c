@@ -245,6 +245,8 @@ enum ferry_code ferry_op_result(struct ferry_op *op, struct ferry_result *result
 	own.copies = op->outcome.copies;
 	own.bytes = op->entry.label.bytes;
 	own.tensor = op->entry.label.tensor;
+	own.note = op->entry.label.note;
+	own.note_bytes = op->entry.label.note_bytes;
 	return ferry_options_write(result, &own, sizeof(own), "ferry_result", why);
 }
 

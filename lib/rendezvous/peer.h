@@ -148,7 +148,8 @@ enum ferry_code ferry_protocol_handle(struct ferry_peer *peer, const void *bytes
 /* What an inline tensor costs in credit: about the memory that holding it takes. */
 static inline size_t ferry_credit_cost(const struct ferry_label *label)
 {
-	return 256 + label->key_length + label->tensor.rank * sizeof(int64_t) + label->bytes;
+	return 256 + label->key_length + label->note_bytes + label->tensor.rank * sizeof(int64_t) +
+	       label->bytes;
 }
 
 #endif

@@ -26,6 +26,13 @@ static enum ferry_code read_options(struct ferry_request *request,
 	if ((unsigned int)options->path >= FERRY_PATHS)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "there is no path %d",
 				  options->path);
+	if (options->note_bytes && (!request->is_send || !options->note))
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "only a send has a note, and its note is not NULL");
+	if (options->note_bytes > FERRY_MAX_NOTE_BYTES)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "the note has %zu bytes, and the limit is %d",
+				  options->note_bytes, FERRY_MAX_NOTE_BYTES);
 	if (options->callback && options->queue)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "it has both a callback and a queue");
@@ -89,6 +96,8 @@ enum ferry_code ferry_request_read(struct ferry_request *request, struct ferry_p
 	if (code)
 		return code;
 	label->step = request->options.step;
+	label->note_bytes = request->options.note_bytes;
+	label->note = label->note_bytes ? request->options.note : NULL;
 	ferry_label_hash(label);
 	request->end.demand = request->options.path;
 	if (tensor || is_send)

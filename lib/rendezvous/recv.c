@@ -123,6 +123,8 @@ static enum ferry_code take(struct ferry_op *op, const struct ferry_label *label
 
 	if (code)
 		return code;
+	if (!ferry_entry_set_note(&op->entry, label))
+		return ferry_fail_no_memory(why, "a note");
 	if (!label->bytes) {
 		if (offer)
 			ferry_send_result(op->peer, offer->send, &op->outcome, NULL);

@@ -18,11 +18,11 @@ struct head {
 	uint16_t key_length, failure_length;
 };
 
-/* Followed by the shape and the key. */
+/* Followed by the shape, the key and the note. */
 struct label {
 	uint64_t step;
 	struct ferry_dtype dtype;
-	uint32_t reserved;
+	uint16_t note_bytes, reserved;
 };
 
 /* Followed by the text. */
@@ -32,7 +32,8 @@ struct failure {
 };
 
 _Static_assert(sizeof(struct head) + sizeof(union ferry_message_body) + sizeof(struct label) +
-			       FERRY_MAX_RANK * sizeof(int64_t) + FERRY_MAX_KEY_LENGTH <=
+			       FERRY_MAX_RANK * sizeof(int64_t) + FERRY_MAX_KEY_LENGTH +
+			       FERRY_MAX_NOTE_BYTES <=
 		       FERRY_MIN_MAX_MESSAGE,
 	       "the longest label must fit every link");
 
@@ -78,7 +79,7 @@ size_t ferry_message_size(const struct ferry_message *message)
 
 	if (label)
 		size += sizeof(struct label) + label->tensor.rank * sizeof(int64_t) +
-			label->key_length;
+			label->key_length + label->note_bytes;
 	if (label && message->type == FERRY_MESSAGE_INLINE)
 		size += label->bytes;
 	if (message->failure)
@@ -104,11 +105,12 @@ void ferry_message_encode(const struct ferry_message *message, void *to)
 		head.flags = label->tensor.flags & FERRY_TENSOR_DEAD ? HEAD_DEAD : 0;
 		head.rank = label->tensor.rank;
 		head.key_length = label->key_length;
-		at = put(at, &(struct label){ label->step, label->tensor.dtype },
+		at = put(at, &(struct label){ label->step, label->tensor.dtype, label->note_bytes },
 			 sizeof(struct label));
 		for (uint32_t i = 0; i < label->tensor.rank; i++)
 			at = put(at, &label->tensor.shape[i], sizeof(int64_t));
 		at = put(at, label->key, label->key_length);
+		at = put(at, label->note, label->note_bytes);
 		if (message->bytes)
 			put(at, message->bytes, label->bytes);
 	} else if (failure) {
@@ -168,6 +170,8 @@ static const char *decode_label(struct reader *reader, const struct head *head,
 	label->step = fixed.step;
 	label->key = skip(reader, head->key_length);
 	label->key_length = head->key_length;
+	label->note = fixed.note_bytes ? skip(reader, fixed.note_bytes) : NULL;
+	label->note_bytes = fixed.note_bytes;
 	label->tensor = (struct ferry_tensor){
 		.dtype = fixed.dtype,
 		.rank = head->rank,
@@ -176,6 +180,8 @@ static const char *decode_label(struct reader *reader, const struct head *head,
 	};
 	if (!label->key)
 		return "ends inside its key";
+	if (fixed.note_bytes > FERRY_MAX_NOTE_BYTES || (fixed.note_bytes && !label->note))
+		return "has a note of the wrong length";
 	if (fixed.reserved || ferry_tensor_bytes(&label->tensor, &label->bytes, NULL))
 		return "describes an impossible tensor";
 	ferry_label_hash(label);

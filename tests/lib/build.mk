@@ -21,4 +21,8 @@ $(BUILD)/tests/lib/%_test: $(BUILD)/obj/tests/lib/%_test.o $(TEST_SUPPORT) $(BUI
 	@mkdir -p $(@D)
 	$(Q)$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIB_LDLIBS) -lm
 
+# This one counts the library's allocations.
+$(BUILD)/tests/lib/rendezvous/steady_test: private FERRY_LDFLAGS += \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap
+
 tests: all $(LIB_TESTS)

@@ -16,6 +16,7 @@ struct ferry_op;
 struct ferry_queue;
 
 #define FERRY_MAX_KEY_LENGTH 4096
+#define FERRY_MAX_NOTE_BYTES 256
 /* Sends, and likewise receives, that may be pending for one peer. */
 #define FERRY_MAX_PENDING (1u << 20)
 
@@ -71,6 +72,8 @@ typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t b
  * @callback: Called once when the operation completes.
  * @queue: Gets the operation when it completes. Not together with @callback.
  * @context: Passed to @allocator and @callback, and kept for ferry_op_context().
+ * @note: A send's own bytes for the receiver, such as where the tensor came from. They are copied.
+ * @note_bytes: How many, at most FERRY_MAX_NOTE_BYTES.
  */
 struct ferry_op_options {
 	size_t size;
@@ -83,6 +86,8 @@ struct ferry_op_options {
 	ferry_op_fn *callback;
 	struct ferry_queue *queue;
 	void *context;
+	const void *note;
+	size_t note_bytes;
 };
 
 /**
@@ -157,6 +162,8 @@ FERRY_API void ferry_op_cancel(struct ferry_op *op);
  * @bytes: The tensor's size.
  * @tensor: What was sent or received. Its shape lasts until the operation is released; so does its
  *          data, if Ferry allocated it, unless ferry_op_keep_data() is called.
+ * @note: The send's note, which lasts as long as the shape; NULL if it had none.
+ * @note_bytes: Its length.
  */
 struct ferry_result {
 	size_t size;
@@ -164,6 +171,8 @@ struct ferry_result {
 	uint32_t copies;
 	size_t bytes;
 	struct ferry_tensor tensor;
+	const void *note;
+	size_t note_bytes;
 };
 
 /**

@@ -57,6 +57,45 @@ TEST_F(linked, callbacks_run_once_with_nobody_waiting_and_may_call_the_node)
 	}
 }
 
+static void copy_note(struct ferry_op *op, const struct ferry_status *failure, void *context)
+{
+	struct ferry_result got = result_of(op);
+
+	*(atomic_int *)context = got.note_bytes == FERRY_MAX_NOTE_BYTES &&
+						 pattern_holds(got.note, got.note_bytes, 9) ?
+					 1 :
+					 -1;
+}
+
+TEST_F(linked, the_senders_note_reaches_the_receives_callback)
+{
+	for_both_sizes(bytes) {
+		const struct ferry_tensor *tensor = VECTOR(pattern_new(bytes, 1), bytes);
+		const struct ferry_tensor *into = VECTOR(pattern_new(bytes, 0), bytes);
+
+		for (int receive_first = 0; receive_first < 2; receive_first++) {
+			char *note = pattern_new(FERRY_MAX_NOTE_BYTES, 9);
+			atomic_int verdict = 0;
+			const struct ferry_op_options *options =
+				OPTIONS(.callback = copy_note, .context = &verdict);
+
+			if (receive_first)
+				post_recv(self->to_a, "x", into, options);
+			SYNC();
+			post_send(self->to_b, "x", tensor,
+				  OPTIONS(.note = note, .note_bytes = FERRY_MAX_NOTE_BYTES));
+			memset(note, 0, FERRY_MAX_NOTE_BYTES);
+			SYNC();
+			if (!receive_first)
+				post_recv(self->to_a, "x", into, options);
+			ASSERT_TRUE(in_time(verdict));
+			EXPECT_EQ(1, verdict);
+		}
+		post_send(self->to_b, "x", tensor, NULL);
+		EXPECT_EQ(NULL, result_of(post_recv(self->to_a, "x", into, NULL)).note);
+	}
+}
+
 TEST_F(linked, a_deadline_passes_with_nobody_waiting)
 {
 	struct witness witness = { 0 };

@@ -78,6 +78,8 @@ TEST_F(alone, options)
 
 	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "set it to sizeof", "x", VECTOR(NULL, 0),
 		       &(struct ferry_op_options){ 0 });
+	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "note", "x", VECTOR(NULL, 0),
+		       OPTIONS(.note = &newer, .note_bytes = FERRY_MAX_NOTE_BYTES + 1));
 	EXPECT_REFUSED(FERRY_UNIMPLEMENTED, "flags", "x", VECTOR(NULL, 0), OPTIONS(.flags = 1));
 	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "no path 99", "x", VECTOR(NULL, 0),
 		       OPTIONS(.path = 99));
