@@ -11,7 +11,7 @@ struct ferry_catalog_entry {
 	const char *name;
 	const char *stem; /* the file's name before ".so" */
 	const char *variable; /* names a file that overrides the search */
-	unsigned int abis[3]; /* those that work, newest first, ending in 0 */
+	unsigned int abis[4]; /* those that work, newest first, ending in 0 */
 	const char *mark; /* a symbol that only this library has */
 	/* Calls @mark for the version. Returns false if the library is a stub. May be NULL. */
 	bool (*ask_version)(void *mark, uint32_t *version);

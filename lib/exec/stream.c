@@ -98,7 +98,9 @@ static void release(struct ferry_object *object)
 
 	ferry_capture_abandon(stream);
 	while (!ferry_list_empty(&stream->children))
-		release(&ferry_list_pop(&stream->children, struct ferry_stream, sibling)->object);
+		release(&container_of(ferry_list_shift(&stream->children), struct ferry_stream,
+				      sibling)
+				 ->object);
 	ferry_resources_clear(&stream->resources, executor);
 	ferry_scratches_release(stream);
 	ferry_object_disown(object);

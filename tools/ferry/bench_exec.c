@@ -265,7 +265,7 @@ static struct settings parse(int argc, char **argv, const char *summary, uint64_
 int bench_gpu_copy_main(int argc, char **argv)
 {
 	struct settings settings = parse(
-		argc, argv, "Time copies to, from and within a GPU (default 256M).", 256 * MIB, 15);
+		argc, argv, "Time copies to, from and within a GPU (default 256M).", 256 * MIB, 41);
 
 	return run(&settings, measure_copies);
 }
@@ -273,7 +273,7 @@ int bench_gpu_copy_main(int argc, char **argv)
 int bench_gpu_launch_main(int argc, char **argv)
 {
 	struct settings settings =
-		parse(argc, argv, "Time the queuing of an empty kernel.", 0, 101);
+		parse(argc, argv, "Time the queuing of an empty kernel.", 0, 501);
 
 	return run(&settings, measure_launches);
 }
@@ -282,7 +282,7 @@ int bench_gpu_pool_main(int argc, char **argv)
 {
 	struct settings settings =
 		parse(argc, argv, "Time an allocation and a free on a stream (default 4M).",
-		      4 * MIB, 101);
+		      4 * MIB, 501);
 
 	return run(&settings, measure_pool);
 }

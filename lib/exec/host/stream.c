@@ -243,7 +243,7 @@ static enum ferry_code host_record(struct ferry_stream *stream, void *native,
 	*mark = (struct mark){ 1, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER };
 	code = queue_with_mark(stream, mark, pass_mark, why);
 	if (code) {
-		put_mark(mark);
+		free(mark);
 		return code;
 	}
 	put_mark(event->mark);

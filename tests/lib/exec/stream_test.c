@@ -85,6 +85,8 @@ TEST_F(on, sub_streams_fork_join_and_are_reused)
 	OK(ferry_stream_borrow(self->stream, &second, &why));
 	EXPECT_NE(child, second);
 	ADD(child, 1);
+	FINISH(self->stream);
+	EXPECT_WORDS(101);
 	STOP_AT_GATE(child);
 	EXPECT_STUCK(self->stream);
 	ADD(child, 100);

@@ -77,14 +77,17 @@ TEST_F(on, every_waiter_gets_the_error)
 		pthread_join(threads[waiter], NULL);
 
 	EXPECT_EQ(2, callbacks);
+	/* compute-sanitizer stops the kernel itself, with the second of these. */
+	EXPECT_TRUE(told[STREAM].native == CUDA_ERROR_ILLEGAL_ADDRESS ||
+		    told[STREAM].native == CUDA_ERROR_LAUNCH_FAILED);
 	for (int waiter = 0; waiter < WAITERS; waiter++) {
 		EXPECT_EQ(FERRY_ABORTED, told[waiter].code) TH_LOG("waiter %d", waiter);
 		EXPECT_EQ(FERRY_SOURCE_CUDA, told[waiter].source);
-		EXPECT_EQ(CUDA_ERROR_ILLEGAL_ADDRESS, told[waiter].native);
+		EXPECT_EQ(told[STREAM].native, told[waiter].native);
 	}
 	FAILS(FERRY_ABORTED, "cannot use the GPU again",
 	      ferry_buffer_alloc(self->executor, FERRY_SPACE_DEVICE, MIB, &buffer, &why));
-	FAILS(FERRY_ABORTED, "CUDA_ERROR_ILLEGAL_ADDRESS",
+	FAILS(FERRY_ABORTED, "filling 4000 bytes",
 	      ferry_fill(self->executor, self->words, 0, 1, PATIENCE, &why));
 }
 
