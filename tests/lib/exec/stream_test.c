@@ -244,7 +244,7 @@ TEST_F(on, threads_share_a_stream)
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
 		pthread_join(threads[i], NULL);
 	ferry_stream_destroy(self->stream);
-	EXPECT_EQ(400, tasks_run);
+	EXPECT_EQ(400, (int)tasks_run);
 	EXPECT_WORDS(400);
 }
 

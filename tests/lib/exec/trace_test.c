@@ -70,7 +70,7 @@ TEST(a_removal_waits_for_the_calls_that_are_running)
 	while (inside < 2)
 		usleep(100);
 	ferry_listener_remove(listener);
-	EXPECT_EQ(2, heard);
+	EXPECT_EQ(2, (int)heard);
 	for (int i = 0; i < 2; i++)
 		pthread_join(threads[i], NULL);
 }

@@ -246,7 +246,7 @@ TEST_F(each_call_fails, and_is_reported_with_nothing_left_behind)
 		ferry_executor_close(tour.executor);
 		ferry_executor_close(tour.peer);
 		ASSERT_EQ(0, standin->live()) TH_LOG("after call %lu, %s", nth, standin->failed());
-		ASSERT_EQ(tour.accepted, tour.called) TH_LOG("after %s", standin->failed());
+		ASSERT_EQ(tour.accepted, (int)tour.called) TH_LOG("after %s", standin->failed());
 		ASSERT_EQ(files, open_files());
 	} while (standin->failed());
 	EXPECT_GT(reported, 20);

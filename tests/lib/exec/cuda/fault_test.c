@@ -76,7 +76,7 @@ TEST_F(on, every_waiter_gets_the_error)
 	for (int waiter = STREAM; waiter < WAITERS; waiter++)
 		pthread_join(threads[waiter], NULL);
 
-	EXPECT_EQ(2, callbacks);
+	EXPECT_EQ(2, (int)callbacks);
 	/* compute-sanitizer stops the kernel itself, with the second of these. */
 	EXPECT_TRUE(told[STREAM].native == CUDA_ERROR_ILLEGAL_ADDRESS ||
 		    told[STREAM].native == CUDA_ERROR_LAUNCH_FAILED);

@@ -21,10 +21,10 @@ TEST(asking_about_a_host_pointer_does_not_start_cuda)
 	const struct cuda_standin *standin;
 	struct ferry_pointer pointer;
 
-	OK(ferry_pointer_describe(&pointer, &pointer, &why));
+	OK(ferry_pointer_describe(environ, &pointer, &why));
 	EXPECT_EQ(NULL, dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
 	standin = cuda_standin_select();
-	OK(ferry_pointer_describe(&pointer, &pointer, &why));
+	OK(ferry_pointer_describe(environ, &pointer, &why));
 	EXPECT_EQ(FERRY_POINTER_PAGEABLE, pointer.kind);
 	EXPECT_EQ(1, standin->calls("cuPointerGetAttributes"));
 	EXPECT_EQ(0, standin->calls("cuInit"));
@@ -90,7 +90,7 @@ TEST_F(on, pointers_are_told_apart)
 	struct ferry_pointer pointer;
 	enum ferry_space space;
 
-	EXPECT_KIND(FERRY_POINTER_PAGEABLE, &pointer);
+	EXPECT_KIND(FERRY_POINTER_PAGEABLE, self);
 	EXPECT_KIND(FERRY_POINTER_DEVICE, (char *)self->words.data + 100);
 	EXPECT_EQ(self->words.data, pointer.base);
 	EXPECT_EQ(self->words.bytes, pointer.bytes);
