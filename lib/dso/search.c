@@ -174,7 +174,7 @@ static bool in_registered(struct ferry_search *search)
 }
 
 /* The dynamic linker stops at the first file of a name, and says nothing of other versions. */
-static bool in_linker_directories(struct ferry_search *search, bool look_past_first)
+static bool in_linker_directories(struct ferry_search *search)
 {
 	void *program = dlopen(NULL, RTLD_NOW);
 	Dl_serinfo sizes, *list = NULL;
@@ -186,12 +186,8 @@ static bool in_linker_directories(struct ferry_search *search, bool look_past_fi
 	    !dlinfo(program, RTLD_DI_SERINFO, list)) {
 		const Dl_serpath *paths = list->dls_serpath;
 
-		for (size_t i = 0; i < list->dls_cnt && !found; i++) {
-			if (look_past_first)
-				found = try_directory(search, paths[i].dls_name);
-			else
-				note_other_versions(search, paths[i].dls_name);
-		}
+		for (size_t i = 0; i < list->dls_cnt && !found; i++)
+			found = try_directory(search, paths[i].dls_name);
 	}
 	free(list);
 	dlclose(program);
@@ -203,8 +199,7 @@ static bool in_system(struct ferry_search *search)
 	/* Where containers and WSL mount the driver. */
 	static const char driver_mounts[] = "/usr/local/nvidia/lib64:/usr/lib/wsl/lib";
 
-	return try_names(search, 0) ||
-	       in_linker_directories(search, search->failure != FERRY_LOAD_ABSENT) ||
+	return try_names(search, 0) || in_linker_directories(search) ||
 	       (search->entry == ferry_catalog_entry(FERRY_LIBRARY_CUDA) &&
 		try_list(search, driver_mounts, try_directory));
 }

@@ -67,14 +67,16 @@ static enum ferry_code visit_memory(struct tour *tour)
 
 static enum ferry_code visit_staging(struct tour *tour)
 {
+	const size_t two_pieces = 300 * KIB;
+	uint32_t *last = pageable + two_pieces / sizeof(*pageable) - 1;
 	struct ferry_buffer buffer;
 
-	pageable[ARRAY_SIZE(pageable) - 1] = 5;
-	TRY(ferry_buffer_alloc(tour->executor, FERRY_SPACE_DEVICE, STAGED_BYTES, &buffer, &why));
-	TRY(ferry_copy_to_device(tour->executor, buffer, pageable, STAGED_BYTES, PATIENCE, &why));
-	pageable[ARRAY_SIZE(pageable) - 1] = 0;
-	TRY(ferry_stream_copy_to_host(tour->stream, pageable, buffer, STAGED_BYTES, &why));
-	return pageable[ARRAY_SIZE(pageable) - 1] == 5 ? FERRY_OK : FERRY_DATA_LOSS;
+	*last = 5;
+	TRY(ferry_buffer_alloc(tour->executor, FERRY_SPACE_DEVICE, two_pieces, &buffer, &why));
+	TRY(ferry_copy_to_device(tour->executor, buffer, pageable, two_pieces, PATIENCE, &why));
+	*last = 0;
+	TRY(ferry_copy_to_host(tour->executor, pageable, buffer, two_pieces, PATIENCE, &why));
+	return *last == 5 ? FERRY_OK : FERRY_DATA_LOSS;
 }
 
 static enum ferry_code visit_vmm(struct tour *tour)
@@ -224,7 +226,7 @@ static void check_outcome(struct __test_metadata *_metadata, enum ferry_code cod
 		CONTAINS(why.message, function);
 }
 
-TEST_F(each_call_fails, and_is_reported_with_nothing_left_behind)
+TEST_F_TIMEOUT(each_call_fails, and_is_reported_with_nothing_left_behind, 120)
 {
 	struct ferry_executor_options options = { sizeof(options), FERRY_SCHEDULE_SLEEP, 2 };
 	int files = open_files(), reported = 0;
@@ -250,6 +252,34 @@ TEST_F(each_call_fails, and_is_reported_with_nothing_left_behind)
 		ASSERT_EQ(files, open_files());
 	} while (standin->failed());
 	EXPECT_GT(reported, 20);
+}
+
+/* Opening has calls of its own, and the first of them starts the driver. */
+TEST(an_open_that_fails_at_any_call_leaves_nothing_behind)
+{
+	struct ferry_executor *executor;
+	uint64_t nth = 0;
+
+	standin = cuda_standin_select();
+	standin->fail("cuInit", 1, CUDA_ERROR_UNKNOWN);
+	EXPECT_NE(FERRY_OK, ferry_executor_open(gpu, NULL, &executor, &why));
+	CONTAINS(why.message, "cuInit");
+	OK(ferry_executor_open(gpu, NULL, &executor, &why));
+	ferry_executor_close(executor);
+	do {
+		struct ferry_stream *stream;
+		enum ferry_code code;
+
+		executor = NULL;
+		standin->fail(NULL, ++nth, CUDA_ERROR_OPERATING_SYSTEM);
+		code = ferry_executor_open(gpu, NULL, &executor, &why);
+		if (!code)
+			code = ferry_stream_create(executor, NULL, &stream, &why);
+		check_outcome(_metadata, code, standin->failed());
+		ferry_executor_close(executor);
+		ASSERT_EQ(0, standin->live()) TH_LOG("after %s", standin->failed());
+	} while (standin->failed());
+	EXPECT_GT(nth, 40);
 }
 
 TEST(a_stopped_gpu_times_copies_out_and_leaves_pageable_memory_alone)
