@@ -73,10 +73,11 @@ def plan(lines: list[suites.Line], options: argparse.Namespace) -> list[Batch]:
     return [batch for batch in batches if batch.lines]
 
 
-def set_up(batches: list[Batch], yes: bool) -> None:
+def set_up(batches: list[Batch], tier: str, yes: bool) -> None:
     places = {batch.place for batch in batches}
     groups = ["build", "test", "python"]
     groups += ["guest"] if places & set(suites.GUESTS) else []
+    groups += ["all"] if tier != "default" else []
     groups += ["debug"] if "debug" in places else []
     status = subprocess.run(["tools/setup", *(["--yes"] if yes else []), *groups]).returncode
     if status:
@@ -113,7 +114,7 @@ def main() -> int:
 
     report = Report(options.verbose)
     if not options.prebuilt:
-        set_up(batches, options.yes)
+        set_up(batches, options.tier, options.yes)
         for batch in {batch.build: batch for batch in batches}.values():
             result = make(batch)
             if result.outcome.failures:
