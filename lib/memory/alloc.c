@@ -4,11 +4,9 @@
  * one sees no other.
  */
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/sysinfo.h>
 
 #include "base/log.h"
@@ -20,8 +18,6 @@
 /* A tensor this small travels inside a message, so it is not worth a descriptor. */
 #define HEAP_LIMIT (4 * KIB)
 #define HEAP_ALIGNMENT 256
-
-static _Atomic size_t open_memfds;
 
 static enum ferry_code check_fits_machine(size_t bytes, struct ferry_status *why)
 {
@@ -41,20 +37,17 @@ static enum ferry_code check_fits_machine(size_t bytes, struct ferry_status *why
 
 static enum ferry_code map_shareable(struct ferry_region *region, struct ferry_status *why)
 {
-	struct rlimit files;
-	enum ferry_code code;
+	enum ferry_code code = ferry_descriptor_reserve(why);
 	void *data = NULL;
 
-	if (!getrlimit(RLIMIT_NOFILE, &files) && open_memfds >= files.rlim_cur / 2)
-		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
-				  "allocations hold half of `ulimit -n`");
+	if (code)
+		return code;
 	code = ferry_pages_create("ferry", ferry_page_span(NULL, region->bytes), false, &data,
 				  &region->memfd, why);
 	if (code)
-		return code;
-	open_memfds++;
+		ferry_descriptor_unreserve();
 	region->base = data;
-	return FERRY_OK;
+	return code;
 }
 
 static enum ferry_code allocate_on_host(struct ferry_region *region, struct ferry_status *why)
@@ -90,8 +83,14 @@ static enum ferry_code allocate_on_gpu(struct ferry_region *region, struct ferry
 	enum ferry_code code = ferry_executor_get(region->device, &executor, why);
 	void *data = NULL;
 
-	if (!code)
+	if (code)
+		return code;
+	code = ferry_gpu_alloc(executor, region->bytes, &data, why);
+	if (code == FERRY_RESOURCE_EXHAUSTED) {
+		/* A stale entry's dma-buf keeps memory that its owner has freed. */
+		ferry_cache_sweep(0);
 		code = ferry_gpu_alloc(executor, region->bytes, &data, why);
+	}
 	if (code)
 		return code;
 	region->base = data;
@@ -114,7 +113,7 @@ void ferry_allocation_release(struct ferry_region *region)
 	}
 	if (region->memfd >= 0) {
 		close(region->memfd);
-		open_memfds--;
+		ferry_descriptor_unreserve();
 	}
 }
 
@@ -126,6 +125,8 @@ enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **dat
 
 	if (code)
 		return code;
+	if (!data)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the address's place is NULL");
 	if (!bytes) {
 		*data = NULL;
 		return FERRY_OK;

@@ -4,6 +4,7 @@
  * watches, and GPU allocations, whose buffer id is checked on each hit. An entry that goes stale
  * while it is in use is dropped from the index and serves its operations to their end.
  */
+#include <errno.h>
 #include <stdatomic.h>
 
 #include "base/clock.h"
@@ -55,7 +56,7 @@ void ferry_region_put(struct ferry_region *region)
 	ferry_index_lock();
 	/* One that can never stay must not push out those that can. */
 	if (region->users == 1 && region->indexed && region->kind == FERRY_MEMORY_CACHED &&
-	    ferry_device_is_host(region->device) && region->bytes > idle_limit)
+	    ferry_region_host_bytes(region) > idle_limit)
 		drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
 	ferry_index_release(region);
 	evict_down_to(idle_limit);
@@ -92,26 +93,68 @@ bool ferry_cache_make_room(void)
 	return freed;
 }
 
-enum ferry_code ferry_region_pin(struct ferry_region *region, struct ferry_status *why)
+/* Entries whose memory was freed would otherwise pile up, pinned, until the next sweep. */
+static void drop_changed_entries(void)
 {
-	enum ferry_code code =
-		ferry_module_pin_host(region->base, region->bytes, &region->pin, why);
+	static uint32_t seen;
+	uint32_t changes = ferry_module_changes();
+	struct ferry_region *region, *next;
 
-	if (code == FERRY_RESOURCE_EXHAUSTED && region->bytes <= ferry_memlock_limit() &&
-	    ferry_cache_make_room())
-		code = ferry_module_pin_host(region->base, region->bytes, &region->pin, why);
-	if (!code)
-		update_idle_limit();
-	return code;
+	ferry_index_lock();
+	if (changes != seen) {
+		seen = changes;
+		ferry_list_for_each_safe(region, next, &ferry_index.idle, link)
+			if (ferry_pin_stale(&region->pin))
+				drop(region, FERRY_COUNTER_CACHE_INVALIDATIONS);
+	}
+	ferry_index_unlock();
 }
 
-/* A region that cannot be indexed, beside a registration for instance, serves its one transfer. */
-static void keep(struct ferry_region *region)
+/* Evicts the oldest entries, for at least @bytes if there are that many. False if there is none. */
+static bool evict(size_t bytes)
+{
+	size_t idle;
+
+	ferry_index_lock();
+	idle = ferry_index.idle_host_bytes;
+	evict_down_to(idle - MIN(idle, bytes));
+	ferry_index_unlock();
+	return idle;
+}
+
+static bool eviction_may_help(const struct ferry_status *refusal, size_t bytes)
+{
+	return refusal->native == ENOSPC ||
+	       (refusal->native == ENOBUFS && bytes <= ferry_memlock_limit());
+}
+
+enum ferry_code ferry_region_pin(struct ferry_region *region, struct ferry_status *why)
+{
+	size_t span = ferry_region_host_bytes(region);
+	struct ferry_status refusal;
+
+	drop_changed_entries();
+	while (ferry_module_pin_host(region->base, region->bytes, &region->pin, &refusal))
+		if (!eviction_may_help(&refusal, span) ||
+		    !evict(refusal.native == ENOSPC ? 1 : span))
+			return ferry_fail_with(why, &refusal);
+	update_idle_limit();
+	return FERRY_OK;
+}
+
+/*
+ * A GPU entry takes in its whole allocation, unless part of that is registered by hand. An entry
+ * that cannot be indexed at all serves its one transfer.
+ */
+static void keep(struct ferry_region *region, const void *data, size_t bytes)
 {
 	ferry_index_lock();
 	ferry_index_track(region);
-	if (region->kind == FERRY_MEMORY_CACHED)
+	if (region->kind == FERRY_MEMORY_CACHED && ferry_index_add(region, NULL)) {
+		region->base = (char *)data;
+		region->bytes = bytes;
 		ferry_index_add(region, NULL);
+	}
 	ferry_index_unlock();
 }
 
@@ -130,7 +173,7 @@ static enum ferry_code add_entry(const void *data, size_t bytes, struct ferry_de
 		return code;
 	}
 	ferry_count(FERRY_COUNTER_CACHE_MISSES, 1);
-	keep(region);
+	keep(region, data, bytes);
 	*added = region;
 	return FERRY_OK;
 }
@@ -147,26 +190,48 @@ static enum ferry_code add_joined_entry(char *data, size_t bytes, char *other, s
 	return add_entry(data, bytes, host, added, why);
 }
 
-/* The pages of a registration have changed. Operations that use the old ones keep them. */
+/* So that ferry_deregister() still sees the operations that use @old. */
+static void supersede(struct ferry_region *old, struct ferry_region *successor)
+{
+	if (!successor || successor->kind != FERRY_MEMORY_REGISTERED)
+		return;
+	old->successor = successor;
+	ferry_index_hold(successor);
+}
+
+/* The pages of a registration may have changed. Operations that use the old ones keep them. */
 static enum ferry_code renew_registration(struct ferry_region *old, struct ferry_region **renewed,
 					  struct ferry_status *why)
 {
 	struct ferry_region *region =
 		ferry_region_new(old->base, old->bytes, old->device, old->kind);
 
-	if (region) {
-		ferry_region_pin(region, NULL);
-		ferry_index_lock();
-		ferry_index_track(region);
-		if (old->indexed) {
-			drop(old, FERRY_COUNTER_CACHE_INVALIDATIONS);
-			ferry_index_add(region, NULL);
-		}
-		ferry_index_unlock();
-		*renewed = region;
+	if (!region) {
+		ferry_region_put(old);
+		return ferry_fail_no_memory(why, "a registration");
 	}
-	ferry_region_put(old);
-	return region ? FERRY_OK : ferry_fail_no_memory(why, "a registration");
+	/* The memlock limit may not have room for both. */
+	ferry_index_lock();
+	if (old->users == 1) {
+		ferry_region_release_slots(old);
+		ferry_module_unpin(&old->pin);
+	}
+	ferry_index_unlock();
+	ferry_region_pin(region, NULL);
+
+	ferry_index_lock();
+	ferry_index_track(region);
+	if (old->indexed) {
+		drop(old, FERRY_COUNTER_CACHE_INVALIDATIONS);
+		ferry_index_add(region, NULL);
+		supersede(old, region);
+	} else {
+		supersede(region, ferry_index_find(region->base, region->bytes));
+	}
+	ferry_index_release(old);
+	ferry_index_unlock();
+	*renewed = region;
+	return FERRY_OK;
 }
 
 static bool same_device(struct ferry_device a, struct ferry_device b)
@@ -239,7 +304,7 @@ enum ferry_code ferry_region_get_once(const void *data, size_t bytes, struct fer
 
 	if (!made)
 		return ferry_fail_no_memory(why, "a region");
-	keep(made);
+	keep(made, data, bytes);
 	*region = made;
 	return FERRY_OK;
 }
@@ -253,6 +318,8 @@ bool ferry_cache_sweep(uint64_t now)
 	ferry_list_for_each_safe(region, next, &ferry_index.idle, link) {
 		if (ferry_region_stale(region))
 			drop(region, FERRY_COUNTER_CACHE_INVALIDATIONS);
+		else if (!region->idle_since)
+			region->idle_since = now;
 		else if (ferry_time_add(region->idle_since, idle_timeout_ns) <= now)
 			drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
 	}

@@ -4,13 +4,10 @@
 
 #include <pthread.h>
 #include <search.h>
+#include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/counters.h"
 #include "base/status.h"
-#include "base/tensor.h"
-#include "memory/pages.h"
-
 struct ferry_index ferry_index = {
 	.idle = FERRY_LIST_INIT(ferry_index.idle),
 	.others = FERRY_LIST_INIT(ferry_index.others),
@@ -63,7 +60,7 @@ void ferry_index_track(struct ferry_region *region)
 	ferry_list_append(&ferry_index.others, &region->link);
 }
 
-enum ferry_code ferry_index_add(struct ferry_region *region, struct ferry_status *why)
+enum ferry_code ferry_index_make_way(const struct ferry_region *region, struct ferry_status *why)
 {
 	struct ferry_region *other;
 
@@ -80,6 +77,15 @@ enum ferry_code ferry_index_add(struct ferry_region *region, struct ferry_status
 			    1);
 		ferry_index_drop(other);
 	}
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_index_add(struct ferry_region *region, struct ferry_status *why)
+{
+	enum ferry_code code = ferry_index_make_way(region, why);
+
+	if (code)
+		return code;
 	if (!tsearch(region, &tree, compare_ranges))
 		return ferry_fail_no_memory(why, "the index of regions");
 	region->indexed = true;
@@ -91,16 +97,10 @@ static bool is_idle(const struct ferry_region *region)
 	return !region->users && region->indexed && region->kind == FERRY_MEMORY_CACHED;
 }
 
-static size_t host_bytes(const struct ferry_region *region)
-{
-	return ferry_device_is_host(region->device) ? ferry_page_span(region->base, region->bytes) :
-						      0;
-}
-
 void ferry_index_hold(struct ferry_region *region)
 {
 	if (is_idle(region)) {
-		ferry_index.idle_host_bytes -= host_bytes(region);
+		ferry_index.idle_host_bytes -= ferry_region_host_bytes(region);
 		ferry_list_move(&ferry_index.others, &region->link);
 	}
 	region->users++;
@@ -108,17 +108,15 @@ void ferry_index_hold(struct ferry_region *region)
 
 void ferry_index_release(struct ferry_region *region)
 {
-	struct ferry_slot *slot;
-
-	region->users--;
-	if (is_idle(region)) {
-		region->idle_since = ferry_now();
-		ferry_index.idle_host_bytes += host_bytes(region);
-		ferry_list_move(&ferry_index.idle, &region->link);
-	} else if (!region->users && !region->indexed) {
-		while ((slot = ferry_list_pop(&region->slots, struct ferry_slot, link)))
-			slot->release(slot);
-		ferry_list_move(&ended, &region->link);
+	for (; region && !--region->users; region = region->successor) {
+		if (is_idle(region)) {
+			region->idle_since = 0;
+			ferry_index.idle_host_bytes += ferry_region_host_bytes(region);
+			ferry_list_move(&ferry_index.idle, &region->link);
+		} else if (!region->indexed) {
+			ferry_region_release_slots(region);
+			ferry_list_move(&ended, &region->link);
+		}
 	}
 }
 
@@ -138,15 +136,19 @@ void ferry_index_drop(struct ferry_region *region)
  */
 static void disown(struct ferry_region *region)
 {
-	ferry_list_init(&region->slots);
-	region->pin.intact = NULL;
-	region->users = 0;
+	ferry_region_disown(region);
+	region->successor = NULL;
 	if (region->indexed && region->kind != FERRY_MEMORY_CACHED &&
-	    ferry_device_is_host(region->device))
+	    ferry_device_is_host(region->device)) {
+		region->users = 0;
 		return;
+	}
 	if (region->indexed)
 		tdelete(region, &tree, compare_ranges);
+	region->indexed = false;
 	ferry_list_remove(&region->link);
+	if (!region->users)
+		free(region);
 }
 
 static void start_child(void)

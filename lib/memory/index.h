@@ -6,6 +6,8 @@
 #ifndef FERRY_MEMORY_INDEX_H
 #define FERRY_MEMORY_INDEX_H
 
+#include "base/tensor.h"
+#include "memory/pages.h"
 #include "memory/region.h"
 
 /* Makes a region with one user. NULL if there is no memory. */
@@ -15,6 +17,9 @@ struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct fer
 /* Frees a region that the index does not hold, and its memory if that is an allocation. */
 void ferry_region_destroy(struct ferry_region *region);
 void ferry_allocation_release(struct ferry_region *region);
+
+/* In a forked child: forgets the pin and the slots, which stay the parent's. */
+void ferry_region_disown(struct ferry_region *region);
 
 /* Fills in a GPU region's identity, having checked that it lies in one allocation of its device. */
 enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_allocation,
@@ -34,6 +39,13 @@ static inline bool ferry_region_holds(const struct ferry_region *region, const v
 	return offset < region->bytes && bytes <= region->bytes - offset;
 }
 
+/* What it counts for against the cache's limit. */
+static inline size_t ferry_region_host_bytes(const struct ferry_region *region)
+{
+	return ferry_device_is_host(region->device) ? ferry_page_span(region->base, region->bytes) :
+						      0;
+}
+
 void ferry_index_lock(void);
 /* Also destroys the regions that ended under the lock, which can be slow. */
 void ferry_index_unlock(void);
@@ -47,9 +59,12 @@ struct ferry_region *ferry_index_find(const void *data, size_t bytes);
 void ferry_index_track(struct ferry_region *region);
 
 /*
- * Makes a tracked region findable, in place of any cache entries that overlap it. Fails with
- * FERRY_ALREADY_EXISTS if an allocation or a registration does.
+ * Drops the cache entries that overlap a region. Fails with FERRY_ALREADY_EXISTS if an allocation
+ * or a registration does.
  */
+enum ferry_code ferry_index_make_way(const struct ferry_region *region, struct ferry_status *why);
+
+/* Makes way for a tracked region, and makes it findable. */
 enum ferry_code ferry_index_add(struct ferry_region *region, struct ferry_status *why);
 
 /* The region is no longer found, and ends with its last user. */
@@ -57,6 +72,8 @@ void ferry_index_drop(struct ferry_region *region);
 
 void ferry_index_hold(struct ferry_region *region);
 void ferry_index_release(struct ferry_region *region);
+
+void ferry_region_release_slots(struct ferry_region *region);
 
 struct ferry_index {
 	struct ferry_list idle; /* cache entries without users, the oldest first */

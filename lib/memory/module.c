@@ -6,12 +6,14 @@
 #include <fcntl.h>
 #include <ferry/memory.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/counters.h"
+#include "base/options.h"
 #include "base/status.h"
 #include "memory/pages.h"
 #include "uapi/ferry.h"
@@ -23,7 +25,7 @@
 
 static struct {
 	pthread_mutex_t lock;
-	int fd;
+	_Atomic int fd; /* set last, so that whoever sees it open needs no lock */
 	const struct ferry_watch *watch;
 	size_t watch_size;
 	int error;
@@ -87,6 +89,8 @@ static enum ferry_code need_device(bool retry_now, struct ferry_status *why)
 {
 	int error;
 
+	if (device.fd >= 0)
+		return FERRY_OK;
 	pthread_mutex_lock(&device.lock);
 	if (device.fd < 0 && (retry_now || ferry_now() >= device.retry_at)) {
 		device.error = open_device();
@@ -107,6 +111,11 @@ enum ferry_code ferry_module_check(struct ferry_status *why)
 bool ferry_module_present(void)
 {
 	return !need_device(false, NULL);
+}
+
+uint32_t ferry_module_changes(void)
+{
+	return device.fd < 0 ? 0 : __atomic_load_n(&device.watch->changes, __ATOMIC_ACQUIRE);
 }
 
 static void hold(struct ferry_pin *pin, uint32_t id)
@@ -161,6 +170,26 @@ enum ferry_code ferry_module_pin_dmabuf(int fd, struct ferry_pin *pin, struct fe
 	return FERRY_OK;
 }
 
+enum ferry_code ferry_module_pin_gpu_page(const void *page, struct ferry_pin *pin,
+					  struct ferry_status *why)
+{
+	struct ferry_ioctl_pin_nvidia request = {
+		.size = sizeof(request),
+		.address = (uintptr_t)page,
+		.length = FERRY_GPU_PAGE_BYTES,
+	};
+	enum ferry_code code = need_device(false, why);
+
+	_Static_assert(FERRY_GPU_PAGE_BYTES == FERRY_NVIDIA_ALIGNMENT, "the module's unit");
+	if (code)
+		return code;
+	if (ioctl(device.fd, FERRY_PIN_NVIDIA, &request))
+		return fail_in_module(why, errno, "NVIDIA's open driver did not pin the page at %p",
+				      page);
+	hold(pin, request.out_id);
+	return FERRY_OK;
+}
+
 void ferry_module_unpin(struct ferry_pin *pin)
 {
 	struct ferry_ioctl_unpin request = { .size = sizeof(request), .id = pin->id };
@@ -170,15 +199,73 @@ void ferry_module_unpin(struct ferry_pin *pin)
 	pin->intact = NULL;
 }
 
-enum ferry_code ferry_module_share(const struct ferry_pin *pin, size_t length, int *fd,
-				   struct ferry_status *why)
+enum ferry_code ferry_module_share(const struct ferry_pin *pin, size_t length, bool writable,
+				   int *fd, struct ferry_status *why)
 {
-	struct ferry_ioctl_share request = { .size = sizeof(request),
-					     .id = pin->id,
-					     .length = length };
+	struct ferry_ioctl_share request = {
+		.size = sizeof(request),
+		.flags = writable ? FERRY_SHARE_WRITABLE : 0,
+		.id = pin->id,
+		.length = length,
+	};
 
 	if (ioctl(device.fd, FERRY_SHARE, &request))
 		return fail_in_module(why, errno, "the module did not share %zu bytes", length);
 	*fd = request.out_fd;
 	return FERRY_OK;
+}
+
+static enum ferry_held_state state_of(uint32_t flags)
+{
+	if (flags & FERRY_REGION_UNPINNED)
+		return FERRY_HELD_UNPINNED;
+	return flags & FERRY_REGION_CHANGED ? FERRY_HELD_CHANGED : FERRY_HELD_INTACT;
+}
+
+static enum ferry_held_kind kind_of(uint32_t kind)
+{
+	switch (kind) {
+	case FERRY_REGION_HOST:
+		return FERRY_HELD_HOST;
+	case FERRY_REGION_DMABUF:
+		return FERRY_HELD_DMABUF;
+	case FERRY_REGION_NVIDIA:
+		return FERRY_HELD_NVIDIA;
+	default:
+		return FERRY_HELD_OTHER;
+	}
+}
+
+enum ferry_code ferry_module_list(uint64_t *cursor, struct ferry_held_region *region,
+				  struct ferry_status *why)
+{
+	struct ferry_ioctl_list request = { .size = sizeof(request) };
+	struct ferry_held_region own;
+	enum ferry_code code;
+
+	if (!cursor || !region)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the cursor or the region is NULL");
+	code = need_device(true, why);
+	if (code)
+		return code;
+	request.cursor = *cursor;
+	if (ioctl(device.fd, FERRY_LIST, &request))
+		return errno == ENOENT ?
+			       ferry_fail(why, FERRY_OUT_OF_RANGE, "there are no more regions") :
+			       fail_in_module(why, errno, "the module did not list its regions");
+	own = (struct ferry_held_region){
+		.bytes = request.out_length,
+		.pid = request.out_pid,
+		.uid = request.out_uid,
+		.id = request.out_id,
+		.shares = request.out_shares,
+		.kind = kind_of(request.out_kind),
+		.state = state_of(request.out_flags),
+		.writable = request.out_flags & FERRY_REGION_WRITABLE,
+	};
+	memcpy(own.command, request.out_command, sizeof(own.command) - 1);
+	code = ferry_options_write(region, &own, sizeof(own), "ferry_held_region", why);
+	if (!code)
+		*cursor = request.cursor;
+	return code;
 }

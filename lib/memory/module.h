@@ -25,16 +25,24 @@ static inline bool ferry_pin_stale(const struct ferry_pin *pin)
 /* Cheap enough for every transfer. A module that is loaded later is noticed within a second. */
 bool ferry_module_present(void);
 
+/* Moves on whenever a pin goes stale. */
+uint32_t ferry_module_changes(void);
+
 /* Pins the pages that hold the range. */
 enum ferry_code ferry_module_pin_host(const void *data, size_t bytes, struct ferry_pin *pin,
 				      struct ferry_status *why);
 enum ferry_code ferry_module_pin_dmabuf(int fd, struct ferry_pin *pin, struct ferry_status *why);
 
+/* Pins one GPU page through NVIDIA's driver. */
+#define FERRY_GPU_PAGE_BYTES 65536
+enum ferry_code ferry_module_pin_gpu_page(const void *page, struct ferry_pin *pin,
+					  struct ferry_status *why);
+
 /* Accepts a pin that is not held. */
 void ferry_module_unpin(struct ferry_pin *pin);
 
-/* Shares the first @length bytes, a whole number of pages, read-only. */
-enum ferry_code ferry_module_share(const struct ferry_pin *pin, size_t length, int *fd,
-				   struct ferry_status *why);
+/* Shares the first @length bytes, a whole number of pages. Only a GPU page can be writable. */
+enum ferry_code ferry_module_share(const struct ferry_pin *pin, size_t length, bool writable,
+				   int *fd, struct ferry_status *why);
 
 #endif

@@ -4,11 +4,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "base/status.h"
+
+/* The kernel's fixed inode number for the initial user namespace. */
+#define INITIAL_USER_NAMESPACE 0xEFFFFFFD
+
+static _Atomic size_t descriptors;
 
 static int seal(int fd, bool others_write)
 {
@@ -77,13 +87,39 @@ enum ferry_code ferry_pages_map(int fd, size_t bytes, bool writable, void **data
 	return FERRY_OK;
 }
 
+enum ferry_code ferry_descriptor_reserve(struct ferry_status *why)
+{
+	size_t held = descriptors++;
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) || held < files.rlim_cur / 2)
+		return FERRY_OK;
+	descriptors--;
+	return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
+			  "allocations and GPU registrations hold half of `ulimit -n`");
+}
+
+void ferry_descriptor_unreserve(void)
+{
+	descriptors--;
+}
+
+static bool in_initial_user_namespace(void)
+{
+	struct stat namespace;
+
+	return stat("/proc/self/ns/user", &namespace) || namespace.st_ino == INITIAL_USER_NAMESPACE;
+}
+
+/* The root of a rootless container has the capability, and the kernel does not honour it. */
 static bool may_lock_without_limit(void)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
 	return !syscall(SYS_capget, &header, sets) &&
-	       sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK);
+	       sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK) &&
+	       in_initial_user_namespace();
 }
 
 size_t ferry_memlock_limit(void)
@@ -94,4 +130,20 @@ size_t ferry_memlock_limit(void)
 	    may_lock_without_limit())
 		return SIZE_MAX;
 	return limit.rlim_cur;
+}
+
+size_t ferry_memlock_used(void)
+{
+	static const char field[] = "VmPin:";
+	FILE *status = fopen("/proc/self/status", "re");
+	size_t used = 0;
+	char line[128];
+
+	if (!status)
+		return 0;
+	while (fgets(line, sizeof(line), status))
+		if (!strncmp(line, field, strlen(field)))
+			used = strtoull(line + strlen(field), NULL, 10) * KIB;
+	fclose(status);
+	return used;
 }

@@ -30,7 +30,14 @@ enum ferry_code ferry_pages_create(const char *name, size_t bytes, bool others_w
 enum ferry_code ferry_pages_map(int fd, size_t bytes, bool writable, void **data,
 				struct ferry_status *why);
 
+/* Regions may keep half of RLIMIT_NOFILE open. The rest is the application's. */
+enum ferry_code ferry_descriptor_reserve(struct ferry_status *why);
+void ferry_descriptor_unreserve(void);
+
 /* RLIMIT_MEMLOCK, or SIZE_MAX if it does not bind this process. */
 size_t ferry_memlock_limit(void);
+
+/* What verbs has charged this process against that limit, or 0 if it cannot be told. */
+size_t ferry_memlock_used(void);
 
 #endif

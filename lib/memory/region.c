@@ -11,6 +11,8 @@
 #include "memory/index.h"
 #include "memory/pages.h"
 
+#define MAX_MEMLOCK_RESERVE (64 * MIB)
+
 struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct ferry_device device,
 				      enum ferry_memory_kind kind)
 {
@@ -25,6 +27,7 @@ struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct fer
 		.device = device,
 		.kind = kind,
 		.id = ++last_id,
+		.can_be_staged = kind != FERRY_MEMORY_UNKNOWN,
 		.memfd = -1,
 		.dmabuf = -1,
 		.users = 1,
@@ -34,11 +37,26 @@ struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct fer
 	return region;
 }
 
+static void close_dmabuf(int fd)
+{
+	if (fd < 0)
+		return;
+	close(fd);
+	ferry_descriptor_unreserve();
+}
+
+void ferry_region_disown(struct ferry_region *region)
+{
+	ferry_list_init(&region->slots);
+	region->pin.intact = NULL;
+	close_dmabuf(region->dmabuf);
+	region->dmabuf = -1;
+}
+
 void ferry_region_destroy(struct ferry_region *region)
 {
 	ferry_module_unpin(&region->pin);
-	if (region->dmabuf >= 0)
-		close(region->dmabuf);
+	close_dmabuf(region->dmabuf);
 	if (region->kind == FERRY_MEMORY_ALLOCATED)
 		ferry_allocation_release(region);
 	free(region);
@@ -95,46 +113,89 @@ bool ferry_region_stale(const struct ferry_region *region)
 }
 
 static enum ferry_code export_dmabuf(const struct ferry_region *region, int *fd,
-				     struct ferry_pin *pin, struct ferry_status *why)
+				     struct ferry_status *why)
 {
 	struct ferry_executor *executor;
 	enum ferry_code code = ferry_executor_get(region->device, &executor, why);
 
 	if (!code)
-		code = ferry_gpu_export_dmabuf(
-			executor, region->base - ferry_page_offset(region->base),
-			ferry_page_span(region->base, region->bytes), fd, why);
-	/* The module adds the region to its list; the dma-buf serves a NIC without that too. */
-	if (!code)
-		ferry_module_pin_dmabuf(*fd, pin, NULL);
+		code = ferry_descriptor_reserve(why);
+	if (code)
+		return code;
+	code = ferry_gpu_export_dmabuf(executor, region->base - ferry_page_offset(region->base),
+				       ferry_page_span(region->base, region->bytes), fd, why);
+	if (code)
+		ferry_descriptor_unreserve();
 	return code;
+}
+
+static int dmabuf_of(const struct ferry_region *region)
+{
+	int fd;
+
+	ferry_index_lock();
+	fd = region->dmabuf;
+	ferry_index_unlock();
+	return fd;
+}
+
+/* The driver is slow, so threads race to export without the lock, and the first one's stays. */
+static enum ferry_code add_dmabuf(struct ferry_region *region, struct ferry_status *why)
+{
+	struct ferry_pin pin = { 0 };
+	int fd = -1;
+	enum ferry_code code = export_dmabuf(region, &fd, why);
+	bool first;
+
+	if (code)
+		return code;
+	/* The module adds the region to its list; the dma-buf serves a NIC without that too. */
+	ferry_module_pin_dmabuf(fd, &pin, NULL);
+	ferry_index_lock();
+	first = region->dmabuf < 0;
+	if (first) {
+		region->dmabuf = fd;
+		region->pin = pin;
+	}
+	ferry_index_unlock();
+	if (!first) {
+		ferry_module_unpin(&pin);
+		close_dmabuf(fd);
+	}
+	return FERRY_OK;
 }
 
 enum ferry_code ferry_region_dmabuf(struct ferry_region *region, int *fd, struct ferry_status *why)
 {
-	struct ferry_pin pin = { 0 };
-	enum ferry_code code = FERRY_OK;
-	int exported = -1;
+	enum ferry_code code = dmabuf_of(region) < 0 ? add_dmabuf(region, why) : FERRY_OK;
 
-	ferry_index_lock();
-	if (region->dmabuf < 0) {
-		code = export_dmabuf(region, &exported, &pin, why);
-		region->dmabuf = exported;
-		region->pin = pin;
-	}
 	if (!code)
-		*fd = region->dmabuf;
-	ferry_index_unlock();
+		*fd = dmabuf_of(region);
 	return code;
 }
 
 enum ferry_code ferry_region_share(struct ferry_region *region, int *fd, struct ferry_status *why)
 {
 	if (region->memfd < 0)
-		return ferry_module_share(&region->pin,
-					  ferry_page_span(region->base, region->bytes), fd, why);
+		return ferry_module_share(
+			&region->pin, ferry_page_span(region->base, region->bytes), false, fd, why);
 	*fd = fcntl(region->memfd, F_DUPFD_CLOEXEC, 0);
 	return *fd < 0 ? ferry_fail_errno(why, errno, "sharing an allocation") : FERRY_OK;
+}
+
+enum ferry_code ferry_region_check_memlock(const struct ferry_region *region,
+					   struct ferry_status *why)
+{
+	size_t limit = region->can_be_staged ? ferry_memlock_limit() : SIZE_MAX;
+	size_t reserve = MIN(limit / 4, MAX_MEMLOCK_RESERVE);
+
+	if (limit == SIZE_MAX ||
+	    ferry_memlock_used() + ferry_region_host_bytes(region) <= limit - reserve)
+		return FERRY_OK;
+	return ferry_fail(
+		why, FERRY_RESOURCE_EXHAUSTED,
+		"registering %zu bytes would leave too little for staging of the %zu KiB that may be locked (see `ulimit -l`)",
+		region->bytes, limit / KIB);
 }
 
 static struct ferry_slot *find_slot(struct ferry_region *region, const void *owner,
@@ -171,6 +232,14 @@ struct ferry_slot *ferry_region_add_slot(struct ferry_region *region, struct fer
 		ferry_list_append(&region->slots, &slot->link);
 	ferry_index_unlock();
 	return first ? first : slot;
+}
+
+void ferry_region_release_slots(struct ferry_region *region)
+{
+	struct ferry_slot *slot;
+
+	while ((slot = ferry_list_pop(&region->slots, struct ferry_slot, link)))
+		slot->release(slot);
 }
 
 static void release_owners_slots(struct ferry_list *regions, const void *owner)

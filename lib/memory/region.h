@@ -22,13 +22,15 @@ struct ferry_region {
 	int memfd; /* -1 unless it is a shareable allocation */
 	uint64_t buffer_id; /* CUDA's */
 	bool ipc_capable;
+	bool can_be_staged; /* it holds tensors, and is not itself a staging buffer */
 
 	/* Under the cache's lock. */
 	struct ferry_pin pin;
 	int dmabuf;
 	unsigned int users;
 	bool indexed;
-	uint64_t idle_since;
+	uint64_t idle_since; /* 0 until a sweep finds it idle, so that using it reads no clock */
+	struct ferry_region *successor; /* held by a registration that it has replaced */
 	struct ferry_list link;
 	struct ferry_list slots;
 };
@@ -54,7 +56,10 @@ struct ferry_slot {
 enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_device device,
 				 bool pin, struct ferry_region **region, struct ferry_status *why);
 
-/* A region that nobody else finds and that goes, with its slots, when it is put. */
+/*
+ * A region that nobody else finds and that goes, with its slots, when it is put. The caller sets
+ * can_be_staged if that is so.
+ */
 enum ferry_code ferry_region_get_once(const void *data, size_t bytes, struct ferry_device device,
 				      struct ferry_region **region, struct ferry_status *why);
 
@@ -82,6 +87,20 @@ enum ferry_code ferry_region_dmabuf(struct ferry_region *region, int *fd, struct
  * region->base. The region is a shareable allocation, or is pinned by the module.
  */
 enum ferry_code ferry_region_share(struct ferry_region *region, int *fd, struct ferry_status *why);
+
+/*
+ * Writes a few bytes of a GPU region with the CPU, through the GPU's BAR, and returns once they
+ * have arrived. False if the module, NVIDIA's driver or the kind of memory does not allow it.
+ */
+bool ferry_region_store_to_gpu(struct ferry_region *region, char *to, const void *from,
+			       size_t bytes);
+
+/*
+ * Asked before a host region is registered with a NIC. Tensors leave part of RLIMIT_MEMLOCK free,
+ * or those that came first would keep the rest from being staged.
+ */
+enum ferry_code ferry_region_check_memlock(const struct ferry_region *region,
+					   struct ferry_status *why);
 
 /* Lets go of locked memory that is not in use. Returns whether there was any. */
 bool ferry_cache_make_room(void);

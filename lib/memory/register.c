@@ -5,11 +5,19 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/tensor.h"
+#include "exec/interop.h"
 #include "memory/index.h"
 #include "memory/pages.h"
 
 static enum ferry_code check_mapped(const struct ferry_region *region, struct ferry_status *why)
 {
+	struct ferry_pointer pointer;
+
+	/* The driver reserves a GPU's addresses with mmap(), so they would pass for mapped. */
+	if (!ferry_pointer_describe(region->base, &pointer, NULL) && pointer.on_device &&
+	    pointer.kind != FERRY_POINTER_MANAGED)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "%p is on cuda:%d, not on the host",
+				  region->base, pointer.ordinal);
 	/* MS_ASYNC does nothing but fail on a hole. */
 	if (msync(region->base - ferry_page_offset(region->base),
 		  ferry_page_span(region->base, region->bytes), MS_ASYNC))
@@ -47,6 +55,12 @@ enum ferry_code ferry_register(struct ferry_device device, void *data, size_t by
 		return ferry_fail_no_memory(why, "a registration");
 	code = ferry_device_is_host(device) ? check_mapped(region, why) :
 					      ferry_region_identify(region, false, why);
+	if (!code) {
+		/* Before the pin, which is slow and would be charged beside those of the entries. */
+		ferry_index_lock();
+		code = ferry_index_make_way(region, why);
+		ferry_index_unlock();
+	}
 	if (code) {
 		ferry_region_destroy(region);
 		return code;
@@ -71,8 +85,7 @@ enum ferry_code ferry_deregister(void *data, struct ferry_status *why)
 		code = ferry_fail(why, FERRY_NOT_FOUND, "no registration starts at %p", data);
 	else if (region->users)
 		code = ferry_fail(why, FERRY_FAILED_PRECONDITION,
-				  "%u pending operations use the registration at %p", region->users,
-				  data);
+				  "a pending operation uses the registration at %p", data);
 	else
 		ferry_index_drop(region);
 	ferry_index_unlock();
@@ -86,6 +99,8 @@ enum ferry_code ferry_memory_query(const void *address, struct ferry_memory_info
 	struct ferry_region *region;
 	bool stale;
 
+	if (!info)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the answer's place is NULL");
 	ferry_index_lock();
 	region = ferry_index_find(address, 1);
 	stale = region && ferry_region_stale(region);

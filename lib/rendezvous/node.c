@@ -30,7 +30,7 @@ static enum ferry_code check_options(const struct ferry_node_options *options,
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "the node's name is longer than the limit of %d bytes",
 				  FERRY_MAX_NAME_LENGTH);
-	if (options->flags & ~(FERRY_NODE_FORCE_COPY | FERRY_NODE_TLS))
+	if (options->flags & ~(FERRY_NODE_FORCE_COPY | FERRY_NODE_TLS | FERRY_NODE_MAP_GPU))
 		return ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown node flags %#x",
 				  options->flags);
 	if (!ferry_transport_name(options->transport))

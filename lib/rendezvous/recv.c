@@ -85,6 +85,13 @@ static enum ferry_code need_inbound(struct ferry_op *op, struct ferry_status *wh
 	return op->inbound ? FERRY_OK : ferry_fail_no_memory(why, "a transfer");
 }
 
+/* Mapping a page costs more than a copy, and Ferry's own destinations are written only once. */
+static bool store_to_gpu(struct ferry_op *op, const void *bytes)
+{
+	return op->peer->node->options.flags & FERRY_NODE_MAP_GPU && !op->owns_data &&
+	       ferry_region_store_to_gpu(op->end.region, op->end.data, bytes, op->end.bytes);
+}
+
 static enum ferry_code take_inline(struct ferry_op *op, const void *bytes, bool was_held,
 				   struct ferry_status *why)
 {
@@ -99,6 +106,10 @@ static enum ferry_code take_inline(struct ferry_op *op, const void *bytes, bool 
 	op->outcome.copies = op->peer->link->inline_copies + was_held;
 	if (likely(ferry_device_is_host(end->device))) {
 		memcpy(end->data, bytes, end->bytes);
+		ferry_op_complete(op);
+		return FERRY_OK;
+	}
+	if (store_to_gpu(op, bytes)) {
 		ferry_op_complete(op);
 		return FERRY_OK;
 	}

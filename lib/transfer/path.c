@@ -164,8 +164,11 @@ static enum ferry_code register_end(struct ferry_route *route, struct ferry_end 
 					why);
 	if (code == FERRY_INVALID_ARGUMENT && why->source == FERRY_SOURCE_FERRY)
 		return code;
-	if (code && (end->demand || end->bytes >= REGISTER_ONCE_BYTES))
+	if (code && (end->demand || end->bytes >= REGISTER_ONCE_BYTES)) {
 		code = ferry_region_get_once(end->data, end->bytes, end->device, &end->region, why);
+		if (!code)
+			end->region->can_be_staged = true;
+	}
 	if (code)
 		return code;
 	return ferry_route_register(route, end->region, destination, &end->registration, why);

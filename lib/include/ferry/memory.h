@@ -19,7 +19,7 @@ FERRY_BEGIN_DECLS
  * @why: The cause of a failure.
  *
  * A host allocation above 4 KiB holds a file descriptor and stays shared with a forked child. Once
- * allocations hold half of RLIMIT_NOFILE, further ones are ordinary private memory.
+ * Ferry's memory holds half of RLIMIT_NOFILE, further ones are ordinary private memory.
  */
 FERRY_API enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **data,
 				      struct ferry_status *why);
@@ -38,7 +38,8 @@ FERRY_API void ferry_free(void *data);
  * @why: The cause of a failure.
  *
  * Ferry then registers it with a NIC once, on first use, and keeps that. The module pins it now if
- * it is loaded and accepts it; ferry_memory_query() tells.
+ * it is loaded and accepts it; ferry_memory_query() tells. Unless the module holds it, its pages
+ * must stay too: no MADV_DONTNEED, and no hole punch.
  *
  * Return: FERRY_ALREADY_EXISTS if the range overlaps another registration or an allocation,
  * FERRY_INVALID_ARGUMENT if it is not mapped memory of @device.
@@ -95,6 +96,58 @@ FERRY_API enum ferry_code ferry_memory_query(const void *address, struct ferry_m
  * @why: If not, the reason and what to do about it.
  */
 FERRY_API enum ferry_code ferry_module_check(struct ferry_status *why);
+
+enum ferry_held_kind {
+	FERRY_HELD_OTHER = 0, /* of a newer module */
+	FERRY_HELD_HOST = 1, /* pinned host pages */
+	FERRY_HELD_DMABUF = 2, /* GPU memory that was exported for a NIC */
+	FERRY_HELD_NVIDIA = 3, /* GPU pages that NVIDIA's driver has pinned */
+};
+
+enum ferry_held_state {
+	FERRY_HELD_INTACT = 0,
+	FERRY_HELD_CHANGED = 1, /* the owner's address may no longer show these pages */
+	FERRY_HELD_UNPINNED = 2, /* the owner has let go or ended, and only shares keep it */
+};
+
+/**
+ * struct ferry_held_region - Memory that the module holds for some process.
+ * @size: Set by the caller to the size of this struct.
+ * @bytes: Its length.
+ * @pid: The process that pinned it, in the caller's PID namespace. It may have ended since.
+ * @uid: That process's real user.
+ * @id: Its number within that process. Numbers are reused.
+ * @shares: How many shares of it are open or mapped.
+ * @kind: What memory it is.
+ * @state: Whether its owner can still use it.
+ * @writable: Its owner could write all of it.
+ * @command: The process's name when it pinned: any bytes, ending in NUL.
+ */
+struct ferry_held_region {
+	size_t size;
+	uint64_t bytes;
+	uint32_t pid;
+	uint32_t uid;
+	uint32_t id;
+	uint32_t shares;
+	enum ferry_held_kind kind;
+	enum ferry_held_state state;
+	bool writable;
+	char command[16];
+};
+
+/**
+ * ferry_module_list() - Describe the next region that the module holds on this machine.
+ * @cursor: 0 at first. Each call that succeeds moves it on.
+ * @region: Receives the description.
+ * @why: The cause of a failure.
+ *
+ * A user sees their own regions, and root sees all. The order means nothing.
+ *
+ * Return: FERRY_OUT_OF_RANGE after the last one, or what ferry_module_check() fails with.
+ */
+FERRY_API enum ferry_code ferry_module_list(uint64_t *cursor, struct ferry_held_region *region,
+					    struct ferry_status *why);
 
 /**
  * struct ferry_cache_options - Limits of the process's registration cache.

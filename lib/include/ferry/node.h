@@ -28,6 +28,11 @@ enum ferry_transport {
 #define FERRY_NODE_FORCE_COPY 0x1u
 /* Everything that crosses TCP is carried in TLS 1.3, keyed by the secret. Both ends must set it. */
 #define FERRY_NODE_TLS 0x2u
+/*
+ * The CPU writes inline tensors straight into GPU memory, which it maps through the module and
+ * NVIDIA's open driver. Where that is not to be had they are copied as usual, with two more copies.
+ */
+#define FERRY_NODE_MAP_GPU 0x4u
 
 /**
  * typedef ferry_peer_fn - Hears of a peer that came or went, on the node's callback thread.
@@ -46,7 +51,7 @@ typedef void ferry_peer_fn(struct ferry_peer *peer, const struct ferry_status *l
  * @secret: What peers must prove they know. Default: FERRY_SECRET in the environment. Without one,
  *          only processes of the same user on the same machine can connect.
  * @transport: The only transport to use. Connecting fails, with the reason, if it is not there.
- * @flags: FERRY_NODE_FORCE_COPY and FERRY_NODE_TLS.
+ * @flags: FERRY_NODE_FORCE_COPY, FERRY_NODE_TLS and FERRY_NODE_MAP_GPU.
  * @copy_threads: How many threads share a large copy. Default: up to 8, by the CPUs allowed.
  * @tcp_connections: How many connections share a large tensor over TCP. Default: up to 4.
  * @peer_timeout_ns: A peer that is silent for this long is lost. Default 15 s.

@@ -63,6 +63,14 @@ enum ferry_code ferry_register_buffers(struct ferry_nic *nic, void *data, size_t
 	return code;
 }
 
+static enum ferry_code register_host(struct ferry_nic *nic, struct ferry_region *region, int access,
+				     struct ibv_mr **mr, struct ferry_status *why)
+{
+	enum ferry_code code = ferry_region_check_memlock(region, why);
+
+	return code ? code : register_range(nic, region->base, region->bytes, access, mr, why);
+}
+
 static enum ferry_code register_dmabuf(struct ferry_nic *nic, struct ferry_region *region,
 				       int access, struct ibv_mr **mr, struct ferry_status *why)
 {
@@ -171,8 +179,7 @@ static enum ferry_code complete(struct ferry_registration *registration,
 		if (*mr)
 			continue;
 		if (registration->on_host)
-			code = register_range(nics[i], region->base, region->bytes, access, mr,
-					      why);
+			code = register_host(nics[i], region, access, mr, why);
 		else
 			code = register_gpu(nics[i], region, access, mr, why);
 		if (!code)
