@@ -6,6 +6,7 @@
 int send_main(int argc, char **argv);
 int recv_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
+int regions_main(int argc, char **argv);
 
 int bench_latency_main(int argc, char **argv);
 int bench_bandwidth_main(int argc, char **argv);

@@ -11,6 +11,7 @@ static const struct command commands[] = {
 	{ "send", "send the tensors of a safetensors file", send_main },
 	{ "recv", "receive them, and write the file", recv_main },
 	{ "bench", "measure transfers and the executor", bench_main },
+	{ "regions", "list the memory that the kernel module holds", regions_main },
 	{ NULL },
 };
 
