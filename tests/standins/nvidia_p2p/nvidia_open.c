@@ -22,6 +22,8 @@ static unsigned int missing;
 module_param(missing, uint, 0644);
 static int error;
 module_param(error, int, 0644);
+static unsigned long long base = STANDIN_BASE;
+module_param(base, ullong, 0644);
 static int live;
 module_param(live, int, 0444);
 
@@ -32,6 +34,7 @@ static phys_addr_t standin_bar;
 static struct nvidia_p2p_page_table *standin_table_create(u64 address, u64 length)
 {
 	u64 step = page_type == 0 ? SZ_4K : page_type == 2 ? SZ_128K : SZ_64K;
+	u64 first = round_down(address, step) - base + STANDIN_BASE;
 	u32 entries = DIV_ROUND_UP(length, step), i;
 	struct nvidia_p2p_page_table *table;
 	struct nvidia_p2p_page *pages;
@@ -48,8 +51,7 @@ static struct nvidia_p2p_page_table *standin_table_create(u64 address, u64 lengt
 
 	pages = (void *)(table->pages + entries);
 	for (i = 0; i < entries; i++) {
-		pages[i].physical_address =
-			standin_bar + standin_bar_offset(round_down(address, step) + i * step);
+		pages[i].physical_address = standin_bar + standin_bar_offset(first + i * step);
 		table->pages[i] = &pages[i];
 	}
 	table->version = version;
@@ -70,8 +72,7 @@ int nvidia_p2p_get_pages_persistent(u64 address, u64 length, struct nvidia_p2p_p
 	*out = ERR_PTR(-EFAULT);
 	if (error)
 		return error;
-	if (address < STANDIN_BASE || length > STANDIN_BYTES ||
-	    address - STANDIN_BASE > STANDIN_BYTES - length)
+	if (address < base || length > STANDIN_BYTES || address - base > STANDIN_BYTES - length)
 		return -EINVAL;
 
 	mutex_lock(&standin_lock);

@@ -13,6 +13,7 @@
  *	cacheable	sets the flag of that name in the newer layout
  *	missing		how many entries a table lacks
  *	error		a negative errno for each pin to fail with
+ *	base		the device pointer that takes the place of STANDIN_BASE
  *	live		reads as the number of tables that have not been put
  */
 #ifndef STANDIN_H
