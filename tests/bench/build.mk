@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# The program behind tests/bench/module. It is built like the library's tests, and with them.
+
+$(BUILD)/obj/tests/bench/module.o: FERRY_CPPFLAGS += $(INTERNAL_CPPFLAGS) -Itests/lib
+
+$(BUILD)/tests/bench/module: $(BUILD)/obj/tests/bench/module.o $(BUILD)/tests/lib/support.a \
+		$(BUILD)/lib/libferry.a
+	$(call say,LD)
+	@mkdir -p $(@D)
+	$(Q)$(LINK) -o $@ $^ $(LIB_LDLIBS) -lm
+
+tests: $(BUILD)/tests/bench/module
