@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* ferry_alloc() and ferry_free() on the host. They act alike with the module and without. */
-#include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
@@ -234,18 +232,19 @@ TEST_F(apart, allocations_leave_half_of_the_descriptors)
 
 TEST_F(apart, with_no_descriptor_left_memory_is_allocated_and_sent)
 {
-	void *early, *late;
+	void *unshareable, *shareable;
 	struct rlimit before;
 
-	ASSERT_OK(ferry_alloc(HOST, BYTES, &early, &last));
 	ASSERT_EQ(0, getrlimit(RLIMIT_NOFILE, &before));
-	ASSERT_TRUE(set_limit(RLIMIT_NOFILE, open_descriptors() + 8));
-	while (open("/dev/null", O_RDONLY | O_CLOEXEC) >= 0)
-		;
-	ASSERT_EQ(EMFILE, errno);
-	ASSERT_OK(ferry_alloc(HOST, BYTES, &late, &last));
-	EXPECT_GT(send_pattern(self, late, 1), FERRY_PATH_SHM_MAP) TH_LOG("%s", last.message);
-	EXPECT_GT(send_pattern(self, early, 2), FERRY_PATH_SHM_MAP) TH_LOG("%s", last.message);
+	ASSERT_TRUE(set_limit(RLIMIT_NOFILE, STDERR_FILENO + 1));
+	ASSERT_OK(ferry_alloc(HOST, BYTES, &unshareable, &last));
+	ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &before));
+	ASSERT_OK(ferry_alloc(HOST, BYTES, &shareable, &last));
+	EXPECT_GT(send_pattern(self, unshareable, 1), FERRY_PATH_SHM_MAP);
+
+	/* Handing it to the peer takes a descriptor too. */
+	ASSERT_TRUE(set_limit(RLIMIT_NOFILE, STDERR_FILENO + 1));
+	EXPECT_GT(send_pattern(self, shareable, 2), FERRY_PATH_SHM_MAP) TH_LOG("%s", last.message);
 	setrlimit(RLIMIT_NOFILE, &before);
 }
 
