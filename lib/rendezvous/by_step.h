@@ -25,6 +25,7 @@ struct ferry_list *ferry_step_list_after(struct ferry_by_step *by_step, const ui
 
 /* The list of *@step, if it has one; or every list, if @step is NULL. The body adds to none. */
 #define ferry_for_each_step_list(list, by_step, step) \
-	for (struct ferry_list *list = NULL; ((list) = ferry_step_list_after(by_step, step, list));)
+	for (struct ferry_list * (list) = NULL;       \
+	     ((list) = ferry_step_list_after(by_step, step, list));)
 
 #endif

@@ -17,7 +17,7 @@ struct actor {
 	const struct side *side;
 	uint64_t dice;
 	struct ferry_node *node;
-	struct ferry_queue *queue;
+	struct ferry_queue *queue, *empty_queue;
 	struct ferry_peer *peer;
 	/* Kept until the next has ended, by when a peer that was stopped has done its worst. */
 	struct round *previous;
@@ -33,7 +33,8 @@ static void open_node(struct actor *actor)
 	options.name = actor->side->number ? "side 1" : "side 0";
 	options.listen = actor->side->number ? NULL : actor->side->address;
 	if (ferry_node_open(&options, &actor->node, &why) ||
-	    ferry_queue_open(actor->node, &actor->queue, &why))
+	    ferry_queue_open(actor->node, &actor->queue, &why) ||
+	    ferry_queue_open(actor->node, &actor->empty_queue, &why))
 		world_fail("%s", why.message);
 }
 
@@ -203,6 +204,7 @@ static void run_round(struct actor *actor, uint64_t number)
 	round->node = actor->node;
 	round->peer = actor->peer;
 	round->queue = actor->queue;
+	round->empty_queue = actor->empty_queue;
 	round->dice = roll(&actor->dice);
 	round->record.round = number;
 	plan_make(&round->outgoing, number, side->number, side->max_bytes);

@@ -85,7 +85,7 @@ struct transfer {
 	bool is_send, told_to_end;
 	enum style style;
 	uint8_t lane, send;
-	uint64_t timeout_ns;
+	uint64_t timeout_ns, linger_ns;
 	struct buffer buffer;
 	enum ferry_code code;
 	atomic_int completions;
@@ -96,7 +96,7 @@ struct round {
 	const struct side *side;
 	struct ferry_node *node;
 	struct ferry_peer *peer;
-	struct ferry_queue *queue;
+	struct ferry_queue *queue, *empty_queue;
 	uint64_t dice;
 	struct plan outgoing, incoming;
 	struct record record;
@@ -104,8 +104,8 @@ struct round {
 	struct transfer transfers[MAX_SENDS + MAX_RECEIVES];
 };
 
-#define for_each_transfer(transfer, round)                   \
-	for (struct transfer *transfer = (round)->transfers; \
+#define for_each_transfer(transfer, round)                      \
+	for (struct transfer * (transfer) = (round)->transfers; \
 	     (transfer) < (round)->transfers + (round)->count; (transfer)++)
 
 /* plan.c */
@@ -133,8 +133,8 @@ enum fault round_play(struct round *round);
 /* audit.c. Each looks at what the side with the record @from sent to the one with @to. */
 /* What must still happen before the round is over, or NULL. */
 const char *audit_outstanding(const struct record *from, const struct record *to);
-/* How many sends on a lane have no receive that could take them. */
-int audit_unclaimed(const struct record *from, const struct record *to, unsigned int lane);
+/* How many sends on the lane with this @number have no receive that could take them. */
+int audit_unclaimed(const struct record *from, const struct record *to, unsigned int number);
 /* What is wrong with two final records, or NULL. */
 const char *audit_final(const struct record *from, const struct record *to);
 

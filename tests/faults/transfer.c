@@ -147,9 +147,16 @@ static void complete(struct transfer *transfer, struct ferry_op *op)
 	    transfer->is_send && result.path == FERRY_PATH_INLINE ? SENT_INLINE : SUCCEEDED);
 }
 
-static void call_back(struct ferry_op *op, const struct ferry_status *failure, void *transfer)
+static void call_back(struct ferry_op *op, const struct ferry_status *failure, void *context)
 {
+	struct transfer *transfer = context;
+	struct ferry_queue *empty_queue = transfer->round->empty_queue;
+	uint64_t linger_ns = transfer->linger_ns;
+
 	complete(transfer, op);
+	/* So that two of the application's threads drive the node at once. */
+	if (linger_ns && !ferry_queue_next(empty_queue, linger_ns, &op, NULL))
+		world_fail("an operation is in a queue that it did not name");
 }
 
 void transfer_abandon(struct transfer *transfer)
@@ -177,6 +184,8 @@ void transfer_post(struct round *round, bool is_send, unsigned int lane, const s
 		(struct transfer){ round, NULL, is_send, .lane = lane, .timeout_ns = timeout_ns };
 	transfer->told_to_end = timeout_ns;
 	transfer->style = roll_below(&round->dice, STYLES);
+	if (roll_one_in(&round->dice, 4))
+		transfer->linger_ns = roll_below(&round->dice, round->side->pace_ns / 4);
 	options.callback = transfer->style == STYLE_CALLBACK ? call_back : NULL;
 	options.queue = transfer->style == STYLE_QUEUE ? round->queue : NULL;
 	options.allocator = !form && roll_one_in(&round->dice, 3) ? allocate : NULL;

@@ -40,19 +40,20 @@ void write_review(struct ferry_write *write)
 	write->done = !write->in_flight;
 }
 
-/* Mostly the first, and sometimes one that overtakes it. */
+/* Picks the first, or one that overtakes it, and returns the node before that. */
 static struct ferry_list *pick(struct ferry_list *list)
 {
-	struct ferry_list *node = list->next;
+	struct ferry_list *before = list;
 
-	while (node->next != list && roll_one_in(&sim_dice, 2))
-		node = node->next;
-	return node;
+	while (before->next->next != list && roll_one_in(&sim_dice, 2))
+		before = before->next;
+	return before;
 }
 
 static void post_frame(struct end *end)
 {
-	struct ferry_write *write = container_of(pick(&end->writes), struct ferry_write, link);
+	struct ferry_write *write =
+		container_of(pick(&end->writes)->next, struct ferry_write, link);
 	size_t share = 1 + roll_below(&sim_dice, write->bytes);
 	size_t bytes = MIN(share, write->bytes - write->posted);
 	struct packet *frame = packet_new(end->link.writes_unseen ? 0 : bytes);
@@ -95,9 +96,9 @@ static void fill_window(struct end *to, const struct packet *frame)
 
 static void land_frame(struct end *end)
 {
-	struct packet *frame = container_of(pick(&end->frames), struct packet, link);
+	struct packet *frame =
+		container_of(ferry_list_shift(pick(&end->frames)), struct packet, link);
 
-	ferry_list_remove(&frame->link);
 	if (!end->other->severed)
 		fill_window(end->other, frame);
 	if (frame->write) {

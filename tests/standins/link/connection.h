@@ -44,8 +44,8 @@ struct connection {
 	bool broken;
 };
 
-/* carrier.c. The fiber frees the connection once both ends are destroyed. */
-void *carry(void *connection);
+/* carrier.c. The fiber takes a connection, and frees it once both ends are destroyed. */
+void *carry(void *argument);
 void end_announce(struct end *end);
 struct packet *packet_new(size_t bytes);
 void packets_free(struct ferry_list *packets);

@@ -14,17 +14,17 @@ struct ferry_connector {
 static struct ferry_connector *listener;
 
 enum ferry_code ferry_connector_open(const struct ferry_connector_options *options,
-				     struct ferry_connector **opened, struct ferry_status *why)
+				     struct ferry_connector **connector, struct ferry_status *why)
 {
-	struct ferry_connector *connector = malloc(sizeof(*connector));
+	struct ferry_connector *made = malloc(sizeof(*made));
 
-	if (!connector)
+	if (!made)
 		return ferry_fail_no_memory(why, "a connector");
-	*connector = (struct ferry_connector){ *options, sim_current_process() };
-	connector->process->node = options->node;
+	*made = (struct ferry_connector){ *options, sim_current_process() };
+	made->process->node = options->node;
 	if (options->listen)
-		listener = connector;
-	*opened = connector;
+		listener = made;
+	*connector = made;
 	return FERRY_OK;
 }
 

@@ -56,8 +56,8 @@ static _Alignas(64) char stacks[MAX_FIBERS][STACK_BYTES];
 static uint64_t now, run_seed, last_number;
 static size_t places_used;
 
-#define for_each_fiber(fiber)                                                         \
-	for (struct fiber *fiber = fibers; (fiber) < fibers + places_used; (fiber)++) \
+#define for_each_fiber(fiber)                                                            \
+	for (struct fiber * (fiber) = fibers; (fiber) < fibers + places_used; (fiber)++) \
 		if ((fiber)->number)
 
 uint64_t ferry_now(void)

@@ -24,7 +24,7 @@ void sim_run(uint64_t seed, void *(*first)(void *), void *argument);
 
 /* Returns a number for sim_join(). @process may be NULL, for a fiber that nothing can stop. */
 uint64_t sim_spawn(struct sim_process *process, void *(*run)(void *), void *argument);
-void sim_join(uint64_t fiber);
+void sim_join(uint64_t number);
 struct sim_process *sim_current_process(void);
 
 /* Waits for sim_wake() on the same address. Returns false if the deadline came first. */
