@@ -361,6 +361,8 @@ enum ferry_code ferry_verbs_link_open(struct ferry_nics *nics, struct ferry_rail
 	ferry_tally_open(&opened->tally);
 
 	code = ferry_mailbox_open(opened, why);
+	for (unsigned int i = 1; i < rail_count && !code; i++)
+		code = ferry_rail_use_fences(rails[i], why);
 	if (code)
 		verbs_destroy(&opened->link);
 	else

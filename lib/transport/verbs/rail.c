@@ -11,6 +11,9 @@
 #include "transport/verbs/registration.h"
 
 #define PSN_MASK 0xffffff
+#define MAX_READS 16
+/* A request, and the fence that may follow it. */
+#define PLACES_PER_REQUEST 2
 #define HOP_LIMIT 255
 #define RNR_TIMER_640_US 12
 #define RNR_RETRY_FOREVER 7
@@ -24,7 +27,7 @@ static bool create_qp(struct ferry_rail *rail)
 		struct ibv_qp_init_attr attributes = {
 			.send_cq = rail->cq,
 			.recv_cq = rail->cq,
-			.cap.max_send_wr = rail->depth,
+			.cap.max_send_wr = PLACES_PER_REQUEST * rail->depth,
 			.cap.max_recv_wr = FERRY_RAIL_RECEIVES,
 			.cap.max_send_sge = 1,
 			.cap.max_recv_sge = 1,
@@ -49,8 +52,9 @@ static bool create_queues(struct ferry_rail *rail)
 	if (!rail->channel || fcntl(rail->channel->fd, F_SETFL, O_NONBLOCK))
 		return false;
 	/* After a failure every request completes, also those that did not ask to. */
-	rail->cq = ferry_rdma.ibv_create_cq(context, rail->depth + FERRY_RAIL_RECEIVES, NULL,
-					    rail->channel, 0);
+	rail->cq = ferry_rdma.ibv_create_cq(context,
+					    PLACES_PER_REQUEST * rail->depth + FERRY_RAIL_RECEIVES,
+					    NULL, rail->channel, 0);
 	return rail->cq && create_qp(rail);
 }
 
@@ -64,7 +68,8 @@ enum ferry_code ferry_rail_open(struct ferry_monitor *monitor, const struct ferr
 		return ferry_fail_no_memory(why, "a queue pair");
 	opened->port = *port;
 	opened->monitor = monitor;
-	opened->depth = settings->queue_depth;
+	opened->depth =
+		MIN(settings->queue_depth, port->nic->limits.max_qp_wr / PLACES_PER_REQUEST);
 	if (!create_queues(opened)) {
 		int error = errno;
 
@@ -74,7 +79,8 @@ enum ferry_code ferry_rail_open(struct ferry_monitor *monitor, const struct ferr
 		return ferry_explain_memlock(error, why);
 	}
 	/* Queue pair numbers are reused, and a stray packet of the last user must not fit. */
-	opened->name = (struct ferry_rail_name){ opened->qp->qp_num, ferry_now() & PSN_MASK };
+	opened->name = (struct ferry_rail_name){ opened->qp->qp_num, ferry_now() & PSN_MASK,
+						 MIN(MAX_READS, port->nic->limits.max_qp_rd_atom) };
 
 	opened->watch = (struct ferry_watch){
 		.context = port->nic->context,
@@ -132,18 +138,19 @@ enum ferry_code ferry_rail_connect(struct ferry_rail *rail, struct ferry_rail_na
 	struct ibv_qp_attr attributes = {
 		.pkey_index = settings->pkey_index,
 		.port_num = rail->port.number,
-		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 		.ah_attr = path_to_peer(rail, settings),
 		.path_mtu = MIN(rail->ours.mtu, rail->theirs.mtu),
 		.dest_qp_num = peer.qp_number,
 		.rq_psn = peer.first_psn & PSN_MASK,
-		.max_dest_rd_atomic = 1,
+		.max_dest_rd_atomic = rail->name.max_reads,
 		.min_rnr_timer = RNR_TIMER_640_US,
 		.sq_psn = rail->name.first_psn,
 		.timeout = settings->timeout,
 		.retry_cnt = settings->retry_count,
 		.rnr_retry = RNR_RETRY_FOREVER,
-		.max_rd_atomic = 1,
+		.max_rd_atomic =
+			MIN((uint8_t)peer.max_reads, rail->port.nic->limits.max_qp_init_rd_atom),
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
@@ -160,6 +167,17 @@ enum ferry_code ferry_rail_connect(struct ferry_rail *rail, struct ferry_rail_na
 		}
 	}
 	return FERRY_OK;
+}
+
+enum ferry_code ferry_rail_use_fences(struct ferry_rail *rail, struct ferry_status *why)
+{
+	enum ferry_code code =
+		ferry_register_buffers(rail->port.nic, &rail->fence_byte, 1, &rail->fence_mr, why);
+
+	if (!code)
+		rail->fence_data =
+			(struct ibv_sge){ (uintptr_t)&rail->fence_byte, 1, rail->fence_mr->lkey };
+	return code;
 }
 
 void ferry_rail_cut(struct ferry_rail *rail)
@@ -182,6 +200,8 @@ void ferry_rail_close(struct ferry_rail *rail)
 	if (!rail)
 		return;
 	ferry_rail_cut(rail);
+	if (rail->fence_mr)
+		ferry_rdma.ibv_dereg_mr(rail->fence_mr);
 	if (rail->cq)
 		ferry_rdma.ibv_destroy_cq(rail->cq);
 	if (rail->channel)
@@ -225,6 +245,23 @@ struct ibv_send_wr *ferry_rail_add(struct ferry_rail *rail, struct ferry_request
 	return &rail->batch[at];
 }
 
+static void add_fences(struct ferry_rail *rail)
+{
+	for (unsigned int at = 0; at < rail->batched; at++) {
+		struct ibv_send_wr *write = &rail->batch[at], *fence = &rail->fences[at];
+
+		if (!(write->send_flags & IBV_SEND_SIGNALED))
+			continue;
+		*fence = *write;
+		fence->opcode = IBV_WR_RDMA_READ;
+		fence->send_flags = IBV_SEND_SIGNALED;
+		fence->sg_list = &rail->fence_data;
+		fence->wr.rdma.remote_addr += write->sg_list->length - 1;
+		write->send_flags &= ~IBV_SEND_SIGNALED;
+		write->next = fence;
+	}
+}
+
 void ferry_rail_post(struct ferry_rail *rail)
 {
 	struct ibv_send_wr *refused;
@@ -233,6 +270,8 @@ void ferry_rail_post(struct ferry_rail *rail)
 		return;
 	if (rail->quiet_write)
 		signal_last(rail);
+	if (rail->fence_mr)
+		add_fences(rail);
 	/* Nothing may follow a request that was refused, or a message could announce it. */
 	if (!rail->post_error)
 		rail->post_error = ibv_post_send(rail->qp, rail->batch, &refused);

@@ -20,6 +20,7 @@
 /* What the peer needs to connect to a rail. It crosses the wire. */
 struct ferry_rail_name {
 	uint32_t qp_number, first_psn;
+	uint32_t max_reads; /* that it serves at once */
 };
 
 /* A piece of a write or, without one, a packet of messages; without bytes too, a note. */
@@ -55,6 +56,12 @@ struct ferry_rail {
 	struct ibv_send_wr batch[FERRY_RAIL_BATCH];
 	struct ibv_sge batch_data[FERRY_RAIL_BATCH];
 	unsigned int batched;
+	/* See ferry_rail_use_fences(). The reads go into @fence_byte. */
+	struct ibv_mr *fence_mr;
+	struct ibv_send_wr fences[FERRY_RAIL_BATCH];
+	struct ibv_sge fence_data;
+	char fence_byte;
+
 	int post_error; /* the first errno from posting */
 };
 
@@ -66,6 +73,13 @@ enum ferry_code ferry_rail_open(struct ferry_monitor *monitor, const struct ferr
 enum ferry_code ferry_rail_connect(struct ferry_rail *rail, struct ferry_rail_name peer,
 				   const struct ferry_verbs_settings *settings,
 				   struct ferry_status *why);
+
+/*
+ * For a rail that carries only writes. A NIC may acknowledge a write before it is in memory, and a
+ * message through another NIC could overtake it. From now on each completion is that of a read of
+ * the last byte written, which cannot pass the writes before it.
+ */
+enum ferry_code ferry_rail_use_fences(struct ferry_rail *rail, struct ferry_status *why);
 
 /* Destroys the queue pair, after which the NIC touches no memory for it. Harmless twice. */
 void ferry_rail_cut(struct ferry_rail *rail);

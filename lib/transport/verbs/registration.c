@@ -16,11 +16,14 @@ enum {
 	SLOT_DESTINATION
 };
 
-/* A window's bytes are read only after a later completion, which relaxed ordering respects. */
+/*
+ * A window's bytes are used only after a later completion or read, which relaxed ordering respects.
+ * The peer reads a destination only for a rail's fences.
+ */
 static const int access_of[] = {
 	[SLOT_SOURCE] = IBV_ACCESS_RELAXED_ORDERING,
-	[SLOT_DESTINATION] =
-		IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+	[SLOT_DESTINATION] = IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_LOCAL_WRITE |
+			     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
 
 enum ferry_code ferry_explain_memlock(int error, struct ferry_status *why)

@@ -4,7 +4,8 @@
  * that is all that a message or a cancel has to wait for.
  *
  * A write that stays on the first rail is issued as soon as its last piece is posted, because the
- * message that announces it follows on the same queue pair. A striped write has to land first.
+ * message that announces it follows on the same queue pair. A striped write has to land first,
+ * which on the other rails their fences prove.
  */
 #include "transport/verbs/registration.h"
 #include "transport/verbs/verbs_link.h"

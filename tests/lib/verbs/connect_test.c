@@ -144,7 +144,7 @@ TEST_F(connect, both_spellings_reach_the_queue_pair)
 		}
 		EXPECT_LINK(1);
 		EXPECT_EQ(3, used->pkey_index);
-		EXPECT_EQ(77, self->devices[0].last_depth);
+		EXPECT_EQ(2 * 77, self->devices[0].last_depth);
 		EXPECT_EQ(20, used->timeout);
 		EXPECT_EQ(2, used->retry_cnt);
 		EXPECT_EQ(5, used->ah_attr.sl);

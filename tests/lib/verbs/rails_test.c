@@ -82,6 +82,14 @@ TEST_F(rails, a_rail_that_stalls_leaves_the_rest_to_the_other)
 	EXPECT_TRUE(has_landed(self));
 }
 
+TEST_F(rails, a_striped_write_is_issued_only_once_it_is_in_memory)
+{
+	start(_metadata, self, 3 * MIB);
+	self->second->places_late = true;
+	post_write(self);
+	EXPECT_TRUE(has_landed(self));
+}
+
 TEST_F(rails, a_write_on_the_first_rail_is_issued_before_it_lands)
 {
 	start(_metadata, self, 100 * KIB);

@@ -120,7 +120,8 @@ TEST_F(memory, a_source_gets_no_access_but_reading_here)
 	EXPECT_EQ(FERRY_OK, register_with(self, self->ends.links[0], &self->host, false));
 	EXPECT_EQ(IBV_ACCESS_RELAXED_ORDERING, device->last_access);
 	EXPECT_EQ(FERRY_OK, register_with(self, self->ends.links[0], &self->host, true));
-	EXPECT_EQ(IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+	EXPECT_EQ(IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+			  IBV_ACCESS_REMOTE_READ,
 		  device->last_access);
 }
 

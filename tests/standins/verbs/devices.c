@@ -116,6 +116,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 {
 	*device_attr = (struct ibv_device_attr){
 		.max_qp_wr = 16384,
+		.max_qp_rd_atom = 8,
+		.max_qp_init_rd_atom = 8,
 		.phys_port_cnt = standin_device_of(context)->port_count,
 	};
 	return 0;

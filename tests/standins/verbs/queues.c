@@ -58,6 +58,7 @@ struct packet {
 
 static struct ferry_list queue_pairs = FERRY_LIST_INIT(queue_pairs);
 static struct ferry_list network = FERRY_LIST_INIT(network);
+static struct ferry_list unplaced = FERRY_LIST_INIT(unplaced);
 static uint32_t last_qp_number;
 
 static struct queue_pair *find_queue_pair(uint32_t number)
@@ -148,15 +149,51 @@ static void land_send(struct queue_pair *qp, const struct packet *packet)
 	add_completion(qp, wc, 0);
 }
 
+static void place_writes(struct queue_pair *qp)
+{
+	struct packet *packet, *next;
+
+	ferry_list_for_each_safe(packet, next, &unplaced, link) {
+		if (packet->to != qp->ibv.qp_num)
+			continue;
+		ferry_list_remove(&packet->link);
+		land_write(qp, packet);
+		free(packet);
+	}
+}
+
+/* Only its right to read is checked: the bytes are not carried back. */
+static enum ibv_wc_status serve_read(const struct queue_pair *qp, const struct packet *packet)
+{
+	standin_require(qp->attributes.qp_access_flags & IBV_ACCESS_REMOTE_READ &&
+				qp->attributes.max_dest_rd_atomic,
+			"a queue pair that is read allows it");
+	return standin_translate(qp->ibv.pd, packet->request.wr.rdma.rkey,
+				 packet->request.wr.rdma.remote_addr, packet->bytes,
+				 IBV_ACCESS_REMOTE_READ) ?
+		       IBV_WC_SUCCESS :
+		       IBV_WC_REM_ACCESS_ERR;
+}
+
 static void deliver(struct packet *packet)
 {
 	struct queue_pair *qp = find_queue_pair(packet->to);
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 
+	if (qp && packet->request.opcode != IBV_WR_RDMA_WRITE) {
+		place_writes(qp);
+	} else if (packet->device->places_late) {
+		complete(packet, status);
+		ferry_list_append(&unplaced, &packet->link);
+		return;
+	}
+
 	if (!qp || qp->ibv.state != IBV_QPS_RTS || qp->attributes.dest_qp_num != packet->from)
 		status = IBV_WC_RETRY_EXC_ERR;
 	else if (packet->request.opcode == IBV_WR_RDMA_WRITE)
 		status = land_write(qp, packet);
+	else if (packet->request.opcode == IBV_WR_RDMA_READ)
+		status = serve_read(qp, packet);
 	else
 		land_send(qp, packet);
 	complete(packet, status);
@@ -225,9 +262,8 @@ static void post_one(struct queue_pair *qp, const struct ibv_send_wr *request)
 				   .bytes = bytes };
 	memcpy(packet->data, source, bytes);
 	device->signalled += !!(request->send_flags & IBV_SEND_SIGNALED);
-	if (request->opcode != IBV_WR_RDMA_WRITE) {
-		device->sends++;
-	} else if (bytes) {
+	device->sends += request->opcode == IBV_WR_SEND_WITH_IMM;
+	if (request->opcode == IBV_WR_RDMA_WRITE && bytes) {
 		device->writes++;
 		device->bytes_written += bytes;
 	}

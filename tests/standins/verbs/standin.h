@@ -25,6 +25,7 @@ struct standin_device {
 	uint32_t max_inline;
 	bool takes_dmabuf;
 	int open_error;
+	bool places_late; /* an acknowledged write lands only before a later SEND or READ */
 	bool held; /* what it sends stays in the network, even after its queue pair is gone */
 
 	/* What was done with it. */
