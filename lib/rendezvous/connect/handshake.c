@@ -159,36 +159,48 @@ static enum ferry_code add_channel(struct ferry_setup *setup, struct ferry_chann
 	return FERRY_OK;
 }
 
-/*
- * Anybody can take the listener's abstract name on another machine. That gains nothing, because
- * the listener says over the proven connection whether the token has reached it.
- */
 static enum ferry_code move_to_unix(struct ferry_handshake *handshake, struct ferry_status *why)
 {
 	struct ferry_endpoint name = ferry_token_endpoint(&handshake->listener.token);
 	struct ferry_setup *setup = &handshake->setup;
 	struct ferry_handshake joined;
 	enum ferry_code code = join(handshake, &name, true, &joined, why);
-	bool elsewhere;
 
-	if (!code) {
-		ferry_channel_close(&setup->control);
-		setup->control = joined.setup.control;
-		setup->same_machine = true;
-		return FERRY_OK;
-	}
-	ferry_channel_close(&joined.setup.control);
-	if (setup->broken || code == FERRY_RESOURCE_EXHAUSTED)
+	if (code) {
+		ferry_channel_close(&joined.setup.control);
+		ferry_status_prefix(why, "moving to AF_UNIX");
 		return code;
-	/* Only a name that is not there shows that the peer is elsewhere. */
-	elsewhere = why->source == FERRY_SOURCE_SYSTEM && why->native == ECONNREFUSED;
-	ferry_status_prefix(why, "moving to AF_UNIX");
-	if (handshake->options->secret) {
-		if (!elsewhere)
-			ferry_log(FERRY_LOG_WARNING, "a peer counts as remote: %s", why->message);
-		return FERRY_OK;
 	}
-	if (!elsewhere)
+	ferry_channel_close(&setup->control);
+	setup->control = joined.setup.control;
+	setup->same_machine = true;
+	return FERRY_OK;
+}
+
+/*
+ * Where the listener is not, anybody can take its abstract name, pass the token on, and so stand
+ * between two proven ends. The name is therefore dialled only where the listener itself holds it.
+ */
+static enum ferry_code move_if_near(struct ferry_handshake *handshake, struct ferry_status *why)
+{
+	bool near = false;
+	enum ferry_code code = ferry_compare_places(&handshake->setup, &near, why);
+
+	if (near)
+		code = move_to_unix(handshake, why);
+	if (!code || handshake->setup.broken || code == FERRY_RESOURCE_EXHAUSTED)
+		return code;
+	ferry_log(FERRY_LOG_WARNING, "a peer counts as remote: %s", why->message);
+	return FERRY_OK;
+}
+
+/* Without a secret. If another user holds the name, the check of the user finds that out. */
+static enum ferry_code move_or_refuse(struct ferry_handshake *handshake, struct ferry_status *why)
+{
+	enum ferry_code code = move_to_unix(handshake, why);
+
+	/* Only a name that is not there shows that the peer is elsewhere. */
+	if (!code || why->source != FERRY_SOURCE_SYSTEM || why->native != ECONNREFUSED)
 		return code;
 	return ferry_fail(
 		why, FERRY_UNAUTHENTICATED,
@@ -223,7 +235,8 @@ enum ferry_code ferry_handshake_prove(struct ferry_handshake *handshake, struct 
 	if (!code)
 		code = prove_secret(handshake, why);
 	if (!code && !setup->same_machine)
-		code = move_to_unix(handshake, why);
+		code = handshake->options->secret ? move_if_near(handshake, why) :
+						    move_or_refuse(handshake, why);
 	if (!code && !handshake->options->secret)
 		code = ferry_prove_user(setup, why);
 	if (code)

@@ -6,19 +6,31 @@
  */
 #include "rendezvous/connect/proof.h"
 
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "transport/tls.h"
 
 #define LABEL_SIZE 16
+#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
+#define NETWORK_NAMESPACE_PATH "/proc/thread-self/ns/net"
 
 struct digest {
 	uint8_t bytes[FERRY_TLS_KEY_SIZE];
+};
+
+/* Little-endian. */
+struct place {
+	uint64_t network_namespace;
+	char boot_id[40];
 };
 
 struct transcript {
@@ -78,6 +90,36 @@ enum ferry_code ferry_prove_secret(struct ferry_setup *setup, const char *secret
 	if (!code)
 		code = ferry_tls_begin(setup, key.bytes, why);
 	OPENSSL_cleanse(&key, sizeof(key));
+	return code;
+}
+
+static enum ferry_code find_place(struct place *place, struct ferry_status *why)
+{
+	enum ferry_code code = FERRY_OK;
+	struct stat file;
+	int fd;
+
+	if (stat(NETWORK_NAMESPACE_PATH, &file))
+		return ferry_fail_errno(why, errno, "looking at " NETWORK_NAMESPACE_PATH);
+	place->network_namespace = htole64(file.st_ino);
+	fd = open(BOOT_ID_PATH, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return ferry_fail_errno(why, errno, "opening " BOOT_ID_PATH);
+	if (read(fd, place->boot_id, sizeof(place->boot_id)) < 0)
+		code = ferry_fail_errno(why, errno, "reading " BOOT_ID_PATH);
+	close(fd);
+	return code;
+}
+
+enum ferry_code ferry_compare_places(struct ferry_setup *setup, bool *same,
+				     struct ferry_status *why)
+{
+	struct place ours = { 0 }, theirs;
+	enum ferry_code code = find_place(&ours, why);
+
+	code = ferry_setup_exchange(setup, code, &ours, &theirs, sizeof(ours), why);
+	if (!code)
+		*same = !memcmp(&ours, &theirs, sizeof(ours));
 	return code;
 }
 

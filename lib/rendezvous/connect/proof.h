@@ -16,6 +16,10 @@ enum ferry_code ferry_prove_secret(struct ferry_setup *setup, const char *secret
 /* Each end checks that the other has its user id. The control socket is AF_UNIX. */
 enum ferry_code ferry_prove_user(struct ferry_setup *setup, struct ferry_status *why);
 
+/* Whether both ends run on one kernel and in one network namespace. Fails at both ends. */
+enum ferry_code ferry_compare_places(struct ferry_setup *setup, bool *same,
+				     struct ferry_status *why);
+
 /* Who is at the other end of an AF_UNIX socket. Its uid is -1 if that is unknown. */
 struct ucred ferry_peer_credentials(int fd);
 

@@ -232,6 +232,36 @@ TEST_F(ends, a_forwarded_port_does_not_make_a_peer_local)
 	EXPECT_FALSE(relay_saw(&self->relay, "the-listeners-name"));
 }
 
+/* Binds, in this thread's namespace, the abstract name that the listener at @address gives out. */
+static int take_local_name(const char *address)
+{
+	int fd = wire_connect(address), port = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+	struct ferry_greeting greeting;
+	struct ferry_endpoint name;
+
+	ferry_greeting_make(&greeting, FERRY_GREETING_CONTROL, FERRY_GREETING_SECRET, NULL, NULL);
+	wire_send(fd, &greeting, GREETING);
+	wire_receive(fd, &greeting, GREETING);
+	close(fd);
+	name = ferry_token_endpoint(&greeting.token);
+	if (port < 0 || bind(port, &name.any, name.length) || listen(port, 1))
+		abort();
+	return port;
+}
+
+TEST_F(ends, the_local_name_of_a_distant_listener_is_not_dialled)
+{
+	int bystander;
+
+	if (!open_afar(self, (struct end_options){ .secret = END_SECRET }))
+		SKIP(return, NEEDS_NETNS);
+	bystander = take_local_name(self->relay.address);
+	OPEN(dialler, .secret = END_SECRET);
+	ASSERT_DIALS(&self->dialler, self->relay.address);
+	EXPECT_EQ(-1, accept(bystander, NULL, NULL));
+	close(bystander);
+}
+
 TEST_F(ends, shm_demanded_from_afar_fails_with_the_reason)
 {
 	if (!open_afar(self, (struct end_options){ .secret = END_SECRET, .any_transport = true }))
