@@ -262,6 +262,14 @@ TEST_F(ends, the_local_name_of_a_distant_listener_is_not_dialled)
 	close(bystander);
 }
 
+TEST_F(ends, neighbours_with_a_secret_share_memory)
+{
+	OPEN(listener, .listen = END_LOOPBACK, .secret = END_SECRET, .any_transport = true);
+	OPEN(dialler, .secret = END_SECRET, .any_transport = true);
+	ASSERT_DIALS(&self->dialler, end_address(&self->listener));
+	EXPECT_EQ(FERRY_TRANSPORT_SHM, self->dialler.links[0]->transport);
+}
+
 TEST_F(ends, shm_demanded_from_afar_fails_with_the_reason)
 {
 	if (!open_afar(self, (struct end_options){ .secret = END_SECRET, .any_transport = true }))
