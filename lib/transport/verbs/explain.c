@@ -20,6 +20,7 @@ static struct meaning meaning_of(enum ibv_wc_status status)
 	case IBV_WC_RNR_RETRY_EXC_ERR:
 		return (struct meaning){ FERRY_UNAVAILABLE,
 					 "the peer has no buffer for a message" };
+	case IBV_WC_LOC_QP_OP_ERR: /* Soft-RoCE gives it for a packet that has no route */
 	case IBV_WC_WR_FLUSH_ERR:
 		return (struct meaning){
 			FERRY_UNAVAILABLE,
