@@ -2,9 +2,6 @@
 /* Checks convolutions. The three passes have the same arrays, and differ in which is written. */
 #include "math/dnn.h"
 
-#define DEFAULT_SCRATCH_LIMIT_BYTES (UINT64_C(4) << 30)
-#define DEFAULT_TIMEOUT_NS (60 * UINT64_C(1000000000))
-
 static void read_settings(struct ferry_call *call, struct ferry_conv *conv,
 			  const struct ferry_conv *given, unsigned int rank)
 {
@@ -21,9 +18,9 @@ static void read_settings(struct ferry_call *call, struct ferry_conv *conv,
 	if (!conv->groups)
 		conv->groups = 1;
 	if (!conv->scratch_limit_bytes)
-		conv->scratch_limit_bytes = DEFAULT_SCRATCH_LIMIT_BYTES;
+		conv->scratch_limit_bytes = CONV_DEFAULT_SCRATCH_LIMIT_BYTES;
 	if (!conv->timeout_ns)
-		conv->timeout_ns = DEFAULT_TIMEOUT_NS;
+		conv->timeout_ns = CONV_DEFAULT_TIMEOUT_NS;
 	call->scratch_limit_bytes = conv->scratch_limit_bytes;
 }
 
@@ -66,6 +63,9 @@ static enum ferry_code convolve(struct ferry_call *call, struct ferry_conv_call 
 	job->y = ferry_check_array(call, y_name, y, to_y ? WRITTEN : READ, &job->x);
 	read_settings(call, &job->conv, conv, job->x.rank);
 	check_shapes(call, job, y_name);
+	if (ferry_is_double(call) && ferry_conv_is_channels_last(job))
+		ferry_call_fail(call, FERRY_UNIMPLEMENTED,
+				"cuDNN has no algorithms for channels-last float64; use row-major");
 	if (!to_y)
 		ferry_check_apart(call, "the output", &job->x, &job->w);
 	if (!to_x)

@@ -43,6 +43,15 @@ int64_t ferry_check_window(struct ferry_call *call, const struct ferry_array *x,
 /* Whether an array has no gaps, with its channels after its batch or else last. */
 bool ferry_array_is_packed(const struct ferry_array *array, bool channels_last);
 
+/* Whether it is so, and not row-major as well. */
+static inline bool ferry_array_is_channels_last(const struct ferry_array *array)
+{
+	return array->strides[1] == 1 && !ferry_array_is_packed(array, false);
+}
+
+#define CONV_DEFAULT_SCRATCH_LIMIT_BYTES (UINT64_C(4) << 30)
+#define CONV_DEFAULT_TIMEOUT_NS (60 * UINT64_C(1000000000))
+
 struct ferry_conv_call {
 	struct ferry_conv conv;
 	enum ferry_conv_pass pass;
@@ -50,6 +59,13 @@ struct ferry_conv_call {
 	struct ferry_conv_timing *timings;
 	size_t *count; /* not NULL to profile */
 };
+
+/* An array with one channel or one position is in both layouts, and follows the others. */
+static inline bool ferry_conv_is_channels_last(const struct ferry_conv_call *job)
+{
+	return ferry_array_is_channels_last(&job->x) || ferry_array_is_channels_last(&job->w) ||
+	       ferry_array_is_channels_last(&job->y);
+}
 
 /* A layer from x to y, or back from dy to dx. */
 struct ferry_layer_call {

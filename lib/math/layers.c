@@ -90,6 +90,8 @@ static enum ferry_code normalise(struct ferry_call *call, struct ferry_layer_cal
 	struct ferry_lrn *lrn = &job->lrn;
 
 	ferry_check_struct(call, "ferry_lrn", lrn, sizeof(*lrn), given);
+	if (call->element->kind == ELEMENT_BF16)
+		ferry_call_fail(call, FERRY_UNIMPLEMENTED, "cuDNN does not have it in bfloat16");
 	lrn->window = lrn->window ?: 5;
 	lrn->alpha = lrn->alpha ?: 1e-4;
 	lrn->beta = lrn->beta ?: 0.75;

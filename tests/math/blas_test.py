@@ -6,7 +6,7 @@ from itertools import product
 import bindings as b
 import numpy as np
 import pytest
-from device import C128, COMPLEX, F64, HALF, INDEX, REAL, Operand, positions, traced
+from device import C128, COMPLEX, F32, F64, HALF, INDEX, REAL, Operand, positions, traced
 from scipy.linalg import blas as reference
 
 M, N, K, BANDS = 37, 29, 23, 3
@@ -40,7 +40,13 @@ def cell(gpu, kind, value):
 
 def vector(gpu, kind, length, increment):
     index = np.arange(length) * abs(increment or 1)
-    made = Operand(gpu, kind, gpu.draw(kind, length), index[::-1] if increment < 0 else index)
+    made = Operand(
+        gpu,
+        kind,
+        gpu.draw(kind, length),
+        index[::-1] if increment < 0 else index,
+        abs(increment) % 2,
+    )
     made.c = b.Vector(made.buffer, length, increment)
     return made
 
@@ -116,6 +122,18 @@ def test_reductions(gpu, name, kind):
         else:
             wanted = size_of(x.value).sum() if name == "asum" else np.linalg.norm(x.value)
         result.expect(f"{length} by {increment}", wanted)
+
+
+def test_a_vector_of_more_than_2_to_the_31_elements(gpu):
+    length = 2**31 + 5
+    x, result = b.Vector(gpu.alloc(4 * length), length), cell(gpu, INDEX, 0)
+    last = b.Buffer(x.buffer.data + 4 * (length - 1), 4)
+    gpu.run("stream_fill", x.buffer, 0, 4)
+    gpu.run("stream_fill", last, int(np.float32(3).view(np.uint32)), 4)
+    run(gpu, "scal", F32, 2.0, x)
+    run(gpu, "iamax", F32, x, result)
+    result.expect("the position", length)
+    assert gpu.read(last, np.float32) == [6]
 
 
 @routines("dotc dotu", "dot")

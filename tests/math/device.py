@@ -146,13 +146,13 @@ class Gpu:
     def array(self, kind, value, layout="packed"):
         """An operand with `ref`, a pointer to its struct ferry_array."""
         order = list(range(value.ndim))
-        if layout == "channels-last":
+        if "channels-last" in layout:
             order.append(order.pop(1))
         strides, stride = [0] * value.ndim, 1
         for axis in reversed(order):
             strides[axis] = stride
             stride *= value.shape[axis] + (layout == "padded")
-        made = Operand(self, kind, value, positions(value.shape, strides))
+        made = Operand(self, kind, value, positions(value.shape, strides), "shifted" in layout)
         given = () if layout == "packed" else tuple(strides)
         made.ref = c.pointer(b.Array(made.buffer, kind.dtype, value.ndim, value.shape, given))
         return made

@@ -2,18 +2,19 @@
 """Each layer, forwards and backwards, against PyTorch on the CPU in double precision."""
 
 import ctypes as c
+from itertools import permutations
 
 import bindings as b
 import numpy as np
 import pytest
 import torch
-from device import F32, HALF, REAL, Gpu, Operand, traced
+from device import F16, F32, F64, HALF, REAL, Gpu, Operand, traced
 from torch.nn import functional
 
 TF32, DETERMINISTIC = 1, 2
 each = pytest.mark.parametrize
 each_type = each("kind", REAL + HALF)
-each_layout = each("layout", ["packed", "channels-last"])
+each_layout = each("layout", ["packed", "channels-last", "shifted", "shifted channels-last"])
 
 
 def leaf(operand):
@@ -65,6 +66,8 @@ CONVOLUTIONS = {
         {"stride": (2, 1), "dilation": (1, 2), "padding": (0, 3)},
     ),
     "groups": ((2, 8, 9, 9), (12, 2, 3, 3), {"groups": 4}),
+    "grey": ((2, 1, 9, 9), (8, 1, 3, 3), {}),
+    "wide": ((2, 64, 8, 8), (64, 64, 3, 3), {"padding": (1, 1)}),
     "1x1": ((2, 8, 5, 5), (8, 8, 1, 1), {}),
     "3d": ((2, 4, 6, 7, 8), (8, 4, 2, 3, 3), {"padding": (0, 1, 1), "stride": (1, 1, 2)}),
 }
@@ -78,7 +81,12 @@ TRANSFORM_SLACK = 4
 @each("which", range(3))
 def test_convolution(gpu, kind, layout, case, which):
     x_shape, w_shape, settings = CONVOLUTIONS[case]
-    Convolution(gpu, kind, x_shape, w_shape, layout, **settings).check(which, TRANSFORM_SLACK)
+    conv = Convolution(gpu, kind, x_shape, w_shape, layout, **settings)
+    if kind is F64 and "channels-last" in layout:
+        with pytest.raises(b.FerryError, match="use row-major"):
+            conv.check(which)
+    else:
+        conv.check(which, TRANSFORM_SLACK)
 
 
 @each_type
@@ -182,7 +190,7 @@ def test_pooling(gpu, kind, layout, case, mode):
     )
 
 
-@each_type
+@each("kind", [*REAL, F16])
 @each_layout
 @each("window", [0, 3, 4])
 def test_lrn(gpu, kind, layout, window):
@@ -211,7 +219,12 @@ ACTIVATIONS = {
 @each("case", ACTIVATIONS)
 @each(
     ("shape", "layout"),
-    [((7, 33), "packed"), ((2, 3, 5, 7), "padded"), ((2, 3, 4, 5, 2), "channels-last")],
+    [
+        ((7, 33), "packed"),
+        ((8, 64), "shifted"),
+        ((2, 3, 5, 7), "padded"),
+        ((2, 3, 4, 5, 2), "channels-last"),
+    ],
 )
 def test_activation(gpu, kind, case, shape, layout):
     number, coefficient, reference = ACTIVATIONS[case]
@@ -277,6 +290,56 @@ def test_bias(gpu, kind, layout, shape):
     y.expect("y", (y.value.swapaxes(1, -1) + bias.value).swapaxes(1, -1))
     gpu.run("dnn_bias_backward", dy.ref, dbias.buffer)
     dbias.expect("dbias", dy.value.sum((0, *range(2, len(shape)))))
+
+
+@each("kind", HALF)
+@each_layout
+def test_a_long_bias_gradient_is_summed_in_float32(gpu, kind, layout):
+    dy = gpu.array(kind, gpu.random.uniform(0, 1, (32, 16, 40, 40)), layout)
+    dbias = Operand(gpu, kind, np.zeros(16))
+    gpu.run("dnn_bias_backward", dy.ref, dbias.buffer)
+    dbias.expect("dbias", dy.value.sum((0, 2, 3)))
+
+
+@each("kind", [F32, F16])
+@each("layer", ["conv", "pool", "lrn", "activate", "batch_norm_train", "bias_add", "bias_backward"])
+@each("layouts", list(permutations(["packed", "channels-last", "padded"], 2)), ids=str)
+def test_unlike_layouts_are_right_or_refused(gpu, kind, layer, layouts):
+    x, y = (gpu.random_array(kind, (2, 8, 6, 6), layout) for layout in layouts)
+    w, sums = gpu.random_array(kind, (8, 8, 3, 3)), Operand(gpu, kind, np.arange(8))
+    scale, shift = (Operand(gpu, F32, np.full(8, value)) for value in (1, 0))
+    given, weights = torch.tensor(x.value), torch.tensor(w.value)
+    pooling = b.sized(b.Pooling, window=(3, 3), padding=(1, 1), stride=(1, 1))
+    norm = b.sized(b.BatchNorm, scale=scale.buffer, bias=shift.buffer)
+    arguments, out, wanted = {
+        "conv": (
+            (b.sized(b.Conv, padding=(1, 1)), x.ref, w.ref, y.ref),
+            y,
+            functional.conv2d(given, weights, padding=1),
+        ),
+        "pool": ((pooling, x.ref, y.ref), y, functional.max_pool2d(given, 3, 1, 1)),
+        "lrn": (
+            (b.sized(b.Lrn, alpha=1), x.ref, y.ref),
+            y,
+            functional.local_response_norm(given, 5, 1),
+        ),
+        "activate": ((None, x.ref, y.ref), y, given.relu()),
+        "batch_norm_train": (
+            (norm, x.ref, y.ref),
+            y,
+            functional.batch_norm(given, None, None, training=True),
+        ),
+        "bias_add": ((sums.buffer, x.ref), x, given + torch.arange(8).reshape(8, 1, 1)),
+        "bias_backward": ((x.ref, sums.buffer), sums, given.sum((0, 2, 3))),
+    }[layer]
+    try:
+        gpu.run(f"dnn_{layer}", *arguments)
+    except b.FerryError as refusal:
+        assert refusal.code in (b.INVALID_ARGUMENT, b.UNIMPLEMENTED)
+        print(refusal)
+        out.expect("the untouched output", out.value, 0)
+    else:
+        out.expect("the output", wanted.numpy(), TRANSFORM_SLACK)
 
 
 @each_type

@@ -105,6 +105,18 @@ def test_overlapping_frames(gpu, kind):
         spectrum.expect("the spectrum", wanted)
 
 
+@each_type
+def test_buffers_aligned_to_one_complex_number(gpu, kind):
+    signal = Operand(gpu, kind, gpu.draw(kind, 4, 256), offset=1 if kind.is_complex else 2)
+    wanted = transform(kind, signal.value)
+    spectrum = Operand(gpu, spectrum_type(kind), np.zeros(wanted.shape), offset=1)
+    with planned(gpu, kind, (256,), batch=4) as plan:
+        gpu.run("fft_forward", plan, signal.buffer, spectrum.buffer)
+        gpu.run("fft_inverse", plan, spectrum.buffer, signal.buffer)
+        spectrum.expect("the spectrum", wanted)
+        signal.expect("the signal", 256 * signal.value)
+
+
 @each("length", [1 << 21, 100003])
 def test_a_transform_that_needs_a_workspace(gpu, length):
     signal, spectrum = (Operand(gpu, C64, gpu.draw(C64, 1, length)) for _ in range(2))

@@ -10,7 +10,7 @@ import torch
 from device import F32, F64, HALF, REAL, Operand
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-INPUTS, HIDDEN, STEPS, BATCH = 6, 10, 5, 4
+INPUTS, HIDDEN, STEPS, BATCH = 8, 16, 5, 4
 BIDIRECTIONAL = 0x100
 # Errors pass through every step and layer.
 SLACK = 4
@@ -49,7 +49,11 @@ class Network:
         gpu.run("rnn_sizes", self.ref, *map(c.byref, sizes))
         self.weights, self.reserve = (gpu.alloc(size.value) for size in sizes)
         for _, parameter, rows, view in self.parameters(self.weights):
-            stored = kind.encode(gpu.random.uniform(-0.4, 0.4, parameter[rows].shape))
+            drawn = gpu.random.uniform(-0.4, 0.4, parameter[rows].shape)
+            if cell == "relu" and kind in HALF:
+                # Rounding would switch a unit that is near zero, and its whole gradient with it.
+                drawn = drawn / 10 + (drawn.ndim == 1) * 0.75 * (-1) ** np.arange(drawn.shape[-1])
+            stored = kind.encode(drawn)
             assert view.bytes == stored.nbytes
             gpu.write(view, stored)
             parameter.data[rows] = torch.tensor(kind.decode(stored))
@@ -73,8 +77,9 @@ class Network:
                 )
 
     def operands(self, names):
-        draw = self.gpu.draw
-        return {n: Operand(self.gpu, self.kind, draw(self.kind, *self.shapes[n])) for n in names}
+        """They are aligned to one element and no more."""
+        drawn = {name: self.gpu.draw(self.kind, *self.shapes[name]) for name in names}
+        return {name: Operand(self.gpu, self.kind, drawn[name], offset=1) for name in names}
 
 
 def buffers(weights, operands):

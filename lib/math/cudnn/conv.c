@@ -55,10 +55,8 @@ static void describe(struct ferry_call *call, const struct ferry_conv_call *job)
 	struct ferry_cudnn_state *dnn = call->session->state;
 	struct ferry_cudnn_dims filter = ferry_cudnn_dims(&job->w);
 	const struct ferry_conv *conv = &job->conv;
-	/* A filter with one channel or one position is both, and then follows its input. */
-	bool channels_last = !ferry_array_is_packed(&job->w, false) ||
-			     (ferry_array_is_packed(&job->w, true) &&
-			      !ferry_array_is_packed(&job->x, false) && job->x.strides[1] == 1);
+	bool channels_last =
+		ferry_conv_is_channels_last(job) && ferry_array_is_packed(&job->w, true);
 
 	ferry_cudnn_describe(call, dnn->x, &job->x);
 	ferry_cudnn_describe(call, dnn->y, &job->y);

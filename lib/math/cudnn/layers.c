@@ -114,6 +114,44 @@ void ferry_cudnn_batch_norm(struct ferry_call *call, void *arguments)
 		      norm->mean.data, norm->variance.data, norm->epsilon);
 }
 
+/*
+ * cuDNN has no bias gradient in bfloat16. But a bias is a filter of one weight over an input of ones,
+ * and it has that filter's gradient.
+ */
+static void sum_as_filter(struct ferry_call *call, const struct ferry_layer_call *layer)
+{
+	const uint32_t bfloat16_one = 0x3f80;
+	struct ferry_conv_call job = {
+		.conv = { .stride = { 1, 1, 1 },
+			  .dilation = { 1, 1, 1 },
+			  .groups = 1,
+			  .flags = FERRY_DNN_DETERMINISTIC,
+			  .scratch_limit_bytes = CONV_DEFAULT_SCRATCH_LIMIT_BYTES,
+			  .timeout_ns = CONV_DEFAULT_TIMEOUT_NS },
+		.pass = FERRY_CONV_BACKWARD_FILTER,
+		.x = { .rank = layer->dy.rank },
+		.w = { layer->bias,
+		       .rank = layer->dy.rank,
+		       { layer->dy.shape[1], 1, 1, 1, 1 },
+		       { 1, 1, 1, 1, 1 } },
+		.y = layer->dy,
+	};
+	int64_t count = 1;
+
+	for (unsigned int i = job.x.rank; i--;) {
+		job.x.shape[i] = i == 1 ? 1 : job.y.shape[i];
+		job.x.strides[i] = i == 1 && ferry_array_is_channels_last(&job.y) ? 1 : count;
+		count *= job.x.shape[i];
+	}
+	/* Not scratch memory, which is released between the algorithms that are timed. */
+	ferry_call_step(call, ferry_stream_alloc, call->stream, count * call->element->bytes,
+			&job.x.buffer);
+	ferry_call_step(call, ferry_stream_fill, call->stream, job.x.buffer, bfloat16_one,
+			call->element->bytes);
+	ferry_cudnn_conv(call, &job);
+	ferry_stream_free(call->stream, job.x.buffer, NULL);
+}
+
 void ferry_cudnn_bias(struct ferry_call *call, void *arguments)
 {
 	struct ferry_cudnn_state *dnn = call->session->state;
@@ -126,6 +164,10 @@ void ferry_cudnn_bias(struct ferry_call *call, void *arguments)
 	};
 	const void *one = ferry_cudnn_one(call);
 
+	if (job->backward && call->element->kind == ELEMENT_BF16) {
+		sum_as_filter(call, job);
+		return;
+	}
 	ferry_cudnn_describe(call, dnn->y, array);
 	ferry_cudnn_describe(call, dnn->channels, &channels);
 	if (job->backward)

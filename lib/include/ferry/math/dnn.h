@@ -64,7 +64,7 @@ struct ferry_conv {
  * ferry_dnn_conv() - Convolve over 1 to 3 dimensions. It blocks only to time the algorithms.
  * @stream: Where.
  * @conv: May be NULL.
- * @x: The input.
+ * @x: The input. In float64, no array may be channels-last.
  * @w: The filter: outputs, inputs of a group, window. Row-major or channels-last, without gaps.
  * @y: The output.
  * @why: The cause of a failure.
@@ -225,7 +225,7 @@ FERRY_API enum ferry_code ferry_dnn_pool_backward(
 	const struct ferry_array *dx, struct ferry_status *why);
 
 /**
- * ferry_dnn_lrn() - Local response normalisation across channels.
+ * ferry_dnn_lrn() - Local response normalisation across channels. It has no bfloat16.
  * @stream: Where.
  * @lrn: May be NULL.
  * @x: The input.
@@ -364,6 +364,8 @@ FERRY_API enum ferry_code ferry_dnn_bias_add(struct ferry_stream *stream, struct
  * @dy: The gradient of the output.
  * @dbias: Receives the result, in the array's type.
  * @why: The cause of a failure.
+ *
+ * In bfloat16 it is a convolution's gradient, whose algorithms are timed at the first call.
  */
 FERRY_API enum ferry_code ferry_dnn_bias_backward(struct ferry_stream *stream,
 						  const struct ferry_array *dy,
