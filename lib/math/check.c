@@ -8,12 +8,12 @@
 #define LARGEST_STRUCT 4096
 
 const struct ferry_element ferry_elements[ELEMENT_KINDS] = {
-	{ ELEMENT_F32, "float32", FERRY_DTYPE_FLOAT, 4, 4 },
-	{ ELEMENT_F64, "float64", FERRY_DTYPE_FLOAT, 8, 8 },
-	{ ELEMENT_C64, "complex64", FERRY_DTYPE_COMPLEX, 8, 4, true },
-	{ ELEMENT_C128, "complex128", FERRY_DTYPE_COMPLEX, 16, 8, true },
-	{ ELEMENT_F16, "float16", FERRY_DTYPE_FLOAT, 2, 4 },
-	{ ELEMENT_BF16, "bfloat16", FERRY_DTYPE_BFLOAT, 2, 4 },
+	{ "float32", ELEMENT_F32, FERRY_DTYPE_FLOAT, false, 4, 4 },
+	{ "float64", ELEMENT_F64, FERRY_DTYPE_FLOAT, false, 8, 8 },
+	{ "complex64", ELEMENT_C64, FERRY_DTYPE_COMPLEX, true, 8, 4 },
+	{ "complex128", ELEMENT_C128, FERRY_DTYPE_COMPLEX, true, 16, 8 },
+	{ "float16", ELEMENT_F16, FERRY_DTYPE_FLOAT, false, 2, 4 },
+	{ "bfloat16", ELEMENT_BF16, FERRY_DTYPE_BFLOAT, false, 2, 4 },
 };
 
 static void refuse_dtype(struct ferry_call *call, struct ferry_dtype dtype, unsigned int allowed)

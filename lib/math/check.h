@@ -23,12 +23,12 @@ enum ferry_element_kind {
 #define ELEMENTS_HALF (1u << ELEMENT_F16 | 1u << ELEMENT_BF16)
 
 struct ferry_element {
-	enum ferry_element_kind kind;
 	const char *name;
+	enum ferry_element_kind kind;
 	uint8_t dtype_code;
+	bool is_complex;
 	size_t bytes;
 	size_t real_bytes; /* of a real factor, a sum or a statistic */
-	bool is_complex;
 };
 
 extern const struct ferry_element ferry_elements[ELEMENT_KINDS];
