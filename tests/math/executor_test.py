@@ -84,6 +84,20 @@ def test_a_graph_replays_blas_and_dnn(gpu):
     b.library.ferry_graph_destroy(graph)
 
 
+def test_a_graph_replays_a_convolution_that_needs_no_scratch(gpu):
+    conv = Convolution(gpu, F32, (2, 3, 7, 23), (4, 3, 3, 3))
+    conv.check(0, TRANSFORM_SLACK, scratch_limit_bytes=1)
+    y = conv.output(0)
+    gpu.run("graph_begin")
+    with pytest.raises(b.FerryError, match="cannot be part of a graph"):
+        gpu.run("dnn_conv", None, *conv.inputs[0], y.ref)
+    gpu.run("dnn_conv", b.sized(b.Conv, scratch_limit_bytes=1), *conv.inputs[0], y.ref)
+    graph = b.make("graph_end", gpu.stream)
+    b.call("graph_launch", graph, gpu.stream)
+    y.expect("y", conv.wanted[0], TRANSFORM_SLACK)
+    b.library.ferry_graph_destroy(graph)
+
+
 def test_host_memory_is_refused_and_the_stream_goes_on(gpu):
     host = np.zeros(16, np.float32)
     with pytest.raises(b.FerryError, match="not memory that the GPU can reach"):

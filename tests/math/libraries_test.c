@@ -85,7 +85,7 @@ FIXTURE_SETUP(gpu)
 {
 	if (!FERRY_WITH_CUDA)
 		SKIP(return, "needs cuda-build: it runs on the stand-in driver");
-	if (!FERRY_WITH_CUFFT || !FERRY_WITH_CURAND)
+	if (!built[FERRY_LIBRARY_CUFFT] || !built[FERRY_LIBRARY_CURAND])
 		SKIP(return, "needs path:/usr/local/cuda/include/%s: the stand-in is built on it",
 			   FERRY_WITH_CUFFT ? "curand.h" : "cufftXt.h");
 	ASSERT_TRUE(select_standins());

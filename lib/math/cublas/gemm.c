@@ -75,8 +75,11 @@ static void **upload_lists(struct ferry_call *call, const struct ferry_blas *bla
 	for (size_t i = 0; i < count; i++)
 		addresses[i] =
 			blas->lists[i / blas->list_length][i % blas->list_length].buffer.data;
-	if (ferry_stream_copy_to_device(call->stream, table, addresses, table.bytes, &call->status))
+	if (ferry_stream_copy_to_device(call->stream, table, addresses, table.bytes,
+					&call->status)) {
 		free(addresses);
+		return NULL;
+	}
 	/* If this fails the copy may yet read them, so they are lost rather than freed. */
 	ferry_call_step(call, ferry_stream_notify, call->stream, free_addresses, addresses);
 	return table.data;
