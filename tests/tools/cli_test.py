@@ -6,7 +6,16 @@ import re
 import pytest
 from support import ROOT, file_of, free_address
 
-COMMANDS = ["", "send", "recv", "regions", "bench", "bench latency", "bench bandwidth", "bench rate"]
+COMMANDS = [
+    "",
+    "send",
+    "recv",
+    "regions",
+    "bench",
+    "bench latency",
+    "bench bandwidth",
+    "bench rate",
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -162,7 +162,7 @@ TEST(threads_allocate_while_another_forks)
 	stop = true;
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
 		pthread_join(threads[i], NULL);
-	EXPECT_EQ(0, faults);
+	EXPECT_EQ(0, (unsigned int)faults);
 	EXPECT_EQ(descriptors, open_descriptors());
 }
 

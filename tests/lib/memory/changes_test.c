@@ -106,8 +106,8 @@ static const struct change {
 	{ "truncation", from_memfd, truncate_and_extend },
 };
 
-#define for_each_change(change)                                                               \
-	for (const struct change *change = changes; (change) < changes + ARRAY_SIZE(changes); \
+#define for_each_change(change)                                                                 \
+	for (const struct change *(change) = changes; (change) < changes + ARRAY_SIZE(changes); \
 	     (change)++)
 #define AFTER(change) TH_LOG("after %s: %s", (change)->name, last.message)
 

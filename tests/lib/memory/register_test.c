@@ -208,8 +208,8 @@ TEST(of_threads_that_register_one_range_one_wins)
 		ASSERT_EQ(0, pthread_create(&threads[i], NULL, register_each_page, pages));
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
 		pthread_join(threads[i], NULL);
-	EXPECT_EQ(RACES, winners);
-	EXPECT_EQ(0, strange);
+	EXPECT_EQ(RACES, (unsigned int)winners);
+	EXPECT_EQ(0, (unsigned int)strange);
 	EXPECT_EQ(module_is_loaded() ? RACES : 0, holdings().count);
 }
 
