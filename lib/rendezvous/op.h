@@ -62,7 +62,7 @@ enum ferry_code ferry_request_read(struct ferry_request *request, struct ferry_p
 enum ferry_code ferry_request_fail(struct ferry_request *request, enum ferry_code code,
 				   struct ferry_status *why);
 /* Makes the request a pending operation, and gives the caller's handle if @handle is not NULL. */
-enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **op,
+enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **begun,
 			       struct ferry_op **handle, struct ferry_status *why);
 
 /* op.c */
@@ -75,7 +75,7 @@ void ferry_op_stop(struct ferry_op *op, const struct ferry_status *cause);
 void ferry_op_complete(struct ferry_op *op);
 void ferry_op_put(struct ferry_op *op);
 /* For the node's pool. */
-void ferry_op_destroy(void *op);
+void ferry_op_destroy(void *object);
 
 /* send.c */
 void ferry_send_stop(struct ferry_op *op);
@@ -91,8 +91,8 @@ bool ferry_recv_match(struct ferry_op *op, const struct ferry_label *label, cons
 /* The same for a send that is being written to the receive's early grant. */
 void ferry_recv_take_expected(struct ferry_op *op, const struct ferry_offer *offer);
 void ferry_recv_stop(struct ferry_op *op);
-void ferry_recv_finished(void *op, struct ferry_outcome outcome);
-void ferry_recv_stopped(void *op);
+void ferry_recv_finished(void *owner, struct ferry_outcome outcome);
+void ferry_recv_stopped(void *owner);
 
 /* arrival.c */
 /* Hands an announced send to the first receive that takes it, or holds it. */

@@ -89,7 +89,7 @@ static inline bool ferry_peer_is_self(const struct ferry_peer *peer)
 /* Takes the link over only on success. */
 enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *link,
 				 const struct ferry_identity *identity, const char *note,
-				 struct ferry_peer **peer, struct ferry_status *why);
+				 struct ferry_peer **started, struct ferry_status *why);
 
 /* One pass. It stops reading early once @wait, which may be NULL, is ready. */
 bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait);

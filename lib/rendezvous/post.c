@@ -100,8 +100,10 @@ enum ferry_code ferry_request_read(struct ferry_request *request, struct ferry_p
 	label->note = label->note_bytes ? request->options.note : NULL;
 	ferry_label_hash(label);
 	request->end.demand = request->options.path;
-	if (tensor || is_send)
+	if (tensor)
 		return read_tensor(request, tensor, why);
+	if (is_send)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the tensor is NULL");
 	label->tensor = (struct ferry_tensor){ .device = request->options.device };
 	label->bytes = 0;
 	return ferry_device_check(request->options.device, why);

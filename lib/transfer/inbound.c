@@ -232,7 +232,7 @@ bool ferry_inbounds_advance(struct ferry_route *route)
 	bool moved = false;
 
 	while (route->receiving_count < FERRY_MAX_RECEIVING && !ferry_list_empty(&route->waiting))
-		begin_running(ferry_list_first(&route->waiting, struct ferry_inbound, link));
+		begin_running(container_of(route->waiting.next, struct ferry_inbound, link));
 	ferry_list_for_each_safe(inbound, next, &route->receiving, link)
 		moved |= advance(inbound);
 	return moved;

@@ -102,29 +102,28 @@ static const char *registered_end(const struct candidate *it)
 /* The best first. */
 static const struct path {
 	enum ferry_path path;
-	const char *name;
 	enum ferry_transport transport;
+	const char *name;
 	const char *(*obstacle)(const struct candidate *it);
 	bool pulls;
 } paths[] = {
-	{ FERRY_PATH_LOCAL, "local", FERRY_TRANSPORT_SHM, local_end, true },
-	{ FERRY_PATH_CUDA_IPC, "cuda-ipc", FERRY_TRANSPORT_SHM, ipc_end, true },
-	{ FERRY_PATH_SHM_MAP, "shm-map", FERRY_TRANSPORT_SHM, mapped_end, true },
-	{ FERRY_PATH_SHM_SHARE, "shm-share", FERRY_TRANSPORT_SHM, shared_end, true },
-	{ FERRY_PATH_SHM_READ, "shm-read", FERRY_TRANSPORT_SHM, read_end, true },
-	{ FERRY_PATH_SHM_STAGED, "shm-staged", FERRY_TRANSPORT_SHM, any_end },
-	{ FERRY_PATH_VERBS, "verbs", FERRY_TRANSPORT_VERBS, registered_end },
-	{ FERRY_PATH_VERBS_STAGED, "verbs-staged", FERRY_TRANSPORT_VERBS, any_end },
-	{ FERRY_PATH_TCP, "tcp", FERRY_TRANSPORT_TCP, host_end },
-	{ FERRY_PATH_TCP_STAGED, "tcp-staged", FERRY_TRANSPORT_TCP, any_end },
+	{ FERRY_PATH_LOCAL, FERRY_TRANSPORT_SHM, "local", local_end, true },
+	{ FERRY_PATH_CUDA_IPC, FERRY_TRANSPORT_SHM, "cuda-ipc", ipc_end, true },
+	{ FERRY_PATH_SHM_MAP, FERRY_TRANSPORT_SHM, "shm-map", mapped_end, true },
+	{ FERRY_PATH_SHM_SHARE, FERRY_TRANSPORT_SHM, "shm-share", shared_end, true },
+	{ FERRY_PATH_SHM_READ, FERRY_TRANSPORT_SHM, "shm-read", read_end, true },
+	{ FERRY_PATH_SHM_STAGED, FERRY_TRANSPORT_SHM, "shm-staged", any_end },
+	{ FERRY_PATH_VERBS, FERRY_TRANSPORT_VERBS, "verbs", registered_end },
+	{ FERRY_PATH_VERBS_STAGED, FERRY_TRANSPORT_VERBS, "verbs-staged", any_end },
+	{ FERRY_PATH_TCP, FERRY_TRANSPORT_TCP, "tcp", host_end },
+	{ FERRY_PATH_TCP_STAGED, FERRY_TRANSPORT_TCP, "tcp-staged", any_end },
 };
 
-#define for_each_path(row) \
-	for (const struct path *row = paths; (row) < paths + ARRAY_SIZE(paths); (row)++)
+#define for_each_path() for (const struct path *row = paths; row < paths + ARRAY_SIZE(paths); row++)
 
 static const struct path *row_of(enum ferry_path path)
 {
-	for_each_path(row)
+	for_each_path()
 		if (row->path == path)
 			return row;
 	return NULL;
@@ -252,7 +251,7 @@ enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *e
 	if (end->demand == FERRY_PATH_INLINE || !route->link->transport)
 		return FERRY_OK;
 
-	for_each_path(row)
+	for_each_path()
 		if (row->transport == route->link->transport && allows(end, row->path) &&
 		    !row->obstacle(&it))
 			end->paths |= FERRY_PATH_BIT(row->path);
@@ -276,7 +275,7 @@ static void append_names(struct ferry_status *why, const char *whose, uint32_t b
 	const char *separator = "";
 
 	ferry_status_append(why, "%s", whose);
-	for_each_path(row) {
+	for_each_path() {
 		if (bits & FERRY_PATH_BIT(row->path)) {
 			ferry_status_append(why, "%s %s", separator, row->name);
 			separator = ",";
@@ -291,7 +290,7 @@ static void append_obstacle(const struct ferry_route *route, uint32_t offered,
 	const struct candidate it = { route, end, true, ferry_device_is_host(end->device),
 				      "the destination could not be registered with the NIC" };
 
-	for_each_path(row) {
+	for_each_path() {
 		if (offered & FERRY_PATH_BIT(row->path) &&
 		    row->transport == route->link->transport && allows(end, row->path) &&
 		    row->obstacle(&it)) {
@@ -310,7 +309,7 @@ enum ferry_code ferry_path_choose(const struct ferry_route *route, uint32_t offe
 	/* Between a GPU and pageable memory the driver would stage the copy, and block. */
 	if (source_on_gpu == ferry_device_is_host(destination->device))
 		common &= ~FERRY_PATH_BIT(FERRY_PATH_LOCAL);
-	for_each_path(row) {
+	for_each_path() {
 		if (common & FERRY_PATH_BIT(row->path)) {
 			*path = row->path;
 			return FERRY_OK;

@@ -114,7 +114,7 @@ TEST(each_piece_of_a_job_runs_once_and_a_cancelled_one_not_at_all)
 	EXPECT_TRUE(ferry_job_done(&alone));
 	EXPECT_FALSE(ferry_workers_help());
 	for (int i = 0; i < ITEMS; i++)
-		ASSERT_EQ(i ? 1 : 2, runs[i]);
+		ASSERT_EQ(i ? 1 : 2, (unsigned int)runs[i]);
 }
 
 TEST(a_streaming_copy_is_exact_at_any_alignment)

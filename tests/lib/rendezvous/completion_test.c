@@ -89,7 +89,7 @@ TEST_F(linked, the_senders_note_reaches_the_receives_callback)
 			if (!receive_first)
 				post_recv(self->to_a, "x", into, options);
 			ASSERT_TRUE(in_time(verdict));
-			EXPECT_EQ(1, verdict);
+			EXPECT_TRUE(verdict == 1);
 		}
 		post_send(self->to_b, "x", tensor, NULL);
 		EXPECT_EQ(NULL, result_of(post_recv(self->to_a, "x", into, NULL)).note);

@@ -215,7 +215,7 @@ TEST(the_application_hears_of_a_peer_and_can_accept_it_after_it_has_gone)
 	EXPECT_EQ(FERRY_FAILED_PRECONDITION, ferry_node_accept(visitor, PATIENCE_NS, &peer, &last));
 	ASSERT_OK(ferry_node_connect(visitor, ferry_node_address(host), PATIENCE_NS, &peer, &last));
 	EXPECT_TRUE(in_time(counts[0] == 1));
-	EXPECT_EQ(0, counts[1]);
+	EXPECT_TRUE(counts[1] == 0);
 	EXPECT_DONE(post_send(peer, "note", VECTOR(pattern_new(SMALL, 1), SMALL), NULL));
 	ferry_node_close(visitor);
 	EXPECT_TRUE(in_time(counts[1] == 1));

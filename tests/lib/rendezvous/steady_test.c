@@ -58,7 +58,7 @@ TEST_F_TIMEOUT(linked, transfers_stop_allocating, 120)
 
 	ASSERT_OK(ferry_alloc(HOST, LARGE, &from, &last));
 	ASSERT_OK(ferry_alloc(HOST, LARGE, &to, &last));
-	EXPECT_GT(allocations, 0);
+	EXPECT_TRUE(allocations > 0);
 	for (int round = 0; round < most_rounds && quiet_rounds < quiet_rounds_wanted; round++) {
 		allocations = 0;
 		ASSERT_TRUE(move_all(&self->nodes, from, to));
