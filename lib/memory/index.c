@@ -4,10 +4,13 @@
 
 #include <pthread.h>
 #include <search.h>
+#include <time.h>
 #include <stdlib.h>
 
 #include "base/counters.h"
 #include "base/status.h"
+#define FORK_WAIT_S 2
+
 struct ferry_index ferry_index = {
 	.idle = FERRY_LIST_INIT(ferry_index.idle),
 	.others = FERRY_LIST_INIT(ferry_index.others),
@@ -151,9 +154,43 @@ static void disown(struct ferry_region *region)
 		free(region);
 }
 
+static _Thread_local bool locked_for_fork;
+
+/*
+ * The lock's holder may be calling CUDA or verbs, whose own handlers have taken their locks by now.
+ * So the wait has an end, and a child that was forked without the lock starts with an empty index.
+ */
+static void prepare_fork(void)
+{
+	struct timespec until;
+
+	clock_gettime(CLOCK_REALTIME, &until);
+	until.tv_sec += FORK_WAIT_S;
+	locked_for_fork = !pthread_mutex_timedlock(&lock, &until);
+}
+
+static void resume_parent(void)
+{
+	if (locked_for_fork)
+		ferry_index_unlock();
+}
+
+static void forget_everything(void)
+{
+	pthread_mutex_init(&lock, NULL);
+	ferry_list_init(&ferry_index.idle);
+	ferry_list_init(&ferry_index.others);
+	ferry_list_init(&ended);
+	tree = NULL;
+	ferry_index_lock();
+}
+
 static void start_child(void)
 {
 	struct ferry_region *region, *next;
+
+	if (!locked_for_fork)
+		forget_everything();
 
 	ferry_list_for_each_safe(region, next, &ferry_index.idle, link)
 		disown(region);
@@ -165,5 +202,5 @@ static void start_child(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(ferry_index_lock, ferry_index_unlock, start_child);
+	pthread_atfork(prepare_fork, resume_parent, start_child);
 }

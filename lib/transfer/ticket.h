@@ -10,6 +10,11 @@
 #ifndef FERRY_TRANSFER_TICKET_H
 #define FERRY_TRANSFER_TICKET_H
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
+#include "base/thread.h"
 #include "transfer/transfer.h"
 #include "transport/shm/shm.h"
 
@@ -20,6 +25,18 @@ enum ferry_ticket_state {
 	FERRY_TICKET_HELD = 2,
 	FERRY_TICKET_TAKEN = 3,
 };
+
+/*
+ * Two nodes of one process map a ticket at two addresses, so ThreadSanitizer cannot see that it
+ * orders their accesses to a source. This tells it so.
+ */
+static inline void ferry_ticket_show_order(void)
+{
+#ifdef __SANITIZE_THREAD__
+	__tsan_acquire(&ferry_fork_generation);
+	__tsan_release(&ferry_fork_generation);
+#endif
+}
 
 static inline _Atomic uint64_t *ferry_ticket_of(struct ferry_shm_inbox *inbox, uint64_t send)
 {
@@ -34,6 +51,7 @@ static inline uint64_t ferry_ticket_value(uint64_t send, enum ferry_ticket_state
 
 static inline void ferry_ticket_offer(struct ferry_shm_inbox *inbox, uint64_t send)
 {
+	ferry_ticket_show_order();
 	atomic_store_explicit(ferry_ticket_of(inbox, send),
 			      ferry_ticket_value(send, FERRY_TICKET_OFFERED, 0),
 			      memory_order_release);
@@ -46,6 +64,7 @@ static inline bool ferry_ticket_move(struct ferry_shm_inbox *inbox, uint64_t sen
 {
 	uint64_t expected = ferry_ticket_value(send, from, 0);
 
+	ferry_ticket_show_order();
 	return atomic_compare_exchange_strong(ferry_ticket_of(inbox, send), &expected,
 					      ferry_ticket_value(send, to, path));
 }
@@ -55,8 +74,10 @@ static inline enum ferry_ticket_state ferry_ticket_withdraw(struct ferry_shm_inb
 							    uint64_t send, enum ferry_path *path)
 {
 	uint64_t found = ferry_ticket_value(send, FERRY_TICKET_OFFERED, 0);
+	bool withdrawn = atomic_compare_exchange_strong(ferry_ticket_of(inbox, send), &found, 0);
 
-	if (atomic_compare_exchange_strong(ferry_ticket_of(inbox, send), &found, 0))
+	ferry_ticket_show_order();
+	if (withdrawn)
 		return FERRY_TICKET_WITHDRAWN;
 	*path = (uint8_t)(found >> 8);
 	if (found == ferry_ticket_value(send, FERRY_TICKET_HELD, 0))

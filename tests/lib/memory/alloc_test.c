@@ -8,6 +8,8 @@
 
 #include <kselftest_harness.h>
 
+#include "memory/index.h"
+
 #define BYTES (100 * KIB)
 
 TEST(memory_is_zeroed_aligned_known_and_then_gone)
@@ -246,6 +248,33 @@ TEST_F(apart, with_no_descriptor_left_memory_is_allocated_and_sent)
 	ASSERT_TRUE(set_limit(RLIMIT_NOFILE, STDERR_FILENO + 1));
 	EXPECT_GT(send_pattern(self, shareable, 2), FERRY_PATH_SHM_MAP) TH_LOG("%s", last.message);
 	setrlimit(RLIMIT_NOFILE, &before);
+}
+
+static void *hold_the_index(void *barrier)
+{
+	ferry_index_lock();
+	pthread_barrier_wait(barrier);
+	pthread_barrier_wait(barrier);
+	ferry_index_unlock();
+	return NULL;
+}
+
+TEST(fork_does_not_wait_for_ever_for_a_thread_that_holds_the_index)
+{
+	struct remote child = { 0 };
+	pthread_barrier_t barrier;
+	pthread_t thread;
+	void *data;
+
+	pthread_barrier_init(&barrier, NULL, 2);
+	ASSERT_EQ(0, pthread_create(&thread, NULL, hold_the_index, &barrier));
+	pthread_barrier_wait(&barrier);
+	child.pid = fork();
+	if (!child.pid)
+		_exit(ferry_alloc(HOST, MIB, &data, NULL));
+	EXPECT_EQ(0, remote_finish(&child));
+	pthread_barrier_wait(&barrier);
+	pthread_join(thread, NULL);
 }
 
 TEST_HARNESS_MAIN

@@ -285,18 +285,19 @@ TEST(an_open_that_fails_at_any_call_leaves_nothing_behind)
 TEST(a_stopped_gpu_times_copies_out_and_leaves_pageable_memory_alone)
 {
 	struct ferry_executor *executor;
-	struct ferry_buffer buffer;
+	struct ferry_buffer buffer, other;
 
 	standin = cuda_standin_select();
 	OK(ferry_executor_open(gpu, NULL, &executor, &why));
 	OK(ferry_buffer_alloc(executor, FERRY_SPACE_DEVICE, STAGED_BYTES, &buffer, &why));
+	OK(ferry_buffer_alloc(executor, FERRY_SPACE_DEVICE, 4, &other, &why));
 	OK(ferry_fill(executor, buffer, 9, 4, PATIENCE, &why));
 	standin->pause(true);
 	FAILS(FERRY_DEADLINE_EXCEEDED, "device to host",
 	      ferry_copy_to_host(executor, pageable, buffer, STAGED_BYTES, 10 * NS_PER_MS, &why));
 	FAILS(FERRY_DEADLINE_EXCEEDED, "device to host",
 	      ferry_copy_to_host(executor, pageable, buffer, 4, 10 * NS_PER_MS, &why));
-	FAILS(FERRY_DEADLINE_EXCEEDED, "filling", ferry_fill(executor, buffer, 9, 4, 0, &why));
+	FAILS(FERRY_DEADLINE_EXCEEDED, "filling", ferry_fill(executor, other, 9, 4, 0, &why));
 	FAILS(FERRY_DEADLINE_EXCEEDED, "all streams", ferry_executor_wait(executor, 0, &why));
 	standin->pause(false);
 	OK(ferry_executor_wait(executor, PATIENCE, &why));
