@@ -2,6 +2,7 @@
 #include "faults/census.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,12 +52,34 @@ static void read_lines(const char *path, struct census *census)
 		fclose(file);
 }
 
+/* They start with the first TCP link, which may come after the first count, and keep an epoll each. */
+static size_t count_tcp_threads(void)
+{
+	size_t threads = 0;
+	glob_t names;
+
+	if (glob("/proc/self/task/*/comm", 0, NULL, &names))
+		return 0;
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		FILE *file = fopen(names.gl_pathv[i], "re");
+		char name[32];
+
+		if (!file)
+			continue;
+		threads += fgets(name, sizeof(name), file) && !strcmp(name, "ferry-tcp\n");
+		fclose(file);
+	}
+	globfree(&names);
+	return threads;
+}
+
 static struct census count(void)
 {
 	struct mallinfo2 heap = mallinfo2();
 	struct census census = { .heap_bytes = heap.uordblks + heap.hblkhd };
 
 	count_descriptors(&census);
+	census.descriptors -= count_tcp_threads();
 	read_lines("/proc/self/maps", &census);
 	read_lines("/proc/self/status", &census);
 	return census;

@@ -127,7 +127,9 @@ static enum ferry_code make_link(struct ferry_handshake *handshake,
 
 		if (!code)
 			return FERRY_OK;
-		if (handshake->setup.broken) {
+		/* A further connection that fails says that the peer went, not that TCP is missing. */
+		if (handshake->setup.broken ||
+		    (transport->id == FERRY_TRANSPORT_TCP && code == FERRY_UNAVAILABLE)) {
 			ferry_status_prefix(why, "setting up %s", transport->name);
 			return code;
 		}
