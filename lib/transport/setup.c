@@ -108,6 +108,9 @@ static enum ferry_code peers_failure(struct report *report, size_t bytes, struct
 	for (size_t i = 0; i < bytes; i++)
 		if ((unsigned char)report->body[i] < ' ' || report->body[i] == 0x7f)
 			report->body[i] = ' ';
+	/* A peer that is closing has gone; nobody cancelled anything at this end. */
+	if (code == FERRY_CANCELLED)
+		code = FERRY_UNAVAILABLE;
 	return ferry_fail_from(why, code <= FERRY_UNAUTHENTICATED ? code : FERRY_UNKNOWN,
 			       le32toh(report->source), le32toh(report->native),
 			       "the peer reports: %.*s", (int)bytes, report->body);
