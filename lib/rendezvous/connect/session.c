@@ -68,6 +68,9 @@ static void *run(void *argument)
 		set_flag(session, &session->proven);
 		handshake->setup.deadline = ferry_deadline(PROVEN_TIMEOUT_NS);
 		code = ferry_handshake_negotiate(handshake, &why);
+		/* Only this node's closing stops a proven peer, and that refuses nobody. */
+		if (code == FERRY_CANCELLED)
+			code = FERRY_OK;
 	}
 	if (code)
 		ferry_visitor_log_refusal(&session->visitor, &why);
