@@ -93,6 +93,11 @@ static enum ferry_code export_from_gpu(const struct ferry_region *region,
 	return FERRY_OK;
 }
 
+uint32_t ferry_offer_gpu(const struct ferry_end *source)
+{
+	return !ferry_device_is_host(source->device);
+}
+
 enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferry_end *source,
 				    struct ferry_export *export, struct ferry_status *why)
 {

@@ -146,8 +146,7 @@ static enum ferry_step choose(struct ferry_inbound *inbound, struct ferry_status
 	if (!inbound->destination->paths && !inbound->preparer.done &&
 	    inbound->destination->bytes >= FERRY_SLOW_REGISTRATION_BYTES)
 		return begin_preparing(inbound, why);
-	if (ferry_path_choose(inbound->route, inbound->offer.paths, inbound->offer.on_gpu,
-			      inbound->destination, path, why))
+	if (ferry_path_choose(inbound->route, &inbound->offer, inbound->destination, path, why))
 		return FERRY_STEP_FAILED;
 	return ferry_path_pulls(*path) ? ferry_pull_begin(inbound, why) :
 					 ferry_grant_begin(inbound, why);

@@ -24,7 +24,7 @@ void ferry_outbound_start(struct ferry_outbound *outbound, struct ferry_route *r
 		.send = send,
 		.address = source->paths & by_address ? (uintptr_t)source->data : 0,
 		.paths = source->paths,
-		.on_gpu = !ferry_device_is_host(source->device),
+		.on_gpu = ferry_offer_gpu(source),
 	};
 	if (!route->shm)
 		return;

@@ -159,12 +159,13 @@ static enum ferry_code register_end(struct ferry_route *route, struct ferry_end 
 	enum ferry_code code = FERRY_OK;
 
 	if (!end->region)
-		code = ferry_region_get(end->data, end->bytes, end->device, true, &end->region,
-					why);
+		code = ferry_region_get(end->data, ferry_end_extent(end), end->device, true,
+					&end->region, why);
 	if (code == FERRY_INVALID_ARGUMENT && why->source == FERRY_SOURCE_FERRY)
 		return code;
 	if (code && (end->demand || end->bytes >= REGISTER_ONCE_BYTES)) {
-		code = ferry_region_get_once(end->data, end->bytes, end->device, &end->region, why);
+		code = ferry_region_get_once(end->data, ferry_end_extent(end), end->device,
+					     &end->region, why);
 		if (!code)
 			end->region->can_be_staged = true;
 	}
@@ -209,7 +210,7 @@ static enum ferry_code reach(struct ferry_route *route, struct ferry_end *end, b
 	if (end->region)
 		return FERRY_OK;
 	/* Whatever the path, holding an allocation keeps ferry_free() from pulling it away. */
-	return ferry_region_get(end->data, end->bytes, end->device,
+	return ferry_region_get(end->data, ferry_end_extent(end), end->device,
 				exposed && !destination && worth_sharing(route, end), &end->region,
 				why);
 }
@@ -236,8 +237,8 @@ enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *e
 
 	/* This also checks that a GPU tensor lies where it says. */
 	if (!it.on_host) {
-		code = ferry_region_get(end->data, end->bytes, end->device, false, &end->region,
-					why);
+		code = ferry_region_get(end->data, ferry_end_extent(end), end->device, false,
+					&end->region, why);
 		if (code)
 			return code;
 	}
@@ -300,11 +301,12 @@ static void append_obstacle(const struct ferry_route *route, uint32_t offered,
 	}
 }
 
-enum ferry_code ferry_path_choose(const struct ferry_route *route, uint32_t offered,
-				  bool source_on_gpu, const struct ferry_end *destination,
-				  enum ferry_path *path, struct ferry_status *why)
+enum ferry_code ferry_path_choose(const struct ferry_route *route, const struct ferry_offer *offer,
+				  const struct ferry_end *destination, enum ferry_path *path,
+				  struct ferry_status *why)
 {
-	uint32_t common = offered & destination->paths;
+	uint32_t offered = offer->paths, common = offered & destination->paths;
+	bool source_on_gpu = offer->on_gpu;
 
 	/* Between a GPU and pageable memory the driver would stage the copy, and block. */
 	if (source_on_gpu == ferry_device_is_host(destination->device))

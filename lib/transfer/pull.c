@@ -55,8 +55,7 @@ static enum ferry_step try_next_path(struct ferry_inbound *inbound, struct ferry
 	inbound->import = NULL;
 	inbound->offer.paths &= ~FERRY_PATH_BIT(failed);
 	inbound->phase = FERRY_INBOUND_CHOOSING;
-	if (!ferry_path_choose(inbound->route, inbound->offer.paths, inbound->offer.on_gpu,
-			       inbound->destination, &next, NULL))
+	if (!ferry_path_choose(inbound->route, &inbound->offer, inbound->destination, &next, NULL))
 		return FERRY_STEP_MOVED;
 	why->code = FERRY_FAILED_PRECONDITION;
 	ferry_status_prefix(why, "the path %s is not available", ferry_path_name(failed));

@@ -18,6 +18,7 @@
 #include "base/hash.h"
 #include "base/pool.h"
 #include "transfer/copy.h"
+#include "transfer/export.h"
 #include "transport/link.h"
 
 #define FERRY_PATHS (FERRY_PATH_TCP_STAGED + 1)
@@ -42,7 +43,14 @@ struct ferry_end {
 	enum ferry_path demand;
 	struct ferry_region *region;
 	void *registration;
+	size_t span; /* from @data to the end of its last byte if it has gaps; otherwise 0 */
 };
+
+/* How much memory an end reaches over. */
+static inline size_t ferry_end_extent(const struct ferry_end *end)
+{
+	return end->span ?: end->bytes;
+}
 
 /* What a receiver needs to know of a source. */
 struct ferry_offer {
@@ -50,7 +58,7 @@ struct ferry_offer {
 	uint64_t address; /* only with a path that reads the sender's address space */
 	uint64_t region, region_offset; /* only with a path that maps the region */
 	uint32_t paths;
-	uint32_t on_gpu;
+	uint32_t on_gpu; /* from ferry_offer_gpu() */
 };
 
 /* Asks the sender to write part of the tensor to the start of a window. */
@@ -58,24 +66,6 @@ struct ferry_grant {
 	uint64_t send;
 	uint64_t offset, bytes;
 	struct ferry_window_name window;
-};
-
-/* Asks for the region behind a send, to be mapped for @device: a GPU's ordinal, or -1. */
-struct ferry_import_request {
-	uint64_t send, region;
-	int32_t device;
-	uint32_t reserved;
-};
-
-/* The answer. */
-struct ferry_export {
-	uint64_t region;
-	int32_t device;
-	uint16_t gone; /* that send has ended, so ask again with another */
-	uint16_t has_descriptor; /* passed beside the message; otherwise the handle counts */
-	uint64_t length; /* of what is mapped */
-	uint64_t offset; /* of the region within that */
-	uint8_t ipc_handle[64];
 };
 
 struct ferry_outcome {
@@ -177,10 +167,10 @@ bool ferry_route_needs_polling(const struct ferry_route *route);
 enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *end,
 				  bool destination, struct ferry_status *why);
 void ferry_end_release(struct ferry_end *end);
-/* The best path that is in @offered and that a destination can take. */
-enum ferry_code ferry_path_choose(const struct ferry_route *route, uint32_t offered,
-				  bool source_on_gpu, const struct ferry_end *destination,
-				  enum ferry_path *path, struct ferry_status *why);
+/* The best path that is offered and that a destination can take. */
+enum ferry_code ferry_path_choose(const struct ferry_route *route, const struct ferry_offer *offer,
+				  const struct ferry_end *destination, enum ferry_path *path,
+				  struct ferry_status *why);
 /* Whether the link reaches the memory of an end that has these paths. */
 bool ferry_paths_are_direct(uint32_t bits);
 /* Registers with the link's NICs, making room under the memlock limit if it has to. */
@@ -217,14 +207,5 @@ void ferry_outbound_start(struct ferry_outbound *outbound, struct ferry_route *r
 bool ferry_outbound_serve(struct ferry_outbound *outbound, const struct ferry_grant *grant);
 /* send_stopped() follows, at once if it can. */
 void ferry_outbound_stop(struct ferry_outbound *outbound);
-
-/* export.c. Passes the source's descriptor, if it has one. */
-enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferry_end *source,
-				    struct ferry_export *export, struct ferry_status *why);
-
-/* import.c. @failure is the sender's, or NULL. */
-void ferry_import_answered(struct ferry_route *route, const struct ferry_export *export,
-			   const struct ferry_status *failure);
-void ferry_import_forget(struct ferry_route *route, uint64_t region);
 
 #endif

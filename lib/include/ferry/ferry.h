@@ -3,6 +3,7 @@
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 
+#include <ferry/blocks.h>
 #include <ferry/counters.h>
 #include <ferry/event.h>
 #include <ferry/executor.h>
@@ -14,6 +15,7 @@
 #include <ferry/memory.h>
 #include <ferry/node.h>
 #include <ferry/op.h>
+#include <ferry/publish.h>
 #include <ferry/queue.h>
 #include <ferry/step.h>
 #include <ferry/stream.h>

@@ -138,7 +138,13 @@ FERRY_API enum ferry_code ferry_node_accept(struct ferry_node *node, uint64_t ti
 					    struct ferry_peer **peer, struct ferry_status *why);
 
 /**
- * ferry_peer_close() - Give up what one connect or accept gave. The last one disconnects.
+ * ferry_peer_hold() - Take one more handle on a peer, for ferry_peer_close().
+ * @peer: One that is valid now, such as a callback's or ferry_op_peer().
+ */
+FERRY_API void ferry_peer_hold(struct ferry_peer *peer);
+
+/**
+ * ferry_peer_close() - Give up what one connect, accept or hold gave. The last one disconnects.
  * @peer: May be NULL.
  *
  * Disconnecting cancels the peer's pending operations, and waits up to the grace time for

@@ -12,8 +12,10 @@
 
 FERRY_BEGIN_DECLS
 
+struct ferry_blocks;
 struct ferry_op;
 struct ferry_queue;
+struct ferry_stream;
 
 #define FERRY_MAX_KEY_LENGTH 4096
 #define FERRY_MAX_NOTE_BYTES 256
@@ -34,6 +36,7 @@ enum ferry_path {
 	FERRY_PATH_VERBS_STAGED = 9, /* RDMA, with a pinned buffer at one end or both */
 	FERRY_PATH_TCP = 10,
 	FERRY_PATH_TCP_STAGED = 11, /* TCP, pipelined with a GPU copy at one end or both */
+	FERRY_PATH_BORROWED = 12, /* they stay where they are: see ferry_borrow() */
 };
 
 /**
@@ -74,6 +77,9 @@ typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t b
  * @context: Passed to @allocator and @callback, and kept for ferry_op_context().
  * @note: A send's own bytes for the receiver, such as where the tensor came from. They are copied.
  * @note_bytes: How many, at most FERRY_MAX_NOTE_BYTES.
+ * @blocks: Only these blocks of the tensor are sent or received. See <ferry/blocks.h>.
+ * @stream: The buffer is read or written only after the work that is queued on this stream now.
+ *          Posting does not wait for that work. Later operations under the same key keep their turn.
  */
 struct ferry_op_options {
 	size_t size;
@@ -88,14 +94,16 @@ struct ferry_op_options {
 	void *context;
 	const void *note;
 	size_t note_bytes;
+	const struct ferry_blocks *blocks;
+	struct ferry_stream *stream;
 };
 
 /**
  * ferry_send() - Offer a tensor under a key. Does not wait for the peer.
  * @peer: Who may receive it.
  * @key: Any text of 1 to FERRY_MAX_KEY_LENGTH bytes. It is copied.
- * @tensor: The description is copied. The bytes must be ready now, and stay unchanged until the
- *          operation completes.
+ * @tensor: The description is copied. The bytes must be ready now, or once the options' stream has
+ *          done its work, and stay unchanged until the operation completes.
  * @options: May be NULL.
  * @op: Receives the operation, for ferry_op_release(). May be NULL with a callback or a queue.
  * @why: The cause of a failure, in which case there is no operation.
@@ -127,6 +135,24 @@ FERRY_API enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
 				     struct ferry_status *why);
 
 /**
+ * ferry_recv_any() - Ask for the next tensor that any peer sends under a key with a prefix.
+ * @node: The node. Peers that connect later count too, and losing a peer fails only what has begun.
+ * @prefix: Up to FERRY_MAX_KEY_LENGTH bytes; "" matches every key.
+ * @into: As for ferry_recv().
+ * @options: May be NULL.
+ * @op: As for ferry_recv(). Once it has met a send, even one that did not fit, ferry_op_key() and
+ *      ferry_op_peer() tell which.
+ * @why: The cause of a failure, in which case there is no operation.
+ *
+ * Sends are taken in the order in which they came. A receive that names the peer and the key is
+ * served first, and otherwise the oldest whose prefix matches.
+ */
+FERRY_API enum ferry_code ferry_recv_any(struct ferry_node *node, const char *prefix,
+					 const struct ferry_tensor *into,
+					 const struct ferry_op_options *options,
+					 struct ferry_op **op, struct ferry_status *why);
+
+/**
  * ferry_op_wait() - Wait for an operation, and drive the node's progress meanwhile.
  * @op: The operation.
  * @timeout_ns: How long to wait.
@@ -137,6 +163,20 @@ FERRY_API enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
  */
 FERRY_API enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns,
 					struct ferry_status *why);
+
+/**
+ * ferry_op_order_stream() - Make a stream's later work wait for a receive.
+ * @op: A receive or a fetch.
+ * @stream: A stream on any GPU.
+ * @timeout_ns: How long to wait until the receive's last GPU copy is queued.
+ * @why: The operation's failure, or that the wait timed out.
+ *
+ * The host waits only until then, and the stream waits for that copy. A receive that ends without
+ * one is waited for to its end. It can still fail afterwards, if its send is withdrawn at the last
+ * moment, so what the stream computes counts only once ferry_op_wait() has succeeded.
+ */
+FERRY_API enum ferry_code ferry_op_order_stream(struct ferry_op *op, struct ferry_stream *stream,
+						uint64_t timeout_ns, struct ferry_status *why);
 
 /**
  * ferry_op_done() - Whether an operation has completed. Makes some progress, and never waits.
@@ -164,6 +204,7 @@ FERRY_API void ferry_op_cancel(struct ferry_op *op);
  *          data, if Ferry allocated it, unless ferry_op_keep_data() is called.
  * @note: The send's note, which lasts as long as the shape; NULL if it had none.
  * @note_bytes: Its length.
+ * @version: What a fetch or a borrow got; otherwise 0.
  */
 struct ferry_result {
 	size_t size;
@@ -173,6 +214,7 @@ struct ferry_result {
 	struct ferry_tensor tensor;
 	const void *note;
 	size_t note_bytes;
+	uint64_t version;
 };
 
 /**
@@ -196,9 +238,15 @@ FERRY_API void *ferry_op_keep_data(struct ferry_op *op);
 
 /**
  * ferry_op_key() - An operation's key, valid until it is released.
- * @op: The operation.
+ * @op: The operation. If it is from ferry_recv_any(), it has completed.
  */
 FERRY_API const char *ferry_op_key(const struct ferry_op *op);
+
+/**
+ * ferry_op_peer() - Who made the send that a completed ferry_recv_any() has met; otherwise NULL.
+ * @op: The operation. The peer is valid until that is released, or longer with ferry_peer_hold().
+ */
+FERRY_API struct ferry_peer *ferry_op_peer(const struct ferry_op *op);
 
 /**
  * ferry_op_context() - The context from an operation's options.

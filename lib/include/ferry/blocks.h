@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* Lists of blocks, such as the pages of a KV cache, that move under one key. */
+#ifndef FERRY_BLOCKS_H
+#define FERRY_BLOCKS_H
+
+#include <ferry/tensor.h>
+
+FERRY_BEGIN_DECLS
+
+#define FERRY_MAX_BLOCKS (1u << 22)
+
+/**
+ * struct ferry_blocks - Picks blocks from a pool. It goes in an operation's options.
+ * @size: The size of this struct.
+ * @axis: The pool's dimension that counts blocks. Those before it, such as layers, go whole.
+ * @count: How many indices there are, at most FERRY_MAX_BLOCKS.
+ * @indices: Which blocks, in the order in which they travel. They are copied. A destination's must
+ *           all differ.
+ *
+ * The operation's tensor is the pool, with any strides. What travels has the pool's shape with
+ * @count in place of dimension @axis, so the other end may use other indices, or a plain tensor.
+ */
+struct ferry_blocks {
+	size_t size;
+	uint32_t axis;
+	size_t count;
+	const int64_t *indices;
+};
+
+FERRY_END_DECLS
+
+#endif

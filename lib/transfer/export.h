@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* How a receiver on the same machine comes by a mapping of the sender's memory. */
+#ifndef FERRY_TRANSFER_EXPORT_H
+#define FERRY_TRANSFER_EXPORT_H
+
+#include <ferry/status.h>
+
+struct ferry_end;
+struct ferry_route;
+
+/* Asks for the region behind a send, to be mapped for @device: a GPU's ordinal, or -1. */
+struct ferry_import_request {
+	uint64_t send, region;
+	int32_t device;
+	uint32_t reserved;
+};
+
+/* The answer. */
+struct ferry_export {
+	uint64_t region;
+	int32_t device;
+	uint16_t gone; /* that send has ended, so ask again with another */
+	uint16_t has_descriptor; /* passed beside the message; otherwise the handle counts */
+	uint64_t length; /* of what is mapped */
+	uint64_t offset; /* of the region within that */
+	uint8_t ipc_handle[64];
+};
+
+/* export.c. What an offer tells of a source's GPU: 0 for the host. */
+uint32_t ferry_offer_gpu(const struct ferry_end *source);
+
+/* Passes the source's descriptor, if it has one. */
+enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferry_end *source,
+				    struct ferry_export *export, struct ferry_status *why);
+
+/* import.c. @failure is the sender's, or NULL. */
+void ferry_import_answered(struct ferry_route *route, const struct ferry_export *export,
+			   const struct ferry_status *failure);
+void ferry_import_forget(struct ferry_route *route, uint64_t region);
+
+#endif
