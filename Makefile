@@ -71,6 +71,7 @@ clean:
 
 help:
 	@echo 'all      the libraries and the ferry command (the default)'
+	@echo 'examples the programs in docs/examples'
 	@echo 'tests    the test programs; tests/run builds and runs them'
 	@echo 'clean    remove $(BUILD)'
 	@echo

@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 # Each may include those before it.
-LAYERS = ["base", "dso", "exec", "memory", "transport", "transfer", "rendezvous"]
+LAYERS = ["base", "dso", "exec", "memory", "transport", "transfer", "rendezvous", "cluster"]
+# These see only their own headers and the public ones, as tools/ does.
+CLIENTS = ["math", "python"]
 TRANSFER_HEADERS = {f"ferry/{name}.h" for name in ("memory", "node", "op", "queue", "step")}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 CUDA_HEADER = re.compile(r"(cu(da|blas|dnn|fft|rand|pti)|nvrtc)\w*\.h")
@@ -31,7 +33,7 @@ def objection(path: Path, header: str) -> str | None:
         return "transports make no CUDA calls"
     if layer == "math" and header in TRANSFER_HEADERS:
         return "lib/math uses only the loader and the executor"
-    if target == layer or target not in (*LAYERS, "math", "python"):
+    if target == layer or target not in LAYERS + CLIENTS:
         return None
     if layer not in LAYERS:
         return "only public headers may be used here"

@@ -3,7 +3,7 @@
 
 LEFT_OUT := $(if $(filter 0,$(CUDA)),-not -path '*/cuda/*') \
 	$(if $(filter 0,$(VERBS)),-not -path '*/verbs/*')
-LIB_SOURCES := $(sort $(shell find lib -name '*.c' -not -path 'lib/math/*' $(LEFT_OUT)))
+LIB_SOURCES := $(sort $(filter-out lib/math/% lib/python/%,$(shell find lib -name '*.c' $(LEFT_OUT))))
 LIB_OBJECTS := $(call objects,$(LIB_SOURCES))
 LIB_LDLIBS := -lssl -lcrypto -ldl
 

@@ -55,9 +55,3 @@ $(BUILD)/lib/libferry-math.so.$(SOVERSION): $(MATH_OBJECTS) $(BUILD)/libferry-ma
 # Links a program that uses both libraries, and finds them from $(1), its way up to $(BUILD).
 link_with_math = $(LINK) -o $@ $(filter %.o,$^) -L$(BUILD)/lib -lferry-math -lferry \
 	-Wl,-rpath,'$$ORIGIN/$(1)/lib' -lm
-
-all: $(BUILD)/examples/train
-$(BUILD)/examples/train: $(call objects,docs/examples/train.c) $(BUILD)/lib/libferry-math.so
-	$(call say,LD)
-	@mkdir -p $(@D)
-	$(Q)$(call link_with_math,..)

@@ -38,7 +38,7 @@ def reference_losses():
 
 
 def test_the_loss_matches_pytorchs(tmp_path):
-    train, address = BUILD / "examples/train", f"unix:{tmp_path}/socket"
+    train, address = BUILD / "docs/examples/train", f"unix:{tmp_path}/socket"
     with subprocess.Popen([train, "front", address]) as front:
         try:
             output = subprocess.check_output([train, "back", address], text=True, timeout=120)
