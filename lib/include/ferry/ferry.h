@@ -8,6 +8,7 @@
 #include <ferry/event.h>
 #include <ferry/executor.h>
 #include <ferry/graph.h>
+#include <ferry/job.h>
 #include <ferry/kernel.h>
 #include <ferry/key.h>
 #include <ferry/loader.h>
