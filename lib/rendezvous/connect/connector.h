@@ -17,6 +17,8 @@ struct ferry_identity {
 	uint64_t process; /* the same for the nodes of one process */
 	uint64_t peer_timeout_ns;
 	uint32_t flags; /* FERRY_NODE_* */
+	uint32_t rank;
+	uint64_t job; /* 0 outside a job */
 };
 
 /*

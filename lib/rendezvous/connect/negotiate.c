@@ -23,8 +23,9 @@ static const struct transport {
 /* Little-endian. */
 struct introduction {
 	uint64_t incarnation, process, peer_timeout_ns;
-	uint32_t flags, transport, tcp_connections, reserved;
+	uint32_t flags, transport, tcp_connections, rank;
 	char name[FERRY_MAX_NAME_LENGTH + 1];
+	uint64_t job;
 };
 
 static const struct transport *find_transport(uint32_t id)
@@ -48,6 +49,8 @@ static enum ferry_code introduce(struct ferry_handshake *handshake, uint32_t *th
 		.flags = htole32(options->identity.flags),
 		.transport = htole32(options->transport),
 		.tcp_connections = htole32(options->tcp_connections),
+		.rank = htole32(options->identity.rank),
+		.job = htole64(options->identity.job),
 	};
 	enum ferry_code code;
 
@@ -64,6 +67,8 @@ static enum ferry_code introduce(struct ferry_handshake *handshake, uint32_t *th
 	peer->process = le64toh(theirs.process);
 	peer->peer_timeout_ns = le64toh(theirs.peer_timeout_ns);
 	peer->flags = le32toh(theirs.flags);
+	peer->rank = le32toh(theirs.rank);
+	peer->job = le64toh(theirs.job);
 	*their_demand = le32toh(theirs.transport);
 	handshake->setup.tcp_connections =
 		MIN(options->tcp_connections, le32toh(theirs.tcp_connections));
