@@ -43,7 +43,9 @@ struct ferry_end {
 	enum ferry_path demand;
 	struct ferry_region *region;
 	void *registration;
-	size_t span; /* from @data to the end of its last byte if it has gaps; otherwise 0 */
+	/* Both are 0 unless it is strided or a list of blocks. @data is then its lowest byte. */
+	size_t span; /* from @data to the end of its highest byte */
+	struct ferry_layout *layout;
 };
 
 /* How much memory an end reaches over. */
@@ -51,6 +53,10 @@ static inline size_t ferry_end_extent(const struct ferry_end *end)
 {
 	return end->span ?: end->bytes;
 }
+
+/* What keeps an end that has a layout from a path, or NULL. */
+const char *ferry_layout_obstacle(const struct ferry_end *end, enum ferry_path path,
+				  bool destination);
 
 /* What a receiver needs to know of a source. */
 struct ferry_offer {
