@@ -55,7 +55,7 @@ struct ferry_array ferry_check_array(struct ferry_call *call, const char *name,
 	layout = layout_of(call, name, given);
 	ferry_check_buffer(call, name, given->buffer, ferry_layout_span(&layout),
 			   call->element->bytes);
-	if (access == WRITTEN)
+	if (access != READ)
 		ferry_check_writable(call, name, &layout);
 	array = (struct ferry_array){ given->buffer, given->dtype, given->rank };
 	for (unsigned int i = 0; i < layout.rank; i++) {

@@ -105,7 +105,7 @@ enum ferry_code ferry_dnn_bias_add(struct ferry_stream *stream, struct ferry_buf
 	struct ferry_call call;
 
 	ferry_call_begin(&call, "dnn_bias_add", stream);
-	job.y = ferry_check_first_array(&call, "y", y, WRITTEN);
+	job.y = ferry_check_first_array(&call, "y", y, UPDATED);
 	ferry_check_buffer(&call, "bias", bias, job.y.shape[1], call.element->bytes);
 	return ferry_dnn_run(&call, ferry_cudnn_bias, &job, why);
 }

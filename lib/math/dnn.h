@@ -17,7 +17,8 @@
 
 enum ferry_access {
 	READ,
-	WRITTEN
+	WRITTEN,
+	UPDATED
 };
 
 /* The first array of a call sets its type. The result has its strides filled in. */

@@ -9,7 +9,7 @@ import pytest
 from device import C128, COMPLEX, F32, F64, HALF, INDEX, REAL, Operand, positions, traced
 from scipy.linalg import blas as reference
 
-M, N, K, BANDS = 37, 29, 23, 3
+M, N, K, BANDS, PADDING = 37, 29, 23, 3, 3
 ALL = REAL + COMPLEX
 LOWER, UPPER = 0, 1
 OPS = (lambda a: a, lambda a: a.T, lambda a: a.conj().T)
@@ -51,8 +51,8 @@ def vector(gpu, kind, length, increment):
     return made
 
 
-def matrix(gpu, kind, value, gap=3, offset=0):
-    rows, columns = value.shape
+def matrix(gpu, kind, value, gap=None, offset=0):
+    (rows, columns), gap = value.shape, PADDING if gap is None else gap
     made = Operand(gpu, kind, value, positions(value.shape, (1, rows + gap)), offset)
     made.c = b.Matrix(made.buffer, rows, columns, gap and rows + gap)
     return made
@@ -82,8 +82,10 @@ def banded(gpu, kind, value, below, above):
     return made
 
 
-def half_stored(gpu, kind, name, triangle, n=N):
+def half_stored(gpu, kind, name, triangle, n=None):
     """A symmetric, Hermitian or triangular matrix, stored as the routine's name says."""
+    n = n or N
+    leading = n + PADDING
     is_banded, is_packed = name[1] == "b", name[1] == "p"
     reach = BANDS if is_banded else n
     below, above = (0, reach) if triangle == UPPER else (reach, 0)
@@ -95,9 +97,11 @@ def half_stored(gpu, kind, name, triangle, n=N):
         value = value + OPS[2 if name[0] == "h" else 1](value)
     if is_banded:
         return banded(gpu, kind, value, below, above)
-    places = np.cumsum(stored.T).reshape(n, n).T - 1 if is_packed else positions((n, n), (1, n + 2))
+    places = (
+        np.cumsum(stored.T).reshape(n, n).T - 1 if is_packed else positions((n, n), (1, leading))
+    )
     made = Operand(gpu, kind, value, np.where(stored, places, -1))
-    made.c = made.buffer if is_packed else b.Matrix(made.buffer, n, n, n + 2)
+    made.c = made.buffer if is_packed else b.Matrix(made.buffer, n, n, leading)
     return made
 
 
@@ -307,16 +311,17 @@ def test_gemm_strided(gpu, kind, shared, gap):
 
 @each("kind", ALL + HALF)
 @each(("gap", "offset"), [(0, 0), (0, 1), (1, 1), (2, 2)])
-def test_gemm_batched(gpu, kind, gap, offset):
+@each("k", [15, 16])
+def test_gemm_batched(gpu, kind, gap, offset, k):
     (alpha, beta), count = factors(kind), 4
     lists = [
         [random_matrix(gpu, kind, *shape, gap=gap, offset=offset * i) for i in range(count)]
-        for shape in ((32, 16), (24, 16), (32, 24))
+        for shape in ((32, k), (24, k), (32, 24))
     ]
     left, right, out = ((b.Matrix * count)(*(one.c for one in items)) for items in lists)
     with traced() as spans:
         run(gpu, "gemm_batched", kind, 0, 2, alpha, left, right, beta, out, count)
-    one_by_one = (gap, offset) == (0, 1) and kind is not C128
+    one_by_one = offset * kind.bytes % 16 != 0 and (gap == 0 or k == 16)
     assert [bool(span.detail) for span in spans if span.category == b"cublas"] == [one_by_one]
     for p, q, r in zip(*lists, strict=True):
         r.expect("c", alpha * p.value @ q.value.conj().T + beta * r.value)

@@ -68,6 +68,7 @@ class Operand:
     def __init__(self, gpu, kind, value, index=None, offset=0):
         value = np.asarray(value)
         self.gpu, self.kind = gpu, kind
+        offset = offset or -(-gpu.shift_bytes // kind.bytes)
         self.index = np.arange(value.size).reshape(value.shape) if index is None else index
         self.value = kind.decode(kind.encode(value))
         self.stored = self.index >= 0
@@ -100,6 +101,8 @@ class Gpu:
         self.stream = b.make("stream_create", executor, None)
         self.random = np.random.default_rng(seed)
         self.buffers, self.mismatches = [], []
+        # How far operands start past their allocations, rounded up to an element.
+        self.shift_bytes = 0
 
     def __enter__(self):
         return self
@@ -154,6 +157,7 @@ class Gpu:
             stride *= value.shape[axis] + (layout == "padded")
         made = Operand(self, kind, value, positions(value.shape, strides), "shifted" in layout)
         given = () if layout == "packed" else tuple(strides)
+        made.strides = strides
         made.ref = c.pointer(b.Array(made.buffer, kind.dtype, value.ndim, value.shape, given))
         return made
 

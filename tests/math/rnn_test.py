@@ -77,9 +77,8 @@ class Network:
                 )
 
     def operands(self, names):
-        """They are aligned to one element and no more."""
         drawn = {name: self.gpu.draw(self.kind, *self.shapes[name]) for name in names}
-        return {name: Operand(self.gpu, self.kind, drawn[name], offset=1) for name in names}
+        return {name: Operand(self.gpu, self.kind, drawn[name]) for name in names}
 
 
 def buffers(weights, operands):

@@ -40,16 +40,18 @@ static void multiply_strided(struct ferry_call *call, const struct gemm *g,
 }
 
 /*
- * cuBLAS cannot see a list's addresses, so it picks a kernel by the leading dimensions. That kernel
- * faults on a matrix that is aligned less than they are.
+ * cuBLAS cannot see a list's addresses, so it picks a kernel by the leading dimensions and by k. That
+ * kernel faults on a matrix that is aligned less than they suggest.
  */
 static bool lists_aligned(const struct ferry_call *call, const struct gemm *g,
 			  const struct ferry_blas *blas)
 {
 	const uint64_t leading[OPERANDS] = { g->lda, g->ldb, g->ldc };
+	unsigned int for_k = g->k % 8 == 0 ? 16 : g->k % 2 == 0 ? 4 : 1;
 
 	for (size_t operand = 0; operand < OPERANDS; operand++) {
-		unsigned int expected = ferry_alignment(leading[operand] * call->element->bytes);
+		unsigned int for_columns = ferry_alignment(leading[operand] * call->element->bytes);
+		unsigned int expected = for_columns > for_k ? for_columns : for_k;
 
 		for (size_t i = 0; i < blas->list_length; i++)
 			if ((uintptr_t)blas->lists[operand][i].buffer.data % expected)
@@ -94,7 +96,7 @@ static void multiply_lists(struct ferry_call *call, const struct gemm *g,
 	if (!count)
 		return;
 	if (!lists_aligned(call, g, blas)) {
-		call->detail = "one by one, because a matrix is less aligned than its columns";
+		call->detail = "one by one, because a matrix is less aligned than cuBLAS assumes";
 		for (size_t i = 0; i < count; i++)
 			multiply(call, g, blas->lists[0][i].buffer.data,
 				 blas->lists[1][i].buffer.data, blas->lists[2][i].buffer.data);

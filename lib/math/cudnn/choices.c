@@ -17,8 +17,7 @@ struct choice {
 			uint64_t padding, stride, dilation;
 		} spatial[FERRY_ARRAY_MAX_SPATIAL];
 		struct {
-			uint64_t alignment, shape[FERRY_ARRAY_MAX_RANK],
-				strides[FERRY_ARRAY_MAX_RANK];
+			uint64_t shape[FERRY_ARRAY_MAX_RANK], strides[FERRY_ARRAY_MAX_RANK];
 		} arrays[3];
 	} key;
 	int32_t algorithm;
@@ -43,7 +42,6 @@ static struct choice choice_for(const struct ferry_call *call, const struct ferr
 		choice.key.spatial[i].dilation = conv->dilation[i];
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(arrays); i++) {
-		choice.key.arrays[i].alignment = ferry_alignment((uintptr_t)arrays[i]->buffer.data);
 		memcpy(choice.key.arrays[i].shape, arrays[i]->shape, sizeof(arrays[i]->shape));
 		memcpy(choice.key.arrays[i].strides, arrays[i]->strides,
 		       sizeof(arrays[i]->strides));

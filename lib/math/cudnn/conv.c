@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "math/cudnn/choices.h"
+#include "math/cudnn/copies.h"
 #include "math/cudnn/library.h"
 
 #define MAX_ALGORITHMS 8
@@ -224,23 +225,32 @@ static void profile(struct ferry_call *call, const struct ferry_conv_call *job)
 		job->timings[i] = timings[i];
 }
 
-void ferry_cudnn_conv(struct ferry_call *call, void *arguments)
+static void run_chosen(struct ferry_call *call, const struct ferry_conv_call *job)
 {
-	const struct ferry_conv_call *job = arguments;
-	const struct algorithm *algorithm;
-	int32_t number;
+	int32_t number = choose(call, job);
+	const struct algorithm *algorithm = allowed(job, number);
 
-	describe(call, job);
-	if (job->count) {
-		profile(call, job);
-		return;
-	}
-	number = choose(call, job);
-	algorithm = allowed(job, number);
 	ferry_require(call, algorithm, "this pass has no algorithm %d that the flags allow",
 		      number);
 	if (!algorithm)
 		return;
 	call->detail = algorithm->name;
 	convolve(call, job, number, take_workspace(call, job->pass, number));
+}
+
+void ferry_cudnn_conv(struct ferry_call *call, void *arguments)
+{
+	struct ferry_conv_call *job = arguments;
+	struct ferry_copies copies = { call };
+
+	ferry_align_array(&copies, &job->x, job->pass == FERRY_CONV_BACKWARD_DATA ? WRITTEN : READ);
+	ferry_align_array(&copies, &job->w,
+			  job->pass == FERRY_CONV_BACKWARD_FILTER ? WRITTEN : READ);
+	ferry_align_array(&copies, &job->y, job->pass == FERRY_CONV_FORWARD ? WRITTEN : READ);
+	describe(call, job);
+	if (job->count)
+		profile(call, job);
+	else
+		run_chosen(call, job);
+	ferry_copies_finish(&copies);
 }

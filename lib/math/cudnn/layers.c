@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The layers that are one call of cuDNN's in each direction. */
+#include "math/cudnn/copies.h"
 #include "math/cudnn/library.h"
 
 /* Operands in the order in which cuDNN takes them, from the factor in front to the output. */
@@ -22,14 +23,29 @@ static struct ferry_cudnn_state *describe(struct ferry_call *call,
 	return dnn;
 }
 
-void ferry_cudnn_pool(struct ferry_call *call, void *arguments)
+typedef void layer_fn(struct ferry_call *call, const struct ferry_layer_call *job);
+
+static void run_aligned(struct ferry_call *call, struct ferry_layer_call *job, layer_fn *layer)
+{
+	struct ferry_copies copies = { call };
+
+	ferry_align_array(&copies, &job->x, READ);
+	ferry_align_array(&copies, &job->y, job->backward ? READ : WRITTEN);
+	if (job->backward) {
+		ferry_align_array(&copies, &job->dy, READ);
+		ferry_align_array(&copies, &job->dx, WRITTEN);
+	}
+	layer(call, job);
+	ferry_copies_finish(&copies);
+}
+
+static void pool(struct ferry_call *call, const struct ferry_layer_call *job)
 {
 	static const cudnnPoolingMode_t modes[] = {
 		[FERRY_POOLING_MAX] = CUDNN_POOLING_MAX_DETERMINISTIC,
 		[FERRY_POOLING_AVERAGE] = CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING,
 		[FERRY_POOLING_AVERAGE_PADDED] = CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING,
 	};
-	const struct ferry_layer_call *job = arguments;
 	const struct ferry_pooling *pooling = &job->pooling;
 	struct ferry_cudnn_state *dnn = describe(call, job);
 
@@ -42,10 +58,14 @@ void ferry_cudnn_pool(struct ferry_call *call, void *arguments)
 		CUDNN(call, PoolingForward, dnn->handle, dnn->pooling, FORWARD(call, dnn, job));
 }
 
-void ferry_cudnn_lrn(struct ferry_call *call, void *arguments)
+void ferry_cudnn_pool(struct ferry_call *call, void *arguments)
+{
+	run_aligned(call, arguments, pool);
+}
+
+static void lrn(struct ferry_call *call, const struct ferry_layer_call *job)
 {
 	const cudnnLRNMode_t mode = CUDNN_LRN_CROSS_CHANNEL_DIM1;
-	const struct ferry_layer_call *job = arguments;
 	struct ferry_cudnn_state *dnn = describe(call, job);
 
 	CUDNN(call, SetLRNDescriptor, dnn->lrn, job->lrn.window, job->lrn.alpha, job->lrn.beta,
@@ -58,7 +78,12 @@ void ferry_cudnn_lrn(struct ferry_call *call, void *arguments)
 		      FORWARD(call, dnn, job));
 }
 
-void ferry_cudnn_activate(struct ferry_call *call, void *arguments)
+void ferry_cudnn_lrn(struct ferry_call *call, void *arguments)
+{
+	run_aligned(call, arguments, lrn);
+}
+
+static void activate(struct ferry_call *call, const struct ferry_layer_call *job)
 {
 	static const cudnnActivationMode_t modes[] = {
 		[FERRY_ACTIVATION_RELU] = CUDNN_ACTIVATION_RELU,
@@ -67,7 +92,6 @@ void ferry_cudnn_activate(struct ferry_call *call, void *arguments)
 		[FERRY_ACTIVATION_CLIPPED_RELU] = CUDNN_ACTIVATION_CLIPPED_RELU,
 		[FERRY_ACTIVATION_ELU] = CUDNN_ACTIVATION_ELU,
 	};
-	const struct ferry_layer_call *job = arguments;
 	struct ferry_cudnn_state *dnn = describe(call, job);
 
 	CUDNN(call, SetActivationDescriptor, dnn->activation, modes[job->activation.kind],
@@ -80,12 +104,16 @@ void ferry_cudnn_activate(struct ferry_call *call, void *arguments)
 		      FORWARD(call, dnn, job));
 }
 
-void ferry_cudnn_batch_norm(struct ferry_call *call, void *arguments)
+void ferry_cudnn_activate(struct ferry_call *call, void *arguments)
+{
+	run_aligned(call, arguments, activate);
+}
+
+static void batch_norm(struct ferry_call *call, const struct ferry_layer_call *job)
 {
 	const void *one = ferry_cudnn_one(call), *zero = ferry_cudnn_zero();
 	const cudnnBatchNormMode_t mode = CUDNN_BATCHNORM_SPATIAL;
 	struct ferry_cudnn_state *dnn = call->session->state;
-	const struct ferry_layer_call *job = arguments;
 	const struct ferry_batch_norm *norm = &job->norm;
 	void *x = job->x.buffer.data, *y = job->y.buffer.data;
 	void *saved_mean = ferry_data_or_null(norm->saved_mean);
@@ -112,6 +140,33 @@ void ferry_cudnn_batch_norm(struct ferry_call *call, void *arguments)
 		CUDNN(call, BatchNormalizationForwardInference, dnn->handle, mode, one, zero,
 		      dnn->x, x, dnn->y, y, dnn->channels, norm->scale.data, norm->bias.data,
 		      norm->mean.data, norm->variance.data, norm->epsilon);
+}
+
+/* Only the statistics that this pass uses have been checked, so the others are not touched. */
+void ferry_cudnn_batch_norm(struct ferry_call *call, void *arguments)
+{
+	struct ferry_layer_call *job = arguments;
+	size_t bytes = job->x.shape[1] * call->element->real_bytes;
+	enum ferry_access running = job->training ? UPDATED : READ;
+	enum ferry_access saved = job->backward ? READ : WRITTEN;
+	struct ferry_batch_norm *norm = &job->norm;
+	struct ferry_copies copies = { call };
+
+	ferry_align_buffer(&copies, &norm->scale, bytes, READ);
+	if (job->backward) {
+		ferry_align_buffer(&copies, &job->dscale, bytes, WRITTEN);
+		ferry_align_buffer(&copies, &job->dbias, bytes, WRITTEN);
+	} else {
+		ferry_align_buffer(&copies, &norm->bias, bytes, READ);
+		ferry_align_buffer(&copies, &norm->mean, bytes, running);
+		ferry_align_buffer(&copies, &norm->variance, bytes, running);
+	}
+	if (job->training) {
+		ferry_align_buffer(&copies, &norm->saved_mean, bytes, saved);
+		ferry_align_buffer(&copies, &norm->saved_inverse_deviation, bytes, saved);
+	}
+	run_aligned(call, job, batch_norm);
+	ferry_copies_finish(&copies);
 }
 
 /*
@@ -152,10 +207,9 @@ static void sum_as_filter(struct ferry_call *call, const struct ferry_layer_call
 	ferry_stream_free(call->stream, job.x.buffer, NULL);
 }
 
-void ferry_cudnn_bias(struct ferry_call *call, void *arguments)
+static void bias(struct ferry_call *call, const struct ferry_layer_call *job)
 {
 	struct ferry_cudnn_state *dnn = call->session->state;
-	const struct ferry_layer_call *job = arguments;
 	const struct ferry_array *array = job->backward ? &job->dy : &job->y;
 	struct ferry_array channels = {
 		.rank = array->rank,
@@ -178,20 +232,46 @@ void ferry_cudnn_bias(struct ferry_call *call, void *arguments)
 		      array->buffer.data);
 }
 
+void ferry_cudnn_bias(struct ferry_call *call, void *arguments)
+{
+	struct ferry_layer_call *job = arguments;
+	struct ferry_array *array = job->backward ? &job->dy : &job->y;
+	struct ferry_copies copies = { call };
+
+	ferry_align_array(&copies, array, job->backward ? READ : UPDATED);
+	ferry_align_buffer(&copies, &job->bias, array->shape[1] * call->element->bytes,
+			   job->backward ? WRITTEN : READ);
+	bias(call, job);
+	ferry_copies_finish(&copies);
+}
+
+/* An array with gaps needs no aligned copy, since this is what would write the copy back. */
+static void transform(struct ferry_call *call, struct ferry_array from, struct ferry_array to)
+{
+	struct ferry_layer_call job = { .x = from, .y = to };
+	struct ferry_copies copies = { call };
+	struct ferry_cudnn_state *dnn;
+
+	if (ferry_array_is_dense(&from))
+		ferry_align_array(&copies, &job.x, READ);
+	if (ferry_array_is_dense(&to))
+		ferry_align_array(&copies, &job.y, WRITTEN);
+	dnn = describe(call, &job);
+	CUDNN(call, TransformTensor, dnn->handle, FORWARD(call, dnn, &job));
+	ferry_copies_finish(&copies);
+}
+
 void ferry_cudnn_concat(struct ferry_call *call, void *arguments)
 {
 	const struct ferry_concat_call *concat = arguments;
 	struct ferry_array slice = concat->whole;
 
 	for (size_t i = 0; i < concat->count; i++) {
-		struct ferry_cudnn_state *dnn;
-		struct ferry_layer_call copy;
-
 		slice.shape[1] = concat->parts[i].shape[1];
-		copy.x = concat->splitting ? slice : concat->parts[i];
-		copy.y = concat->splitting ? concat->parts[i] : slice;
-		dnn = describe(call, &copy);
-		CUDNN(call, TransformTensor, dnn->handle, FORWARD(call, dnn, &copy));
+		if (concat->splitting)
+			transform(call, slice, concat->parts[i]);
+		else
+			transform(call, concat->parts[i], slice);
 		slice.buffer.data = (char *)slice.buffer.data +
 				    slice.shape[1] * slice.strides[1] * call->element->bytes;
 	}

@@ -2,6 +2,7 @@
 /* Recurrent networks. Each call describes the network afresh; a stream keeps only dropout's state. */
 #include <stdlib.h>
 
+#include "math/cudnn/copies.h"
 #include "math/cudnn/library.h"
 
 static void describe_dropout(struct ferry_call *call, float share)
@@ -83,6 +84,18 @@ static struct ferry_buffer prepare(struct ferry_call *call, struct ferry_rnn_cal
 	return ferry_call_scratch(call, workspace_bytes);
 }
 
+/* The weights and the reserve were refused unless aligned. */
+static void align(struct ferry_copies *copies, struct ferry_rnn_buffers *buffers,
+		  enum ferry_access first, enum ferry_access last)
+{
+	ferry_align_buffer(copies, &buffers->x, buffers->x.bytes, first);
+	ferry_align_buffer(copies, &buffers->hx, buffers->hx.bytes, first);
+	ferry_align_buffer(copies, &buffers->cx, buffers->cx.bytes, first);
+	ferry_align_buffer(copies, &buffers->y, buffers->y.bytes, last);
+	ferry_align_buffer(copies, &buffers->hy, buffers->hy.bytes, last);
+	ferry_align_buffer(copies, &buffers->cy, buffers->cy.bytes, last);
+}
+
 void ferry_cudnn_rnn_sizes(struct ferry_call *call, void *arguments)
 {
 	describe(call, arguments, CUDNN_FWD_MODE_TRAINING);
@@ -129,21 +142,23 @@ void ferry_cudnn_rnn_forward(struct ferry_call *call, void *arguments)
 	cudnnForwardMode_t mode =
 		job->reserve.bytes ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
 	struct ferry_buffer workspace = prepare(call, job, mode);
+	struct ferry_copies copies = { call };
 
+	align(&copies, &job->values, READ, WRITTEN);
 	/* cuDNN 9 takes the lengths from the descriptors, and needs no copy on the device. */
 	CUDNN(call, RNNForward, dnn->handle, dnn->rnn, mode, NULL, dnn->inputs, values->x.data,
 	      dnn->outputs, values->y.data, dnn->state, values->hx.data, values->hy.data,
 	      dnn->state, values->cx.data, values->cy.data, job->weights_bytes,
 	      values->weights.data, workspace.bytes, workspace.data, job->reserve.bytes,
 	      ferry_data_or_null(job->reserve));
+	ferry_copies_finish(&copies);
 }
 
-void ferry_cudnn_rnn_backward(struct ferry_call *call, void *arguments)
+static void backward(struct ferry_call *call, const struct ferry_rnn_call *job,
+		     struct ferry_buffer workspace)
 {
 	struct ferry_cudnn_state *dnn = call->session->state;
-	struct ferry_rnn_call *job = arguments;
 	const struct ferry_rnn_buffers *values = &job->values, *gradients = &job->gradients;
-	struct ferry_buffer workspace = prepare(call, job, CUDNN_FWD_MODE_TRAINING);
 	struct ferry_buffer dweights = { gradients->weights.data, job->weights_bytes };
 
 	if (job->rnn.lengths)
@@ -161,4 +176,16 @@ void ferry_cudnn_rnn_backward(struct ferry_call *call, void *arguments)
 	      dnn->inputs, values->x.data, dnn->state, values->hx.data, dnn->outputs,
 	      values->y.data, dweights.bytes, dweights.data, workspace.bytes, workspace.data,
 	      job->reserve.bytes, job->reserve.data);
+}
+
+void ferry_cudnn_rnn_backward(struct ferry_call *call, void *arguments)
+{
+	struct ferry_rnn_call *job = arguments;
+	struct ferry_buffer workspace = prepare(call, job, CUDNN_FWD_MODE_TRAINING);
+	struct ferry_copies copies = { call };
+
+	align(&copies, &job->values, READ, READ);
+	align(&copies, &job->gradients, WRITTEN, READ);
+	backward(call, job, workspace);
+	ferry_copies_finish(&copies);
 }
