@@ -136,23 +136,31 @@ const struct ferry_link_ops ferry_shm_ops = {
 	.destroy = shm_destroy,
 };
 
-int ferry_shm_read(const struct ferry_shm_link *shm, void *to, uint64_t from, size_t bytes)
+int ferry_shm_read_ranges(const struct ferry_shm_link *shm, struct iovec *local, size_t local_count,
+			  struct iovec *remote, size_t remote_count, size_t bytes)
 {
 	/*
 	 * One call reads one address space. The canary shows that it was the peer's, and not that
 	 * of a process that has since been given its id.
 	 */
 	uint64_t canary = 0;
-	const struct iovec local[] = { { &canary, sizeof(canary) }, { to, bytes } };
-	const struct iovec remote[] = {
-		{ (void *)(uintptr_t)shm->peer_canary_address, sizeof(canary) },
-		{ (void *)(uintptr_t)from, bytes },
-	};
-	ssize_t count = process_vm_readv(shm->peer_pid, local, 2, remote, 2, 0);
+	ssize_t count;
 
+	local[0] = (struct iovec){ &canary, sizeof(canary) };
+	remote[0] = (struct iovec){ (void *)(uintptr_t)shm->peer_canary_address, sizeof(canary) };
+	count = process_vm_readv(shm->peer_pid, local, local_count, remote, remote_count, 0);
+	local[0].iov_base = NULL;
 	if (count < 0)
 		return errno;
 	if (canary != shm->peer_canary)
 		return ESRCH;
 	return (size_t)count == sizeof(canary) + bytes ? 0 : EFAULT;
+}
+
+int ferry_shm_read(const struct ferry_shm_link *shm, void *to, uint64_t from, size_t bytes)
+{
+	struct iovec local[] = { [1] = { to, bytes } };
+	struct iovec remote[] = { [1] = { (void *)(uintptr_t)from, bytes } };
+
+	return ferry_shm_read_ranges(shm, local, 2, remote, 2, bytes);
 }
