@@ -129,6 +129,11 @@ static const struct path *row_of(enum ferry_path path)
 	return NULL;
 }
 
+static const char *obstacle(const struct path *row, const struct candidate *it)
+{
+	return ferry_layout_obstacle(it->end, row->path, it->destination) ?: row->obstacle(it);
+}
+
 const char *ferry_path_name(enum ferry_path path)
 {
 	const struct path *row = row_of(path);
@@ -153,6 +158,13 @@ static bool allows(const struct ferry_end *end, enum ferry_path path)
 	return !end->demand || end->demand == path;
 }
 
+/* A whole pool is not registered for the sake of a few blocks. */
+static bool worth_registering_once(const struct ferry_end *end)
+{
+	return end->demand ||
+	       (end->bytes >= REGISTER_ONCE_BYTES && end->bytes >= ferry_end_extent(end) / 4);
+}
+
 static enum ferry_code register_end(struct ferry_route *route, struct ferry_end *end,
 				    bool destination, struct ferry_status *why)
 {
@@ -163,7 +175,7 @@ static enum ferry_code register_end(struct ferry_route *route, struct ferry_end 
 					&end->region, why);
 	if (code == FERRY_INVALID_ARGUMENT && why->source == FERRY_SOURCE_FERRY)
 		return code;
-	if (code && (end->demand || end->bytes >= REGISTER_ONCE_BYTES)) {
+	if (code && worth_registering_once(end)) {
 		code = ferry_region_get_once(end->data, ferry_end_extent(end), end->device,
 					     &end->region, why);
 		if (!code)
@@ -205,7 +217,8 @@ static enum ferry_code reach(struct ferry_route *route, struct ferry_end *end, b
 	bool small = !end->demand && !end->region && end->bytes <= route->link->inline_limit;
 	bool exposed = !route->force_copy && !small;
 
-	if (exposed && route->link->ops->register_region && allows(end, FERRY_PATH_VERBS))
+	if (exposed && route->link->ops->register_region && allows(end, FERRY_PATH_VERBS) &&
+	    !ferry_layout_obstacle(end, FERRY_PATH_VERBS, destination))
 		return register_end(route, end, destination, why);
 	if (end->region)
 		return FERRY_OK;
@@ -225,7 +238,7 @@ static enum ferry_code refuse_demand(const struct candidate *it, struct ferry_st
 				  "the path %s is not available: the peer is connected over %s",
 				  row->name, ferry_transport_name(transport));
 	return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the path %s is not available: %s",
-			  row->name, row->obstacle(it));
+			  row->name, obstacle(row, it));
 }
 
 enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *end,
@@ -254,7 +267,7 @@ enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *e
 
 	for_each_path()
 		if (row->transport == route->link->transport && allows(end, row->path) &&
-		    !row->obstacle(&it))
+		    !obstacle(row, &it))
 			end->paths |= FERRY_PATH_BIT(row->path);
 	if (end->paths)
 		return FERRY_OK;
@@ -294,8 +307,8 @@ static void append_obstacle(const struct ferry_route *route, uint32_t offered,
 	for_each_path() {
 		if (offered & FERRY_PATH_BIT(row->path) &&
 		    row->transport == route->link->transport && allows(end, row->path) &&
-		    row->obstacle(&it)) {
-			ferry_status_append(why, ": %s", row->obstacle(&it));
+		    obstacle(row, &it)) {
+			ferry_status_append(why, ": %s", obstacle(row, &it));
 			return;
 		}
 	}
