@@ -159,8 +159,9 @@ static enum ferry_code start_node(struct ferry_node *node, const struct ferry_no
 	return code;
 }
 
-enum ferry_code ferry_node_open(const struct ferry_node_options *given, struct ferry_node **opened,
-				struct ferry_status *why)
+enum ferry_code ferry_node_open_member(const struct ferry_node_options *given,
+				       struct ferry_membership *membership,
+				       struct ferry_node **opened, struct ferry_status *why)
 {
 	struct ferry_node_options options;
 	struct ferry_node *node;
@@ -184,6 +185,11 @@ enum ferry_code ferry_node_open(const struct ferry_node_options *given, struct f
 		free(node);
 		return code;
 	}
+	if (membership) {
+		node->membership = membership;
+		node->identity.job = membership->job;
+		node->identity.rank = membership->rank;
+	}
 	init_node(node, &options);
 	code = start_node(node, &options, why);
 	if (code)
@@ -191,6 +197,12 @@ enum ferry_code ferry_node_open(const struct ferry_node_options *given, struct f
 	else
 		*opened = node;
 	return code;
+}
+
+enum ferry_code ferry_node_open(const struct ferry_node_options *given, struct ferry_node **opened,
+				struct ferry_status *why)
+{
+	return ferry_node_open_member(given, NULL, opened, why);
 }
 
 static bool closer_is_alone(void *argument)

@@ -50,11 +50,20 @@ struct ferry_callbacks {
 	struct ferry_list notices;
 };
 
+/* A node's place in a job, which lib/cluster keeps. */
+struct ferry_membership {
+	uint64_t job;
+	uint32_t rank;
+	/* Sees each peer that connects. One that it holds does not wait to be accepted. */
+	void (*meet)(struct ferry_membership *membership, struct ferry_peer *peer);
+};
+
 struct ferry_node {
 	pthread_mutex_t lock;
 	unsigned int fork_generation;
 	struct ferry_node_options options; /* with defaults filled in, and without the strings */
 	struct ferry_identity identity;
+	struct ferry_membership *membership; /* may be NULL */
 	struct ferry_connector *connector;
 	bool closing;
 	unsigned int blocked_calls; /* of the application's, which closing wakes and waits for */
@@ -175,7 +184,12 @@ void ferry_roster_reap(struct ferry_node *node);
 /* The same for one that is lost and quiet, whoever holds it. */
 void ferry_roster_remove(struct ferry_peer *peer);
 
-/* node.c. Has idle memory looked at from time to time. */
+/* node.c */
+/* As ferry_node_open(). @membership, which may be NULL, must outlive the node. */
+enum ferry_code ferry_node_open_member(const struct ferry_node_options *given,
+				       struct ferry_membership *membership,
+				       struct ferry_node **opened, struct ferry_status *why);
+/* Has idle memory looked at from time to time. */
 void ferry_node_keep_sweeping(struct ferry_node *node);
 
 #endif

@@ -117,9 +117,11 @@ static enum ferry_code adopt_peer(void *context, struct ferry_link *link,
 		ferry_peer_lose(peer, &replaced);
 	code = node->closing ? ferry_fail_closing(node, why) :
 			       ferry_peer_start(node, link, identity, note, &peer, why);
+	if (!code && node->membership)
+		node->membership->meet(node->membership, peer);
 	if (!code && dialler)
 		*(struct ferry_peer **)dialler = hold(peer);
-	else if (!code)
+	else if (!code && !peer->holders)
 		queue_for_accept(node, peer);
 	ferry_node_changed(node);
 	ferry_node_unlock(node);
