@@ -103,6 +103,7 @@ static void sweep(struct ferry_alarm *alarm)
 	ferry_pool_trim(&node->arrivals);
 	if (ferry_cache_sweep(now) || !ferry_list_empty(&node->peers))
 		ferry_node_keep_sweeping(node);
+	ferry_board_write(node);
 }
 
 void ferry_node_keep_sweeping(struct ferry_node *node)
@@ -155,6 +156,8 @@ static enum ferry_code start_node(struct ferry_node *node, const struct ferry_no
 		code = ferry_callbacks_start(node, why);
 	if (!code)
 		code = ferry_connector_open(&connecting, &node->connector, why);
+	if (!code)
+		ferry_board_open(node);
 	ferry_node_unlock(node);
 	return code;
 }
@@ -252,6 +255,7 @@ void ferry_node_close(struct ferry_node *node)
 	ferry_pool_clear(&node->ops);
 	ferry_pool_clear(&node->arrivals);
 	ferry_aborts_clear(&node->aborts);
+	ferry_board_close(&node->board);
 	ferry_tally_close(&node->tally);
 	ferry_loop_close(&node->loop);
 	pthread_mutex_destroy(&node->lock);

@@ -15,6 +15,7 @@
 #include "base/pool.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "rendezvous/board.h"
 #include "rendezvous/connect/connector.h"
 #include "rendezvous/step.h"
 
@@ -84,6 +85,7 @@ struct ferry_node {
 	struct ferry_list queues;
 	struct ferry_aborts aborts;
 	struct ferry_tally tally;
+	struct ferry_board board;
 };
 
 static inline bool ferry_node_inherited(const struct ferry_node *node)

@@ -9,6 +9,7 @@
 #include <ferry/executor.h>
 #include <ferry/graph.h>
 #include <ferry/job.h>
+#include <ferry/inspect.h>
 #include <ferry/kernel.h>
 #include <ferry/key.h>
 #include <ferry/loader.h>
