@@ -37,6 +37,7 @@ enum ferry_path {
 	FERRY_PATH_TCP = 10,
 	FERRY_PATH_TCP_STAGED = 11, /* TCP, pipelined with a GPU copy at one end or both */
 	FERRY_PATH_BORROWED = 12, /* they stay where they are: see ferry_borrow() */
+	FERRY_PATH_CUDA_STAGED = 13, /* pipelined through a shared buffer in the sender's GPU */
 };
 
 /**
