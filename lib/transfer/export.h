@@ -12,19 +12,47 @@ struct ferry_route;
 struct ferry_import_request {
 	uint64_t send, region;
 	int32_t device;
-	uint32_t reserved;
+	uint32_t segment; /* which one, of a region of VMM memory */
+	uint64_t known; /* the id of the segment that the receiver has in that place, or 0 */
+};
+
+/* A region of VMM memory is exported one segment at a time. The addresses are the sender's. */
+struct ferry_exported_segment {
+	uint64_t id, address, bytes;
+	uint64_t reservation, reservation_bytes;
+};
+
+enum ferry_export_kind {
+	FERRY_EXPORT_HOST = 1,
+	FERRY_EXPORT_IPC = 2,
+	FERRY_EXPORT_SEGMENT = 3,
 };
 
 /* The answer. */
 struct ferry_export {
 	uint64_t region;
 	int32_t device;
-	uint16_t gone; /* that send has ended, so ask again with another */
-	uint16_t has_descriptor; /* passed beside the message; otherwise the handle counts */
+	uint32_t index; /* of the segment that was asked for */
+	uint8_t kind;
+	uint8_t gone; /* that send has ended, so ask again with another */
+	uint8_t has_descriptor; /* passed beside the message */
+	uint8_t reserved[5];
 	uint64_t length; /* of what is mapped */
 	uint64_t offset; /* of the region within that */
-	uint8_t ipc_handle[64];
+	union {
+		uint8_t ipc_handle[64];
+		struct ferry_exported_segment segment;
+	};
 };
+
+/* How every answer to @request begins. */
+static inline struct ferry_export ferry_export_for(const struct ferry_import_request *request)
+{
+	struct ferry_export export = { request->region, request->device, request->segment };
+
+	export.segment.id = request->known;
+	return export;
+}
 
 /* export.c. What an offer tells of a source's GPU: 0 for the host. */
 uint32_t ferry_offer_gpu(const struct ferry_end *source);

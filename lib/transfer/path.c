@@ -140,6 +140,8 @@ const char *ferry_path_name(enum ferry_path path)
 
 	if (row)
 		return row->name;
+	if (path == FERRY_PATH_BORROWED)
+		return "borrowed";
 	return path == FERRY_PATH_AUTO ? "auto" : path == FERRY_PATH_INLINE ? "inline" : NULL;
 }
 
