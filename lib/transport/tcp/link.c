@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* A TCP link's life, and its windows and writes. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 #include "transport/tcp/tcp.h"
@@ -153,6 +156,17 @@ static struct ferry_tcp *new_link(unsigned int lane_count)
 	return tcp;
 }
 
+/*
+ * Loopback has no queue to spare, so pacing, as BBR does it, only costs timers. Every kernel has
+ * Reno. If it is not allowed, the machine's default stays, as it does towards other machines.
+ */
+static void stop_pacing(struct ferry_tcp *tcp)
+{
+	for (unsigned int i = 0; i < tcp->lane_count; i++)
+		setsockopt(tcp->lanes[i].stream.channel.fd, IPPROTO_TCP, TCP_CONGESTION, "reno",
+			   strlen("reno"));
+}
+
 /* The control socket becomes the trunk, unless it has moved to AF_UNIX. */
 static enum ferry_code connect_streams(struct ferry_tcp *tcp, struct ferry_setup *setup,
 				       struct ferry_status *why)
@@ -165,10 +179,12 @@ static enum ferry_code connect_streams(struct ferry_tcp *tcp, struct ferry_setup
 		code = setup->add_channel(setup, &tcp->trunk.stream.channel, why);
 	if (code)
 		return code;
-	if (setup->same_machine)
+	if (setup->same_machine) {
 		ferry_channel_close(&setup->control);
-	else
+		stop_pacing(tcp);
+	} else {
 		tcp->trunk.stream.channel = setup->control;
+	}
 	setup->control = (struct ferry_channel){ .fd = -1 };
 	return FERRY_OK;
 }

@@ -14,10 +14,15 @@ enum ferry_tcp_kind {
 	FERRY_TCP_WRITE = 2,
 };
 
-/* Little-endian. A message has only the first two fields. */
+/*
+ * Little-endian. A message has only the first two fields. A write's head fills a cache line: a
+ * shorter one can put the bytes just past their offset in the source's page, where the kernel's
+ * "rep movsb" runs several times slower on AMD's Zen 3.
+ */
 struct ferry_tcp_head {
 	uint32_t kind, bytes;
 	uint64_t window, offset;
+	uint64_t reserved[5];
 };
 
 #define FERRY_TCP_MESSAGE_HEAD offsetof(struct ferry_tcp_head, window)
