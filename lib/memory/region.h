@@ -8,8 +8,10 @@
 #define FERRY_MEMORY_REGION_H
 
 #include <ferry/memory.h>
+#include <stdatomic.h>
 
 #include "base/list.h"
+#include "base/status.h"
 #include "memory/module.h"
 
 struct ferry_region {
@@ -23,6 +25,10 @@ struct ferry_region {
 	uint64_t buffer_id; /* CUDA's */
 	bool ipc_capable;
 	bool can_be_staged; /* it holds tensors, and is not itself a staging buffer */
+
+	/* It is frozen while it is published, and for good once it has been lent. */
+	atomic_uint publications;
+	atomic_bool lent;
 
 	/* Under the cache's lock. */
 	struct ferry_pin pin;
@@ -65,6 +71,31 @@ enum ferry_code ferry_region_get_once(const void *data, size_t bytes, struct fer
 
 /* Accepts NULL. */
 void ferry_region_put(struct ferry_region *region);
+
+static inline void ferry_region_freeze(struct ferry_region *region)
+{
+	region->publications++;
+}
+
+static inline void ferry_region_thaw(struct ferry_region *region)
+{
+	region->publications--;
+}
+
+static inline void ferry_region_lend(struct ferry_region *region)
+{
+	region->lent = true;
+}
+
+/* Accepts NULL. */
+static inline enum ferry_code ferry_region_check_writable(const struct ferry_region *region,
+							  struct ferry_status *why)
+{
+	if (!region || (!region->publications && !region->lent))
+		return FERRY_OK;
+	return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the destination is frozen: it %s",
+			  region->lent ? "has been borrowed" : "is published");
+}
 
 /* The slot stays valid while the caller holds the region. NULL if there is none. */
 struct ferry_slot *ferry_region_find_slot(struct ferry_region *region, const void *owner,

@@ -7,7 +7,8 @@
 
 struct arrival {
 	struct ferry_entry entry;
-	struct ferry_list in_peer;
+	struct ferry_peer *peer;
+	struct ferry_list in_peer, in_node;
 	bool is_inline;
 	struct ferry_bytes bytes;
 	struct ferry_offer offer;
@@ -78,7 +79,9 @@ static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_label *l
 		memcpy(arrival->bytes.data, bytes, label->bytes);
 	}
 	ferry_match_add(&receiving->arrivals, &arrival->entry);
+	arrival->peer = peer;
 	ferry_list_append(held, &arrival->in_peer);
+	ferry_list_append(&peer->node->any.held, &arrival->in_node);
 	return FERRY_OK;
 }
 
@@ -90,7 +93,28 @@ static void release(struct ferry_peer *peer, struct arrival *arrival)
 		ferry_hash_remove(&peer->receiving.offers, &arrival->by_send);
 	ferry_match_remove(&peer->receiving.arrivals, &arrival->entry);
 	ferry_list_remove(&arrival->in_peer);
+	ferry_list_remove(&arrival->in_node);
 	ferry_pool_put(&peer->node->arrivals, arrival);
+}
+
+/* A receive that names the peer and the key comes first, even while it waits for its stream. */
+static bool is_for_anyone(struct ferry_peer *peer, const struct ferry_label *label)
+{
+	return !peer->leaving && !ferry_match_first(&peer->receiving.gated, label);
+}
+
+static bool deliver_to_any(struct ferry_peer *peer, const struct ferry_label *label,
+			   const void *bytes, const struct ferry_offer *offer)
+{
+	struct ferry_op *op;
+
+	if (!is_for_anyone(peer, label) || ferry_arrival_waits(peer, label))
+		return false;
+	while ((op = ferry_any_find(peer->node, label)))
+		if (ferry_any_meet(op, peer, label) &&
+		    ferry_recv_match(op, label, bytes, offer, false))
+			return true;
+	return false;
 }
 
 /* Returns true if the send is dealt with, and false if it has to be held. */
@@ -100,6 +124,10 @@ static bool deliver(struct ferry_peer *peer, const struct ferry_label *label, co
 	struct ferry_status refusal;
 	struct ferry_entry *entry;
 
+	if (unlikely(label->version)) {
+		ferry_fetch_answered(peer, label, bytes, offer);
+		return true;
+	}
 	if (unlikely(ferry_step_check_arrival(peer, label->step, &refusal))) {
 		if (offer)
 			ferry_send_result(peer, offer->send, NULL, &refusal);
@@ -114,7 +142,7 @@ static bool deliver(struct ferry_peer *peer, const struct ferry_label *label, co
 		if (ferry_recv_match(op, label, bytes, offer, false))
 			return true;
 	}
-	return false;
+	return peer->node->any.receives.count && deliver_to_any(peer, label, bytes, offer);
 }
 
 static enum ferry_code announce_inline(struct ferry_peer *peer, const struct ferry_label *label,
@@ -145,7 +173,8 @@ static enum ferry_code announce_offer(struct ferry_peer *peer, const struct ferr
 		return deliver(peer, label, NULL, offer) ? FERRY_OK :
 							   hold(peer, label, NULL, offer, why);
 	op = ferry_expect_find(peer, body->expectation);
-	if (!op || op->entry.label.hash != label->hash || op->entry.label.bytes != label->bytes ||
+	if (!op || label->version || op->entry.label.hash != label->hash ||
+	    op->entry.label.bytes != label->bytes ||
 	    !ferry_tensor_same_form(&op->entry.label.tensor, &label->tensor))
 		return ferry_fail_protocol(
 			why, "it uses an early grant that was not made for this send");
@@ -169,6 +198,13 @@ bool ferry_arrival_waits(struct ferry_peer *peer, const struct ferry_label *labe
 	return ferry_match_first(&peer->receiving.arrivals, label);
 }
 
+static void hand_over(struct arrival *arrival, struct ferry_op *op)
+{
+	if (ferry_recv_match(op, &arrival->entry.label, arrival->bytes.data,
+			     arrival->is_inline ? NULL : &arrival->offer, true))
+		release(arrival->peer, arrival);
+}
+
 bool ferry_arrival_claim(struct ferry_op *op)
 {
 	struct ferry_peer *peer = op->peer;
@@ -186,10 +222,31 @@ bool ferry_arrival_claim(struct ferry_op *op)
 		release(peer, arrival);
 		return true;
 	}
-	if (ferry_recv_match(op, &entry->label, arrival->bytes.data,
-			     arrival->is_inline ? NULL : &arrival->offer, true))
-		release(peer, arrival);
+	hand_over(arrival, op);
 	return true;
+}
+
+static bool suits(const struct arrival *arrival, const struct ferry_label *prefix)
+{
+	const struct ferry_label *label = &arrival->entry.label;
+
+	return label->step == prefix->step && label->key_length >= prefix->key_length &&
+	       !memcmp(label->key, prefix->key, prefix->key_length) &&
+	       (arrival->is_inline || !arrival->peer->lost) && is_for_anyone(arrival->peer, label);
+}
+
+bool ferry_arrival_claim_any(struct ferry_op *op)
+{
+	struct arrival *arrival;
+
+	ferry_list_for_each(arrival, &op->node->any.held, in_node) {
+		if (!suits(arrival, &op->entry.label))
+			continue;
+		if (ferry_any_meet(op, arrival->peer, &arrival->entry.label))
+			hand_over(arrival, op);
+		return true;
+	}
+	return false;
 }
 
 void ferry_arrival_withdraw(struct ferry_peer *peer, uint64_t send)

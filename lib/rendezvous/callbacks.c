@@ -1,11 +1,21 @@
 // SPDX-License-Identifier: MIT
-/* The thread that runs the application's callbacks, so that a slow one holds up no transfer. */
+#include "rendezvous/callbacks.h"
+
 #include "rendezvous/node.h"
+
+void ferry_callbacks_init(struct ferry_callbacks *callbacks, struct ferry_node *node,
+			  const char *name)
+{
+	callbacks->node = node;
+	callbacks->name = name;
+	pthread_cond_init(&callbacks->wake, NULL);
+	ferry_list_init(&callbacks->notices);
+}
 
 static void *run_callbacks(void *argument)
 {
-	struct ferry_node *node = argument;
-	struct ferry_callbacks *callbacks = &node->callbacks;
+	struct ferry_callbacks *callbacks = argument;
+	struct ferry_node *node = callbacks->node;
 	struct ferry_notice *notice;
 
 	ferry_node_lock(node);
@@ -22,32 +32,32 @@ static void *run_callbacks(void *argument)
 	return NULL;
 }
 
-enum ferry_code ferry_callbacks_start(struct ferry_node *node, struct ferry_status *why)
+enum ferry_code ferry_callbacks_start(struct ferry_callbacks *callbacks, struct ferry_status *why)
 {
-	struct ferry_callbacks *callbacks = &node->callbacks;
 	enum ferry_code code;
 
 	if (callbacks->started)
 		return FERRY_OK;
-	code = ferry_thread_start(&callbacks->thread, "ferry-callback", run_callbacks, node, why);
+	code = ferry_thread_start(&callbacks->thread, callbacks->name, run_callbacks, callbacks,
+				  why);
 	callbacks->started = !code;
 	return code;
 }
 
-void ferry_callbacks_post(struct ferry_node *node, struct ferry_notice *notice,
+void ferry_callbacks_post(struct ferry_callbacks *callbacks, struct ferry_notice *notice,
 			  void (*deliver)(struct ferry_notice *notice))
 {
 	notice->deliver = deliver;
-	ferry_list_append(&node->callbacks.notices, &notice->link);
-	pthread_cond_signal(&node->callbacks.wake);
+	ferry_list_append(&callbacks->notices, &notice->link);
+	pthread_cond_signal(&callbacks->wake);
 }
 
-void ferry_callbacks_stop(struct ferry_node *node)
+void ferry_callbacks_stop(struct ferry_callbacks *callbacks)
 {
-	ferry_node_lock(node);
-	node->callbacks.stopping = true;
-	pthread_cond_signal(&node->callbacks.wake);
-	ferry_node_unlock(node);
-	if (node->callbacks.started)
-		pthread_join(node->callbacks.thread, NULL);
+	ferry_node_lock(callbacks->node);
+	callbacks->stopping = true;
+	pthread_cond_signal(&callbacks->wake);
+	ferry_node_unlock(callbacks->node);
+	if (callbacks->started)
+		pthread_join(callbacks->thread, NULL);
 }

@@ -74,11 +74,15 @@ uint64_t ferry_expectation_take(struct ferry_peer *peer, const struct ferry_labe
 				uint32_t paths, struct ferry_window_name *window)
 {
 	struct ferry_peer_sending *sending = &peer->sending;
-	struct ferry_entry *entry = ferry_match_first(&sending->expectations, label);
 	struct expectation *expectation;
+	struct ferry_entry *entry;
 	uint64_t id = 0;
 
-	sending->last_announcement[label->hash % FERRY_KEY_BUCKETS] = ++sending->announcements;
+	sending->announcements++;
+	if (label->version)
+		return 0;
+	sending->last_announcement[label->hash % FERRY_KEY_BUCKETS] = sending->announcements;
+	entry = ferry_match_first(&sending->expectations, label);
 	if (!entry)
 		return 0;
 	expectation = container_of(entry, struct expectation, entry);

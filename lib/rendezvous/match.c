@@ -34,7 +34,7 @@ bool ferry_entry_set_note(struct ferry_entry *entry, const struct ferry_label *l
 	return true;
 }
 
-bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label)
+bool ferry_entry_set_key(struct ferry_entry *entry, const struct ferry_label *label)
 {
 	char *key;
 
@@ -42,9 +42,17 @@ bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label)
 		return false;
 	key = memcpy(entry->key.data, label->key, label->key_length);
 	key[label->key_length] = '\0';
-	entry->label = *label;
 	entry->label.key = key;
-	return ferry_entry_set_form(entry, label) && ferry_entry_set_note(entry, label);
+	entry->label.key_length = label->key_length;
+	entry->label.hash = label->hash;
+	return true;
+}
+
+bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label)
+{
+	entry->label = *label;
+	return ferry_entry_set_key(entry, label) && ferry_entry_set_form(entry, label) &&
+	       ferry_entry_set_note(entry, label);
 }
 
 void ferry_entry_destroy(struct ferry_entry *entry)

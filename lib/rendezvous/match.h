@@ -19,6 +19,7 @@ struct ferry_label {
 	size_t bytes;
 	const void *note;
 	size_t note_bytes;
+	uint64_t version; /* of what is published. A send that has one answers the fetch @step. */
 };
 
 static inline void ferry_label_hash(struct ferry_label *label)
@@ -45,12 +46,22 @@ bool ferry_entry_set(struct ferry_entry *entry, const struct ferry_label *label)
 /* Takes over a type, shape and deadness, and keeps the entry's data and device. */
 bool ferry_entry_set_form(struct ferry_entry *entry, const struct ferry_label *label);
 
+bool ferry_entry_set_key(struct ferry_entry *entry, const struct ferry_label *label);
 bool ferry_entry_set_note(struct ferry_entry *entry, const struct ferry_label *label);
 
 void ferry_entry_destroy(struct ferry_entry *entry);
 
 /* The oldest entry with this step and key, or NULL. */
 struct ferry_entry *ferry_match_first(struct ferry_hash *table, const struct ferry_label *label);
+/* The one behind @entry in the queue that @first heads, or NULL. */
+static inline struct ferry_entry *ferry_match_next(struct ferry_entry *first,
+						   struct ferry_entry *entry)
+{
+	struct ferry_entry *next = container_of(entry->queue.next, struct ferry_entry, queue);
+
+	return next == first ? NULL : next;
+}
+
 void ferry_match_add(struct ferry_hash *table, struct ferry_entry *entry);
 /* Accepts an entry that is in no table. */
 void ferry_match_remove(struct ferry_hash *table, struct ferry_entry *entry);

@@ -101,6 +101,8 @@ static void sweep(struct ferry_alarm *alarm)
 	}
 	ferry_pool_trim(&node->ops);
 	ferry_pool_trim(&node->arrivals);
+	ferry_pool_trim(&node->gates.pool);
+	ferry_pool_trim(&node->shelf.readers);
 	if (ferry_cache_sweep(now) || !ferry_list_empty(&node->peers))
 		ferry_node_keep_sweeping(node);
 	ferry_board_write(node);
@@ -122,14 +124,18 @@ static void init_node(struct ferry_node *node, const struct ferry_node_options *
 	pthread_mutex_init(&node->lock, NULL);
 	pthread_cond_init(&node->progress.changed, NULL);
 	pthread_cond_init(&node->progress.resume, NULL);
-	pthread_cond_init(&node->callbacks.wake, NULL);
-	ferry_list_init(&node->callbacks.notices);
+	pthread_mutex_init(&node->shutdown_lock, NULL);
+	ferry_callbacks_init(&node->callbacks, node, "ferry-callback");
+	ferry_callbacks_init(&node->shelf.preparer, node, "ferry-publish");
 	ferry_list_init(&node->peers);
 	ferry_list_init(&node->unaccepted);
 	ferry_list_init(&node->claims);
 	ferry_list_init(&node->queues);
 	ferry_pool_init(&node->ops, sizeof(struct ferry_op), ferry_op_destroy);
 	ferry_arrival_pool_init(&node->arrivals);
+	ferry_gates_init(&node->gates);
+	ferry_any_init(&node->any);
+	ferry_shelf_init(&node->shelf);
 	ferry_aborts_init(&node->aborts);
 	ferry_tally_open(&node->tally);
 	open_nodes++;
@@ -153,9 +159,14 @@ static enum ferry_code start_node(struct ferry_node *node, const struct ferry_no
 	ferry_node_lock(node);
 	code = ferry_progress_start(node, why);
 	if (!code && options->on_peer)
-		code = ferry_callbacks_start(node, why);
+		code = ferry_callbacks_start(&node->callbacks, why);
 	if (!code)
 		code = ferry_connector_open(&connecting, &node->connector, why);
+	if (!code && options->listen && ferry_connector_address(node->connector)) {
+		node->address = strdup(ferry_connector_address(node->connector));
+		if (!node->address)
+			code = ferry_fail_no_memory(why, "an address");
+	}
 	if (!code)
 		ferry_board_open(node);
 	ferry_node_unlock(node);
@@ -217,6 +228,8 @@ static bool closer_is_alone(void *argument)
 
 static void disconnect(struct ferry_node *node)
 {
+	static const struct ferry_status closed = { FERRY_CANCELLED,
+						    .message = "the node was closed" };
 	uint64_t deadline = ferry_deadline(node->options.grace_ns);
 	struct ferry_peer *peer;
 
@@ -225,28 +238,59 @@ static void disconnect(struct ferry_node *node)
 	ferry_connector_stop_dialling(node->connector);
 	ferry_node_changed(node);
 	ferry_list_for_each(peer, &node->peers, in_node)
-		ferry_peer_leave(peer, "the node was closed");
+		ferry_peer_leave(peer, closed.message);
+	ferry_any_stop_all(node, NULL, &closed);
 	ferry_list_for_each(peer, &node->peers, in_node)
 		ferry_peer_finish_leaving(peer, deadline);
+	ferry_shelf_withdraw(node, &closed);
 	ferry_node_wait(node, &(struct ferry_wait){ closer_is_alone, node, FERRY_FOREVER });
 	ferry_node_unlock(node);
+}
+
+static bool may_close(struct ferry_node *node)
+{
+	if (!node || ferry_node_inherited(node))
+		return false;
+	if (!node->callbacks.started || !pthread_equal(pthread_self(), node->callbacks.thread))
+		return true;
+	ferry_log(FERRY_LOG_ERROR, "a callback cannot close its node");
+	return false;
+}
+
+static void shut_down(struct ferry_node *node)
+{
+	disconnect(node);
+	ferry_callbacks_stop(&node->shelf.preparer);
+	ferry_callbacks_stop(&node->callbacks);
+	ferry_connector_close(node->connector);
+	ferry_progress_stop(node);
+	ferry_node_lock(node);
+	ferry_alarm_cancel(&node->alarms, &node->sweep);
+	ferry_board_close(&node->board);
+	ferry_node_unlock(node);
+	/* Nobody is left to see entries expire. */
+	if (!--open_nodes)
+		ferry_cache_flush();
+}
+
+void ferry_node_shutdown(struct ferry_node *node)
+{
+	if (!may_close(node))
+		return;
+	pthread_mutex_lock(&node->shutdown_lock);
+	if (!node->shut_down)
+		shut_down(node);
+	node->shut_down = true;
+	pthread_mutex_unlock(&node->shutdown_lock);
 }
 
 void ferry_node_close(struct ferry_node *node)
 {
 	struct ferry_peer *peer;
 
-	if (!node || ferry_node_inherited(node))
+	if (!may_close(node))
 		return;
-	if (node->callbacks.started && pthread_equal(pthread_self(), node->callbacks.thread)) {
-		ferry_log(FERRY_LOG_ERROR, "a callback cannot close its node");
-		return;
-	}
-	disconnect(node);
-	ferry_callbacks_stop(node);
-	ferry_connector_close(node->connector);
-	ferry_progress_stop(node);
-
+	ferry_node_shutdown(node);
 	ferry_node_lock(node);
 	while ((peer = ferry_list_first(&node->peers, struct ferry_peer, in_node)))
 		ferry_roster_remove(peer);
@@ -254,15 +298,16 @@ void ferry_node_close(struct ferry_node *node)
 	ferry_queues_destroy(node);
 	ferry_pool_clear(&node->ops);
 	ferry_pool_clear(&node->arrivals);
+	ferry_gates_destroy(&node->gates);
+	ferry_any_destroy(&node->any);
+	ferry_shelf_destroy(&node->shelf);
 	ferry_aborts_clear(&node->aborts);
-	ferry_board_close(&node->board);
 	ferry_tally_close(&node->tally);
 	ferry_loop_close(&node->loop);
+	pthread_mutex_destroy(&node->shutdown_lock);
 	pthread_mutex_destroy(&node->lock);
+	free(node->address);
 	free(node);
-	/* Nobody is left to see entries expire. */
-	if (!--open_nodes)
-		ferry_cache_flush();
 }
 
 const char *ferry_node_name(const struct ferry_node *node)
@@ -272,7 +317,7 @@ const char *ferry_node_name(const struct ferry_node *node)
 
 const char *ferry_node_address(const struct ferry_node *node)
 {
-	return ferry_connector_address(node->connector);
+	return node->address;
 }
 
 uint64_t ferry_node_incarnation(const struct ferry_node *node)

@@ -15,16 +15,12 @@
 #include "base/pool.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "rendezvous/any.h"
 #include "rendezvous/board.h"
 #include "rendezvous/connect/connector.h"
+#include "rendezvous/gate.h"
+#include "rendezvous/publish.h"
 #include "rendezvous/step.h"
-
-/* Something for the callback thread to do. */
-struct ferry_notice {
-	struct ferry_list link;
-	/* Called with the lock, which it drops around the application's function. */
-	void (*deliver)(struct ferry_notice *notice);
-};
 
 /* Who is asleep in the loop. Other threads that wait sleep on a condition. */
 enum ferry_sleeper {
@@ -44,13 +40,6 @@ struct ferry_progress {
 	bool parked; /* the background thread waits for the last waiter to leave */
 };
 
-struct ferry_callbacks {
-	pthread_t thread;
-	bool started, stopping;
-	pthread_cond_t wake;
-	struct ferry_list notices;
-};
-
 /* A node's place in a job, which lib/cluster keeps. */
 struct ferry_membership {
 	uint64_t job;
@@ -66,7 +55,9 @@ struct ferry_node {
 	struct ferry_identity identity;
 	struct ferry_membership *membership; /* may be NULL */
 	struct ferry_connector *connector;
-	bool closing;
+	char *address; /* where it listens, or NULL */
+	pthread_mutex_t shutdown_lock;
+	bool closing, shut_down;
 	unsigned int blocked_calls; /* of the application's, which closing wakes and waits for */
 
 	struct ferry_loop loop;
@@ -82,6 +73,9 @@ struct ferry_node {
 	bool has_lost_peers; /* that it may be time to free */
 
 	struct ferry_pool ops, arrivals;
+	struct ferry_gates gates;
+	struct ferry_any any;
+	struct ferry_shelf shelf;
 	struct ferry_list queues;
 	struct ferry_aborts aborts;
 	struct ferry_tally tally;
@@ -170,17 +164,11 @@ void ferry_node_set_alarm(struct ferry_node *node, struct ferry_alarm *alarm, ui
 enum ferry_code ferry_progress_start(struct ferry_node *node, struct ferry_status *why);
 void ferry_progress_stop(struct ferry_node *node);
 
-/* callbacks.c */
-enum ferry_code ferry_callbacks_start(struct ferry_node *node, struct ferry_status *why);
-void ferry_callbacks_post(struct ferry_node *node, struct ferry_notice *notice,
-			  void (*deliver)(struct ferry_notice *notice));
-/* Runs those that are due first. Takes the lock itself. */
-void ferry_callbacks_stop(struct ferry_node *node);
-
 /* roster.c */
 extern const struct ferry_connector_hooks ferry_roster_hooks;
 /* Has the background thread call ferry_roster_reap(). */
 void ferry_roster_wants_reaping(struct ferry_node *node);
+void ferry_peer_unpin(struct ferry_peer *peer);
 /* Frees the peers that are lost and unused. Drops the lock meanwhile. */
 void ferry_roster_reap(struct ferry_node *node);
 /* The same for one that is lost and quiet, whoever holds it. */

@@ -6,18 +6,31 @@
 #ifndef FERRY_RENDEZVOUS_OP_H
 #define FERRY_RENDEZVOUS_OP_H
 
+#include "rendezvous/fetch.h"
 #include "rendezvous/peer.h"
 
 #define FERRY_MAX_GUESSED_RANK 8
 
+/* What an operation is besides a send or a receive. Those from FETCH on belong to no step. */
+enum ferry_role {
+	FERRY_ROLE_PLAIN,
+	FERRY_ROLE_ANY,
+	FERRY_ROLE_FETCH,
+	FERRY_ROLE_BORROW,
+	FERRY_ROLE_SERVING, /* a send that answers a fetch */
+	FERRY_ROLE_PUBLICATION,
+};
+
 struct ferry_op {
 	/* Kept from one use of the struct to the next. */
 	struct ferry_entry entry;
-	struct ferry_bytes inline_bytes; /* on their way to a GPU */
+	struct ferry_bytes inline_bytes; /* on their way to a GPU; or a publication's strides */
+	struct ferry_fetch *fetch;
 
 	struct ferry_node *node;
-	struct ferry_peer *peer; /* only while it is pending */
-	struct ferry_list in_peer;
+	struct ferry_peer *peer; /* only while it is pending, and if it has one */
+	struct ferry_list in_peer; /* or in its node, without a peer */
+	struct ferry_list in_line; /* at a gate, for a send from any peer, or for a mapping */
 	struct ferry_notice notice; /* its link also serves the throttled list and a queue */
 	struct ferry_alarm alarm; /* the deadline, and once it is stopped the grace time */
 	struct ferry_op_options options;
@@ -26,12 +39,17 @@ struct ferry_op {
 	struct ferry_cause *failure;
 	unsigned int references;
 	atomic_bool done;
-	bool is_send, stopped;
+	enum ferry_role role;
+	bool is_send, stopped, gated;
+	struct ferry_gate *gate; /* NULL once its stream has got there */
+	struct ferry_region *held; /* its memory, if it was posted without a peer */
 	bool offered; /* it has made or taken an offer */
 
 	/* A send. */
 	struct ferry_outbound outbound;
 	uint64_t backlog_number; /* of its inline message, while that waits there */
+	bool fits_inline;
+	struct ferry_reader *reader;
 
 	/* A receive. */
 	struct ferry_inbound *inbound;
@@ -40,25 +58,69 @@ struct ferry_op {
 	struct ferry_hash_node by_expectation;
 	bool allocates, owns_data;
 	bool past_stopping; /* it has taken an inline tensor, whose sender cannot be told */
+
+	/* A receive from any peer. */
+	uint64_t turn;
+	struct ferry_peer *sender;
+
+	/* A publication. */
+	struct ferry_list readers;
+	bool froze, stopping_readers;
 };
 
 /* A send or a receive as the caller describes it, once that has been checked. */
 struct ferry_request {
-	struct ferry_peer *peer;
+	struct ferry_node *node;
+	struct ferry_peer *peer; /* NULL for those that have none */
+	enum ferry_role role;
 	struct ferry_op_options options;
 	struct ferry_label label;
 	struct ferry_end end;
-	bool is_send, has_tensor;
+	struct ferry_gate *gate;
+	struct ferry_region *held;
+	bool is_send, has_tensor, fits_inline;
 };
+
+static inline void ferry_request_init(struct ferry_request *request, struct ferry_node *node,
+				      struct ferry_peer *peer, enum ferry_role role, bool is_send)
+{
+	request->node = node;
+	request->peer = peer;
+	request->role = role;
+	request->is_send = is_send;
+	request->fits_inline = false;
+	request->end = (struct ferry_end){ 0 };
+	request->gate = NULL;
+	request->held = NULL;
+}
+
+/* What an operation counts against. Without a peer it is a publication or a receive from any. */
+static inline uint32_t *ferry_pending_count(struct ferry_node *node, struct ferry_peer *peer,
+					    bool is_send)
+{
+	if (likely(peer))
+		return is_send ? &peer->sending.pending : &peer->receiving.pending;
+	return is_send ? &node->shelf.pending : &node->any.pending;
+}
+
+/* ferry_gate_enter(), for where it is seldom true. */
+static inline bool ferry_op_must_wait(struct ferry_op *op, struct ferry_request *request)
+{
+	return unlikely(request->gate || op->node->gates.count) && ferry_gate_enter(op, request);
+}
 
 /* post.c */
 
-/* Without the lock. @tensor may be NULL for a receive. */
-enum ferry_code ferry_request_read(struct ferry_request *request, struct ferry_peer *peer,
-				   bool is_send, const char *key, const struct ferry_tensor *tensor,
+/* Needs no lock, and takes it if there is a stream. @tensor may be NULL for a receive. */
+enum ferry_code ferry_request_read(struct ferry_request *request, const char *key,
+				   const struct ferry_tensor *tensor,
 				   const struct ferry_op_options *options, bool wants_handle,
 				   struct ferry_status *why);
-/* Says which call failed, and releases the request's end. Without the lock. Returns @code. */
+/* For one without a peer: checks its memory, and keeps ferry_free() from pulling it away. */
+enum ferry_code ferry_request_hold_memory(struct ferry_request *request, struct ferry_status *why);
+/* Lets go of its memory. */
+void ferry_request_release(struct ferry_request *request);
+/* The same, and says which call failed. Without the lock. Returns @code. */
 enum ferry_code ferry_request_fail(struct ferry_request *request, enum ferry_code code,
 				   struct ferry_status *why);
 /* Makes the request a pending operation, and gives the caller's handle if @handle is not NULL. */
@@ -68,8 +130,12 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 /* op.c */
 
 /* Puts "send KEY to PEER" or the like in front of a failure. */
-void ferry_status_name_op(struct ferry_status *why, bool is_send, const struct ferry_label *label,
-			  const struct ferry_peer *peer);
+void ferry_status_name_op(struct ferry_status *why, enum ferry_role role, bool is_send,
+			  const struct ferry_label *label, const struct ferry_peer *peer);
+/* Does what posting held back for a gate. */
+void ferry_op_start(struct ferry_op *op);
+/* Sets the deadline to its options' timeout from now. */
+void ferry_op_set_deadline(struct ferry_op *op);
 /* The first cause wins; NULL is a send's success. It may have completed when this returns. */
 void ferry_op_stop(struct ferry_op *op, const struct ferry_status *cause);
 void ferry_op_complete(struct ferry_op *op);
@@ -77,7 +143,15 @@ void ferry_op_put(struct ferry_op *op);
 /* For the node's pool. */
 void ferry_op_destroy(void *object);
 
+/* handle.c */
+enum ferry_code ferry_op_fail_wait(const struct ferry_op *op, uint64_t timeout_ns,
+				   struct ferry_status *why);
+
 /* send.c */
+/* Pins and registers what it needs. May block, and needs no lock. */
+enum ferry_code ferry_send_prepare(struct ferry_request *request, struct ferry_status *why);
+/* Announces it, or stops it. */
+void ferry_send_start(struct ferry_op *op);
 void ferry_send_stop(struct ferry_op *op);
 void ferry_send_stopped(struct ferry_outbound *outbound, const struct ferry_outcome *taken);
 /* NULL if that send has ended. */
@@ -85,6 +159,9 @@ struct ferry_op *ferry_send_find(struct ferry_peer *peer, uint64_t send);
 void ferry_sends_unthrottle(struct ferry_peer *peer);
 
 /* recv.c */
+void ferry_recv_start(struct ferry_op *op);
+/* Prepares a destination that is known only now, unless that would take long. */
+enum ferry_code ferry_recv_prepare_late(struct ferry_op *op, struct ferry_status *why);
 /* Completes a receive with a send, or begins to. Returns false if it has failed instead. */
 bool ferry_recv_match(struct ferry_op *op, const struct ferry_label *label, const void *bytes,
 		      const struct ferry_offer *offer, bool was_held);
@@ -101,6 +178,8 @@ enum ferry_code ferry_arrival_announce(struct ferry_peer *peer, const struct fer
 bool ferry_arrival_waits(struct ferry_peer *peer, const struct ferry_label *label);
 /* Offers a new receive the oldest send that is held for it. Returns false if there is none. */
 bool ferry_arrival_claim(struct ferry_op *op);
+/* The same for a receive from any peer. */
+bool ferry_arrival_claim_any(struct ferry_op *op);
 void ferry_arrival_withdraw(struct ferry_peer *peer, uint64_t send);
 /* Drops those of one step, or of all if @step is NULL, and fails their sends with @cause. */
 void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,

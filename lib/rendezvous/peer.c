@@ -19,9 +19,7 @@ static void tell_application(struct ferry_peer *peer, const struct ferry_status 
 	ferry_node_unlock(node);
 	node->options.on_peer(peer, lost, node->options.context);
 	ferry_node_lock(node);
-	peer->notices_due--;
-	if (lost)
-		ferry_roster_wants_reaping(node);
+	ferry_peer_unpin(peer);
 }
 
 static void tell_came(struct ferry_notice *notice)
@@ -43,8 +41,8 @@ static void notify(struct ferry_peer *peer, struct ferry_notice *notice,
 {
 	if (!peer->node->options.on_peer || ferry_peer_is_self(peer))
 		return;
-	peer->notices_due++;
-	ferry_callbacks_post(peer->node, notice, deliver);
+	peer->pins++;
+	ferry_callbacks_post(&peer->node->callbacks, notice, deliver);
 }
 
 /* Silence is counted in beats, so time that this process spent stopped is not held against it. */
@@ -88,7 +86,10 @@ static void init_peer(struct ferry_peer *peer)
 	ferry_list_init(&peer->in_unaccepted);
 	ferry_by_step_init(&peer->ops);
 	ferry_by_step_init(&peer->receiving.held);
+	ferry_list_init(&peer->stepless);
 	ferry_list_init(&peer->sending.throttled);
+	ferry_list_init(&peer->sending.waiting_readers);
+	ferry_list_init(&peer->receiving.borrowing);
 	ferry_expectations_init(peer);
 	ferry_aborts_init(&peer->aborts);
 	ferry_aborts_init(&peer->unanswered);
@@ -176,6 +177,8 @@ bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait)
 		if (peer->lost)
 			ferry_node_changed(peer->node);
 	}
+	if (unlikely(!ferry_list_empty(&peer->receiving.borrowing)))
+		moved |= ferry_borrows_advance(peer);
 	return ferry_peer_flush(peer) || moved;
 }
 
@@ -189,6 +192,8 @@ void ferry_peer_settle(struct ferry_peer *peer)
 {
 	if (route_has_work(peer))
 		ferry_route_advance(&peer->route);
+	if (unlikely(!ferry_list_empty(&peer->receiving.borrowing)))
+		ferry_borrows_advance(peer);
 	ferry_peer_flush(peer);
 	if (route_has_work(peer) || ferry_peer_has_backlog(peer) || peer->link->failure.code ||
 	    peer->link->writes_unseen)
@@ -200,15 +205,38 @@ void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
 {
 	struct ferry_op *op, *next;
 
-	ferry_for_each_step_list(list, &peer->ops, step) {
-		ferry_list_for_each_safe(op, next, list, in_peer) {
-			/* One that waited for the answer to its retraction waits no more. */
-			if (op->stopped && op->expectation && peer->lost)
-				ferry_recv_stop(op);
-			else
-				ferry_op_stop(op, cause);
-		}
-	}
+	ferry_for_each_step_list(list, &peer->ops, step)
+		ferry_list_for_each_safe(op, next, list, in_peer)
+			ferry_op_stop(op, cause);
+}
+
+static void stop_stepless(struct ferry_peer *peer, const struct ferry_status *cause)
+{
+	struct ferry_op *op, *next;
+
+	ferry_readers_drop(peer);
+	ferry_list_for_each_safe(op, next, &peer->stepless, in_peer)
+		ferry_op_stop(op, cause);
+}
+
+static void stop_for_loss(struct ferry_op *op, const struct ferry_status *cause)
+{
+	/* One that waited for the answer to its retraction waits no more. */
+	if (op->stopped && op->expectation)
+		ferry_recv_stop(op);
+	/* What came before the loss can still be received, once the stream is ready for it. */
+	else if (!op->gated || op->is_send || !ferry_arrival_waits(op->peer, &op->entry.label))
+		ferry_op_stop(op, cause);
+}
+
+static void fail_ops(struct ferry_peer *peer, const struct ferry_status *cause)
+{
+	struct ferry_op *op, *next;
+
+	ferry_for_each_step_list(list, &peer->ops, NULL)
+		ferry_list_for_each_safe(op, next, list, in_peer)
+			stop_for_loss(op, cause);
+	stop_stepless(peer, cause);
 }
 
 void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause)
@@ -232,7 +260,7 @@ void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause)
 	ferry_alarm_cancel(&node->alarms, &peer->heartbeat);
 	ferry_bytes_free(&peer->backlog.buffer);
 	peer->backlog = (struct ferry_backlog){ 0 };
-	ferry_peer_stop_ops(peer, NULL, &lost);
+	fail_ops(peer, &lost);
 	ferry_route_advance(&peer->route);
 
 	ferry_tally_add(&node->tally, FERRY_COUNTER_PEERS_LOST, 1);
@@ -250,6 +278,7 @@ void ferry_peer_leave(struct ferry_peer *peer, const char *reason)
 	peer->leaving = true;
 	ferry_fail(&cause, FERRY_CANCELLED, "%s", reason);
 	ferry_peer_stop_ops(peer, NULL, &cause);
+	stop_stepless(peer, &cause);
 	ferry_fail(&cause, FERRY_UNAVAILABLE, "it has disconnected");
 	ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_GOODBYE, .failure = &cause });
 	ferry_peer_settle(peer);
@@ -318,6 +347,10 @@ void ferry_peer_destroy(struct ferry_peer *peer)
 	ferry_hash_clear(&peer->sending.expectations);
 	ferry_hash_clear(&peer->sending.expectations_by_id);
 	ferry_pool_clear(&peer->sending.expectation_pool);
+	ferry_hash_clear(&peer->sending.gated);
+	ferry_hash_clear(&peer->sending.readers);
+	ferry_hash_clear(&peer->receiving.gated);
+	ferry_hash_clear(&peer->receiving.fetches);
 	ferry_hash_clear(&peer->receiving.receives);
 	ferry_hash_clear(&peer->receiving.arrivals);
 	ferry_hash_clear(&peer->receiving.offers);

@@ -35,6 +35,10 @@ struct ferry_peer_sending {
 	uint64_t last_announcement[FERRY_KEY_BUCKETS]; /* by the hash of step and key */
 	struct ferry_hash expectations, expectations_by_id;
 	struct ferry_pool expectation_pool;
+
+	struct ferry_hash gated;
+	struct ferry_hash readers; /* by the number of their fetch */
+	struct ferry_list waiting_readers;
 };
 
 struct ferry_peer_receiving {
@@ -48,6 +52,11 @@ struct ferry_peer_receiving {
 	struct ferry_hash expecting; /* receives that have granted early, by id */
 	uint64_t last_expectation;
 	struct ferry_known_form *forms;
+
+	struct ferry_hash gated;
+	struct ferry_hash fetches; /* those that wait for their answer, by number */
+	uint64_t last_fetch;
+	struct ferry_list borrowing; /* those that wait for their mapping */
 };
 
 struct ferry_peer {
@@ -59,7 +68,7 @@ struct ferry_peer {
 	struct ferry_identity identity;
 
 	unsigned int holders; /* the application's handles */
-	unsigned int notices_due;
+	unsigned int pins; /* what else keeps it whole: notices, and operations that name it */
 	struct ferry_notice came, went;
 	bool leaving; /* it has said goodbye, and waits for its messages to leave */
 	struct ferry_cause *lost;
@@ -71,7 +80,9 @@ struct ferry_peer {
 	struct ferry_backlog backlog;
 	bool unflushed;
 
-	struct ferry_by_step ops; /* every pending one */
+	/* Every pending operation. Fetches, and the sends that serve them, belong to no step. */
+	struct ferry_by_step ops;
+	struct ferry_list stepless;
 	struct ferry_peer_sending sending;
 	struct ferry_peer_receiving receiving;
 	struct ferry_aborts aborts; /* the peer's */

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* What posting a send and posting a receive share: checking the call, and making the operation. */
+#include <ferry/publish.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/options.h"
 #include "base/tensor.h"
 #include "rendezvous/op.h"
@@ -23,6 +23,13 @@ static enum ferry_code read_options(struct ferry_request *request,
 		return code;
 	if (options->flags)
 		return ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown flags %#x", options->flags);
+	if (options->step && request->role >= FERRY_ROLE_FETCH &&
+	    request->role != FERRY_ROLE_SERVING)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "what is published belongs to no step");
+	if (options->path == FERRY_PATH_BORROWED)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "only ferry_borrow() takes the path borrowed");
 	if ((unsigned int)options->path >= FERRY_PATHS)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "there is no path %d",
 				  options->path);
@@ -68,71 +75,101 @@ static enum ferry_code read_tensor(struct ferry_request *request, const struct f
 	return FERRY_OK;
 }
 
-enum ferry_code ferry_request_read(struct ferry_request *request, struct ferry_peer *peer,
-				   bool is_send, const char *key, const struct ferry_tensor *tensor,
+static enum ferry_code read_key(struct ferry_request *request, const char *key,
+				struct ferry_status *why)
+{
+	bool is_name = request->role >= FERRY_ROLE_FETCH,
+	     is_prefix = request->role == FERRY_ROLE_ANY;
+	size_t limit = is_name ? FERRY_MAX_PUBLISHED_NAME_LENGTH : FERRY_MAX_KEY_LENGTH;
+	const char *noun = is_name ? "name" : is_prefix ? "prefix" : "key";
+	struct ferry_label *label = &request->label;
+
+	label->key = key ? key : "";
+	label->key_length = strnlen(label->key, limit + 1);
+	if (!request->node)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the %s is NULL",
+				  is_prefix || request->role == FERRY_ROLE_PUBLICATION ? "node" :
+											 "peer");
+	if (!label->key_length && !(is_prefix && key))
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the %s is %s", noun,
+				  is_prefix ? "NULL" : "empty");
+	if (label->key_length > limit)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "the %s is longer than the limit of %zu bytes", noun, limit);
+	return FERRY_OK;
+}
+
+static enum ferry_code read_no_tensor(struct ferry_request *request, struct ferry_status *why)
+{
+	if (request->is_send)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the tensor is NULL");
+	request->label.tensor = (struct ferry_tensor){ .device = request->options.device };
+	request->label.bytes = 0;
+	return ferry_device_check(request->options.device, why);
+}
+
+enum ferry_code ferry_request_read(struct ferry_request *request, const char *key,
+				   const struct ferry_tensor *tensor,
 				   const struct ferry_op_options *options, bool wants_handle,
 				   struct ferry_status *why)
 {
 	struct ferry_label *label = &request->label;
-	enum ferry_code code;
+	enum ferry_code code = read_key(request, key, why);
 
-	request->peer = peer;
-	request->is_send = is_send;
-	request->has_tensor = tensor;
-	request->end = (struct ferry_end){ 0 };
-	label->key = key ? key : "";
-	label->key_length = strnlen(label->key, FERRY_MAX_KEY_LENGTH + 1);
-	if (!peer)
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the peer is NULL");
-	if (!label->key_length)
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the key is empty");
-	if (label->key_length > FERRY_MAX_KEY_LENGTH)
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
-				  "the key is longer than the limit of %d bytes",
-				  FERRY_MAX_KEY_LENGTH);
-	code = ferry_node_check_process(peer->node, why);
+	if (!code)
+		code = ferry_node_check_process(request->node, why);
 	if (!code)
 		code = read_options(request, options, wants_handle, why);
 	if (code)
 		return code;
 	label->step = request->options.step;
+	label->version = 0;
 	label->note_bytes = request->options.note_bytes;
 	label->note = label->note_bytes ? request->options.note : NULL;
 	ferry_label_hash(label);
+	request->has_tensor = tensor;
 	request->end.demand = request->options.path;
-	if (tensor)
-		return read_tensor(request, tensor, why);
-	if (is_send)
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the tensor is NULL");
-	label->tensor = (struct ferry_tensor){ .device = request->options.device };
-	label->bytes = 0;
-	return ferry_device_check(request->options.device, why);
+	code = tensor ? read_tensor(request, tensor, why) : read_no_tensor(request, why);
+	if (!code && unlikely(request->options.stream))
+		code = ferry_gate_make(request, why);
+	return code;
+}
+
+enum ferry_code ferry_request_hold_memory(struct ferry_request *request, struct ferry_status *why)
+{
+	const struct ferry_end *end = &request->end;
+	enum ferry_code code;
+
+	if (!end->bytes)
+		return FERRY_OK;
+	code = ferry_region_get(end->data, ferry_end_extent(end), end->device, false,
+				&request->held, why);
+	if (code == FERRY_NOT_FOUND && ferry_device_is_host(end->device))
+		return FERRY_OK;
+	return code || request->is_send ? code : ferry_region_check_writable(request->held, why);
+}
+
+void ferry_request_release(struct ferry_request *request)
+{
+	ferry_end_release(&request->end);
+	ferry_region_put(request->held);
 }
 
 enum ferry_code ferry_request_fail(struct ferry_request *request, enum ferry_code code,
 				   struct ferry_status *why)
 {
-	ferry_end_release(&request->end);
-	ferry_status_name_op(why, request->is_send, &request->label, request->peer);
+	if (request->gate)
+		ferry_gate_discard(request);
+	ferry_request_release(request);
+	ferry_status_name_op(why, request->role, request->is_send, &request->label, request->peer);
 	return code;
 }
 
-static void pass_deadline(struct ferry_alarm *alarm)
-{
-	struct ferry_op *op = container_of(alarm, struct ferry_op, alarm);
-	struct ferry_status cause;
-
-	ferry_fail(&cause, FERRY_DEADLINE_EXCEEDED, "its deadline of %g s passed%s",
-		   ferry_seconds(op->options.timeout_ns),
-		   op->entry.place ? " before the peer sent anything under this key" : "");
-	ferry_op_stop(op, &cause);
-}
-
-static enum ferry_code admit(const struct ferry_request *request, struct ferry_status *why)
+static enum ferry_code admit_to_peer(const struct ferry_request *request, struct ferry_status *why)
 {
 	struct ferry_peer *peer = request->peer;
-	uint32_t pending = request->is_send ? peer->sending.pending : peer->receiving.pending;
-	enum ferry_code code = ferry_step_check(peer, request->label.step, why);
+	bool plain = request->role == FERRY_ROLE_PLAIN;
+	enum ferry_code code = plain ? ferry_step_check(peer, request->label.step, why) : FERRY_OK;
 
 	if (code)
 		return code;
@@ -140,27 +177,61 @@ static enum ferry_code admit(const struct ferry_request *request, struct ferry_s
 		return ferry_fail(why, FERRY_CANCELLED, "the peer is being closed");
 	/* What came inline before the peer was lost can still be received. */
 	if (unlikely(peer->lost) &&
-	    (request->is_send || !ferry_arrival_waits(peer, &request->label)))
+	    (request->is_send || !plain || !ferry_arrival_waits(peer, &request->label)))
 		return ferry_cause_tell(peer->lost, why);
-	if (pending == FERRY_MAX_PENDING)
+	return FERRY_OK;
+}
+
+static enum ferry_code admit_to_node(const struct ferry_request *request, struct ferry_status *why)
+{
+	if (request->node->closing)
+		return ferry_fail_closing(request->node, why);
+	return request->is_send ? FERRY_OK :
+				  ferry_step_check_node(request->node, request->label.step, why);
+}
+
+static enum ferry_code admit(const struct ferry_request *request, struct ferry_status *why)
+{
+	struct ferry_peer *peer = request->peer;
+	struct ferry_node *node = request->node;
+	enum ferry_code code = peer ? admit_to_peer(request, why) : admit_to_node(request, why);
+
+	if (code)
+		return code;
+	if (*ferry_pending_count(node, peer, request->is_send) >= FERRY_MAX_PENDING)
 		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
-				  "%u are pending for this peer already, which is the limit",
-				  pending);
-	return request->options.callback ? ferry_callbacks_start(peer->node, why) : FERRY_OK;
+				  "%u are pending for this %s already, which is the limit",
+				  FERRY_MAX_PENDING, peer ? "peer" : "node");
+	return request->options.callback ? ferry_callbacks_start(&node->callbacks, why) : FERRY_OK;
+}
+
+/* NULL if there is no memory. */
+static struct ferry_list *list_for(const struct ferry_request *request)
+{
+	switch (request->role) {
+	case FERRY_ROLE_PLAIN:
+		return ferry_step_list(&request->peer->ops, request->label.step);
+	case FERRY_ROLE_ANY:
+		return ferry_step_list(&request->node->any.ops, request->label.step);
+	case FERRY_ROLE_PUBLICATION:
+		return &request->node->shelf.ops;
+	default:
+		return &request->peer->stepless;
+	}
 }
 
 enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **begun,
 			       struct ferry_op **handle, struct ferry_status *why)
 {
 	struct ferry_peer *peer = request->peer;
-	struct ferry_node *node = peer->node;
+	struct ferry_node *node = request->node;
 	enum ferry_code code = admit(request, why);
 	struct ferry_list *in_step;
 	struct ferry_op *op;
 
 	if (code)
 		return code;
-	in_step = ferry_step_list(&peer->ops, request->label.step);
+	in_step = list_for(request);
 	op = in_step ? ferry_pool_get(&node->ops) : NULL;
 	if (!op)
 		return ferry_fail_no_memory(why, "an operation");
@@ -180,17 +251,18 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	/* One for being pending, and then for the callback or the queue. */
 	op->references = handle ? 2 : 1;
 	atomic_store_explicit(&op->done, false, memory_order_relaxed);
+	op->role = request->role;
 	op->is_send = request->is_send;
+	op->fits_inline = request->fits_inline;
+	op->held = request->held;
 	op->stopped = op->offered = op->past_stopping = false;
 	op->allocates = !request->has_tensor;
 	ferry_list_init(&op->notice.link);
+	ferry_list_init(&op->in_line);
 	ferry_list_append(in_step, &op->in_peer);
-	if (op->is_send)
-		peer->sending.pending++;
-	else
-		peer->receiving.pending++;
+	++*ferry_pending_count(node, peer, op->is_send);
 	if (op->options.timeout_ns)
-		ferry_node_set_alarm(node, &op->alarm, op->options.timeout_ns, pass_deadline);
+		ferry_op_set_deadline(op);
 	if (handle)
 		*handle = op;
 	*begun = op;

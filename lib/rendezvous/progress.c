@@ -38,6 +38,10 @@ static void pass(struct driver *driver)
 	if (driver->ask_epoll || node->epoll_links)
 		moved = ferry_loop_collect(&node->loop);
 	driver->ask_epoll = false;
+	if (unlikely(node->gates.count))
+		moved |= ferry_gates_advance(node);
+	if (unlikely(node->any.reconsider))
+		ferry_any_reconsider(node);
 	ferry_list_for_each(peer, &node->peers, in_node)
 		moved |= ferry_peer_poll(peer, driver->wait);
 	/* This may have used up a wake-up that the sleeper counts on. */
@@ -89,6 +93,13 @@ static void sleep_in_loop(struct driver *driver)
 	struct ferry_peer *peer;
 
 	driver->ask_epoll = true;
+	if (node->any.reconsider || !ferry_list_empty(&node->gates.open))
+		return;
+	/* The longer a stream has been busy, the less a late start matters. */
+	if (node->gates.count)
+		until = MIN(until,
+			    driver->now + MIN(MAX((driver->now - driver->active_at) / 32, POLL_NS),
+					      NS_PER_MS));
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		if (!ferry_peer_arm(peer))
 			return;

@@ -75,6 +75,8 @@ static void on_withdraw(struct ferry_peer *peer, const struct ferry_message *mes
 {
 	struct ferry_op *op = ferry_inbound_withdrawn(&peer->route, message->body->number);
 
+	if (!op)
+		op = ferry_borrow_find(peer, message->body->number);
 	if (op)
 		stop_for_peer(op, "the send failed", message->failure);
 	else
@@ -196,6 +198,14 @@ static enum ferry_code dispatch(struct ferry_peer *peer, const struct ferry_mess
 		return ferry_step_aborted_by(peer, body->number, message->failure, why);
 	case FERRY_MESSAGE_ABORTED:
 		ferry_step_abort_answered(peer, body->number);
+		return FERRY_OK;
+	case FERRY_MESSAGE_FETCH:
+		return ferry_reader_add(peer, message, why);
+	case FERRY_MESSAGE_UNFETCH:
+		ferry_reader_drop(peer, body->number);
+		return FERRY_OK;
+	case FERRY_MESSAGE_REFUSE:
+		ferry_fetch_refused(peer, body->number, message->failure);
 		return FERRY_OK;
 	case FERRY_MESSAGE_GOODBYE:
 		return ferry_fail_with(why, message->failure);

@@ -118,6 +118,33 @@ void ferry_queue_push(struct ferry_queue *queue, struct ferry_op *op)
 		update_fd(queue);
 }
 
+enum ferry_code ferry_queue_add(struct ferry_queue *queue, struct ferry_op *op,
+				struct ferry_status *why)
+{
+	enum ferry_code code;
+
+	if (!queue || !op)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "the queue or the operation is NULL");
+	code = ferry_node_check_process(op->node, why);
+	if (code)
+		return code;
+	ferry_node_lock(op->node);
+	if (op->options.callback || op->options.queue)
+		code = ferry_fail(why, FERRY_FAILED_PRECONDITION,
+				  "the operation has a callback or a queue already");
+	else
+		code = ferry_queue_attach(queue, op->node, why);
+	if (!code)
+		op->options.queue = queue;
+	if (!code && op->done) {
+		op->references++;
+		ferry_queue_push(queue, op);
+	}
+	ferry_node_unlock(op->node);
+	return code;
+}
+
 int ferry_queue_fd(struct ferry_queue *queue)
 {
 	if (ferry_node_inherited(queue->node))

@@ -34,6 +34,13 @@ static enum ferry_code call_allocator(struct ferry_op *op, struct ferry_status *
 	return ferry_device_check(tensor.device, why);
 }
 
+enum ferry_code ferry_recv_prepare_late(struct ferry_op *op, struct ferry_status *why)
+{
+	if (op->peer->link->ops->register_region && op->end.bytes >= FERRY_SLOW_REGISTRATION_BYTES)
+		return FERRY_OK;
+	return ferry_end_prepare(&op->peer->route, &op->end, true, why);
+}
+
 static enum ferry_code allocate(struct ferry_op *op, struct ferry_status *why)
 {
 	struct ferry_label *own = &op->entry.label;
@@ -49,9 +56,7 @@ static enum ferry_code allocate(struct ferry_op *op, struct ferry_status *why)
 		return code;
 	op->end = (struct ferry_end){ own->tensor.data, own->bytes, own->tensor.device,
 				      .demand = op->options.path };
-	if (op->peer->link->ops->register_region && own->bytes >= FERRY_SLOW_REGISTRATION_BYTES)
-		return FERRY_OK;
-	return ferry_end_prepare(&op->peer->route, &op->end, true, why);
+	return ferry_recv_prepare_late(op, why);
 }
 
 /* Gives the receive a destination for what was sent, or says why the one that it has will not do. */
@@ -62,7 +67,7 @@ static enum ferry_code fit(struct ferry_op *op, const struct ferry_label *sent,
 	const struct ferry_tensor *own = &op->entry.label.tensor;
 	bool dead = sent->tensor.flags & FERRY_TENSOR_DEAD;
 
-	if (op->allocates)
+	if (op->allocates && op->role == FERRY_ROLE_PLAIN)
 		ferry_form_remember(op->peer, sent);
 	if (likely(!dead && ferry_tensor_same_form(own, &sent->tensor)))
 		return FERRY_OK;
@@ -218,22 +223,36 @@ void ferry_recv_stopped(void *owner)
 	ferry_op_complete(op);
 }
 
+void ferry_recv_start(struct ferry_op *op)
+{
+	struct ferry_peer *peer = op->peer;
+	struct ferry_status lost;
+
+	if (ferry_arrival_claim(op))
+		return;
+	if (unlikely(peer->lost)) {
+		ferry_cause_tell(peer->lost, &lost);
+		ferry_op_stop(op, &lost);
+		return;
+	}
+	ferry_match_add(&peer->receiving.receives, &op->entry);
+	if (peer->link->writes_unseen)
+		ferry_expect_grant(op);
+}
+
 static enum ferry_code post(struct ferry_request *request, struct ferry_op **handle,
 			    struct ferry_status *why)
 {
-	struct ferry_peer *peer = request->peer;
 	struct ferry_op *op;
 	enum ferry_code code = ferry_op_begin(request, &op, handle, why);
 
 	if (code)
 		return code;
 	op->owns_data = op->allocates && request->end.data;
-	if (!ferry_arrival_claim(op)) {
-		ferry_match_add(&peer->receiving.receives, &op->entry);
-		if (peer->link->writes_unseen)
-			ferry_expect_grant(op);
+	if (!ferry_op_must_wait(op, request)) {
+		ferry_recv_start(op);
+		ferry_peer_settle(request->peer);
 	}
-	ferry_peer_settle(peer);
 	return FERRY_OK;
 }
 
@@ -242,10 +261,11 @@ enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
 			   struct ferry_op **op, struct ferry_status *why)
 {
 	struct ferry_request request;
-	enum ferry_code code =
-		ferry_request_read(&request, peer, false, key, into, options, op, why);
 	int64_t guessed_shape[FERRY_MAX_GUESSED_RANK];
+	enum ferry_code code;
 
+	ferry_request_init(&request, peer ? peer->node : NULL, peer, FERRY_ROLE_PLAIN, false);
+	code = ferry_request_read(&request, key, into, options, op, why);
 	if (code)
 		return ferry_request_fail(&request, code, why);
 	if (request.end.bytes)

@@ -263,7 +263,7 @@ static struct ferry_peer *find_unused(struct ferry_node *node)
 	struct ferry_peer *peer;
 
 	ferry_list_for_each(peer, &node->peers, in_node)
-		if (peer->lost && !peer->holders && !peer->notices_due &&
+		if (peer->lost && !peer->holders && !peer->pins &&
 		    ferry_list_empty(&peer->in_unaccepted) && ferry_peer_is_quiet(peer))
 			return peer;
 	return NULL;
@@ -275,8 +275,7 @@ static struct ferry_peer *find_strippable(struct ferry_node *node)
 	struct ferry_peer *peer;
 
 	ferry_list_for_each(peer, &node->unaccepted, in_unaccepted)
-		if (peer->lost && peer->link->transport && !peer->notices_due &&
-		    ferry_peer_is_quiet(peer))
+		if (peer->lost && peer->link->transport && !peer->pins && ferry_peer_is_quiet(peer))
 			return peer;
 	return NULL;
 }
@@ -299,6 +298,12 @@ void ferry_roster_wants_reaping(struct ferry_node *node)
 	ferry_node_rouse(node);
 }
 
+void ferry_peer_unpin(struct ferry_peer *peer)
+{
+	if (!--peer->pins && peer->lost)
+		ferry_roster_wants_reaping(peer->node);
+}
+
 void ferry_roster_reap(struct ferry_node *node)
 {
 	struct ferry_peer *peer;
@@ -309,6 +314,15 @@ void ferry_roster_reap(struct ferry_node *node)
 		ferry_roster_remove(peer);
 	while (!node->closing && (peer = find_strippable(node)))
 		ferry_peer_strip(peer);
+}
+
+void ferry_peer_hold(struct ferry_peer *peer)
+{
+	if (!peer || ferry_node_inherited(peer->node))
+		return;
+	ferry_node_lock(peer->node);
+	hold(peer);
+	ferry_node_unlock(peer->node);
 }
 
 void ferry_peer_close(struct ferry_peer *peer)

@@ -123,60 +123,76 @@ static void send_offer(struct ferry_op *op)
 		ferry_outbound_serve(&op->outbound, &grant);
 }
 
-static enum ferry_code prepare_offer(struct ferry_request *request, const char *obstacle,
-				     struct ferry_status *why)
+static enum ferry_code prepare_offer(struct ferry_peer *peer, struct ferry_end *end,
+				     const char *obstacle, struct ferry_status *why)
 {
-	if (!request->end.bytes)
+	if (!end->bytes)
 		return FERRY_OK;
-	if (request->end.demand == FERRY_PATH_INLINE)
+	if (end->demand == FERRY_PATH_INLINE)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "the path inline is not available: %s", obstacle);
-	return ferry_end_prepare(&request->peer->route, &request->end, false, why);
+	return ferry_end_prepare(&peer->route, end, false, why);
 }
 
-static enum ferry_code post(struct ferry_request *request, bool is_inline, struct ferry_op **handle,
-			    struct ferry_status *why)
+enum ferry_code ferry_send_prepare(struct ferry_request *request, struct ferry_status *why)
 {
-	struct ferry_peer *peer = request->peer;
-	enum ferry_code code = FERRY_OK;
-	struct ferry_op *op;
+	const char *obstacle = inline_obstacle(request);
 
-	if (is_inline && unlikely(peer->sending.credit < ferry_credit_cost(&request->label))) {
-		is_inline = false;
-		code = prepare_offer(request, "the receiver holds as much as its credit allows",
-				     why);
+	request->fits_inline = !obstacle;
+	return obstacle ? prepare_offer(request->peer, &request->end, obstacle, why) : FERRY_OK;
+}
+
+static enum ferry_code announce(struct ferry_op *op, struct ferry_status *why)
+{
+	struct ferry_peer *peer = op->peer;
+	enum ferry_code code = FERRY_OK;
+
+	if (op->fits_inline &&
+	    likely(peer->sending.credit >= ferry_credit_cost(&op->entry.label))) {
+		send_inline(op);
+		return FERRY_OK;
 	}
-	if (!code && !is_inline && !reserve_slot(peer))
-		code = ferry_fail_no_memory(why, "a send");
-	if (!code)
-		code = ferry_op_begin(request, &op, handle, why);
+	if (op->fits_inline)
+		code = prepare_offer(peer, &op->end,
+				     "the receiver holds as much as its credit allows", why);
 	if (code)
 		return code;
-	if (is_inline)
-		send_inline(op);
-	else
-		send_offer(op);
-	ferry_peer_settle(peer);
+	if (!reserve_slot(peer))
+		return ferry_fail_no_memory(why, "a send");
+	send_offer(op);
 	return FERRY_OK;
+}
+
+void ferry_send_start(struct ferry_op *op)
+{
+	struct ferry_status failure;
+
+	if (unlikely(announce(op, &failure)))
+		ferry_op_stop(op, &failure);
 }
 
 enum ferry_code ferry_send(struct ferry_peer *peer, const char *key,
 			   const struct ferry_tensor *tensor,
-			   const struct ferry_op_options *options, struct ferry_op **op,
+			   const struct ferry_op_options *options, struct ferry_op **handle,
 			   struct ferry_status *why)
 {
 	struct ferry_request request;
-	enum ferry_code code =
-		ferry_request_read(&request, peer, true, key, tensor, options, op, why);
-	const char *obstacle = code ? NULL : inline_obstacle(&request);
+	enum ferry_code code;
+	struct ferry_op *op;
 
-	if (obstacle)
-		code = prepare_offer(&request, obstacle, why);
-	if (!code) {
-		ferry_node_lock(peer->node);
-		code = post(&request, !obstacle, op, why);
-		ferry_node_unlock(peer->node);
+	ferry_request_init(&request, peer ? peer->node : NULL, peer, FERRY_ROLE_PLAIN, true);
+	code = ferry_request_read(&request, key, tensor, options, handle, why);
+	if (!code)
+		code = ferry_send_prepare(&request, why);
+	if (code)
+		return ferry_request_fail(&request, code, why);
+	ferry_node_lock(request.node);
+	code = ferry_op_begin(&request, &op, handle, why);
+	if (!code && !ferry_op_must_wait(op, &request)) {
+		ferry_send_start(op);
+		ferry_peer_settle(peer);
 	}
+	ferry_node_unlock(request.node);
 	return code ? ferry_request_fail(&request, code, why) : FERRY_OK;
 }
 
@@ -192,8 +208,8 @@ void ferry_send_stop(struct ferry_op *op)
 		ferry_outbound_stop(&op->outbound);
 		return;
 	}
-	/* Its message is in the backlog, and leaves unless the link is cut. */
-	if (!op->peer->lost && !op->peer->link->failure.code)
+	/* If its message is in the backlog, that leaves unless the link is cut. */
+	if (!ferry_list_empty(&op->notice.link) && !op->peer->lost && !op->peer->link->failure.code)
 		succeed_after_all(op);
 	ferry_list_remove(&op->notice.link);
 	ferry_op_complete(op);

@@ -60,6 +60,14 @@ static enum ferry_code remember(struct ferry_aborts *aborts, uint64_t step,
 	return FERRY_OK;
 }
 
+enum ferry_code ferry_step_check_node(struct ferry_node *node, uint64_t step,
+				      struct ferry_status *why)
+{
+	struct aborted_step *aborted = find(&node->aborts, step);
+
+	return aborted ? ferry_cause_tell(aborted->cause, why) : FERRY_OK;
+}
+
 enum ferry_code ferry_step_check(struct ferry_peer *peer, uint64_t step, struct ferry_status *why)
 {
 	struct aborted_step *aborted;
@@ -68,9 +76,8 @@ enum ferry_code ferry_step_check(struct ferry_peer *peer, uint64_t step, struct 
 		return FERRY_OK;
 	/* A peer's is kept only if it came first. */
 	aborted = find(&peer->aborts, step);
-	if (!aborted)
-		aborted = find(&peer->node->aborts, step);
-	return aborted ? ferry_cause_tell(aborted->cause, why) : FERRY_OK;
+	return aborted ? ferry_cause_tell(aborted->cause, why) :
+			 ferry_step_check_node(peer->node, step, why);
 }
 
 enum ferry_code ferry_step_check_arrival(struct ferry_peer *peer, uint64_t step,
@@ -143,6 +150,7 @@ static enum ferry_code abort_locked(struct ferry_node *node, uint64_t step,
 
 	if (code)
 		return code;
+	ferry_any_stop_all(node, &step, cause);
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		/* First, so that the peer's operations fail with this cause and not as withdrawn. */
 		tell_peer(peer, step, cause);
@@ -193,6 +201,7 @@ static void clean_up(struct ferry_node *node, const uint64_t *step)
 		return;
 	ferry_fail(&cause, FERRY_ABORTED, "%s cleaned up its step", node->identity.name);
 	ferry_node_lock(node);
+	ferry_any_stop_all(node, step, &cause);
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		/* A node's sends to itself must not surface after their step is gone. */
 		while (ferry_peer_is_self(peer) && ferry_peer_poll(peer, NULL))

@@ -19,6 +19,10 @@ void ferry_aborts_clear(struct ferry_aborts *aborts);
 /* Fails with the cause if this node or this peer has aborted the step. */
 enum ferry_code ferry_step_check(struct ferry_peer *peer, uint64_t step, struct ferry_status *why);
 
+/* The same for this node alone. */
+enum ferry_code ferry_step_check_node(struct ferry_node *node, uint64_t step,
+				      struct ferry_status *why);
+
 /* The same for a send that arrives, which is also refused if it crossed an abort since cleaned up. */
 enum ferry_code ferry_step_check_arrival(struct ferry_peer *peer, uint64_t step,
 					 struct ferry_status *why);

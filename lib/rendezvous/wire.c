@@ -12,13 +12,14 @@
 
 #define HEAD_DEAD 0x1
 #define HEAD_FAILURE 0x2
+#define HEAD_VERSION 0x4
 
 struct head {
 	uint8_t type, flags, rank, reserved;
 	uint16_t key_length, failure_length;
 };
 
-/* Followed by the shape, the key and the note. */
+/* Followed by the version if there is one, the shape, the key and the note. */
 struct label {
 	uint64_t step;
 	struct ferry_dtype dtype;
@@ -32,14 +33,16 @@ struct failure {
 };
 
 _Static_assert(sizeof(struct head) + sizeof(union ferry_message_body) + sizeof(struct label) +
-			       FERRY_MAX_RANK * sizeof(int64_t) + FERRY_MAX_KEY_LENGTH +
+			       (1 + FERRY_MAX_RANK) * sizeof(int64_t) + FERRY_MAX_KEY_LENGTH +
 			       FERRY_MAX_NOTE_BYTES <=
 		       FERRY_MIN_MAX_MESSAGE,
 	       "the longest label must fit every link");
 
 enum tail {
+	UNKNOWN,
 	NOTHING,
 	LABEL,
+	LABEL_AND_BYTES,
 	FAILURE,
 	MAYBE_FAILURE
 };
@@ -48,7 +51,7 @@ static const struct layout {
 	size_t body;
 	enum tail tail;
 } layouts[] = {
-	[FERRY_MESSAGE_INLINE] = { 0, LABEL },
+	[FERRY_MESSAGE_INLINE] = { 0, LABEL_AND_BYTES },
 	[FERRY_MESSAGE_OFFER] = { sizeof(struct ferry_wire_offer), LABEL },
 	[FERRY_MESSAGE_WITHDRAW] = { sizeof(uint64_t), FAILURE },
 	[FERRY_MESSAGE_RESULT] = { sizeof(struct ferry_wire_result), MAYBE_FAILURE },
@@ -65,6 +68,9 @@ static const struct layout {
 	[FERRY_MESSAGE_HEARTBEAT] = { 0, NOTHING },
 	[FERRY_MESSAGE_GOODBYE] = { 0, FAILURE },
 	[FERRY_MESSAGE_ABORTED] = { sizeof(uint64_t), NOTHING },
+	[FERRY_MESSAGE_FETCH] = { sizeof(struct ferry_wire_fetch), LABEL_AND_BYTES },
+	[FERRY_MESSAGE_UNFETCH] = { sizeof(uint64_t), NOTHING },
+	[FERRY_MESSAGE_REFUSE] = { sizeof(uint64_t), FAILURE },
 };
 
 static size_t text_length(const struct ferry_status *failure)
@@ -79,8 +85,9 @@ size_t ferry_message_size(const struct ferry_message *message)
 
 	if (label)
 		size += sizeof(struct label) + label->tensor.rank * sizeof(int64_t) +
-			label->key_length + label->note_bytes;
-	if (label && message->type == FERRY_MESSAGE_INLINE)
+			label->key_length + label->note_bytes +
+			(label->version ? sizeof(uint64_t) : 0);
+	if (label && layouts[message->type].tail == LABEL_AND_BYTES)
 		size += label->bytes;
 	if (message->failure)
 		size += sizeof(struct failure) + text_length(message->failure);
@@ -107,6 +114,10 @@ void ferry_message_encode(const struct ferry_message *message, void *to)
 		head.key_length = label->key_length;
 		at = put(at, &(struct label){ label->step, label->tensor.dtype, label->note_bytes },
 			 sizeof(struct label));
+		if (unlikely(label->version)) {
+			head.flags |= HEAD_VERSION;
+			at = put(at, &label->version, sizeof(label->version));
+		}
 		for (uint32_t i = 0; i < label->tensor.rank; i++)
 			at = put(at, &label->tensor.shape[i], sizeof(int64_t));
 		at = put(at, label->key, label->key_length);
@@ -157,13 +168,18 @@ static const char *decode_label(struct reader *reader, const struct head *head,
 	struct ferry_label *label = &parts->label;
 	struct label fixed;
 
-	if (head->flags & ~HEAD_DEAD || head->failure_length)
+	if (head->flags & ~(HEAD_DEAD | HEAD_VERSION) || head->failure_length)
 		return "has flags that its type does not";
 	if (head->rank > FERRY_MAX_RANK || !head->key_length ||
 	    head->key_length > FERRY_MAX_KEY_LENGTH)
 		return "has a rank or a key length outside the limits";
 	if (!take(reader, &fixed, sizeof(fixed)))
 		return "ends inside its label";
+	label->version = 0;
+	if (unlikely(head->flags & HEAD_VERSION) &&
+	    (head->type > FERRY_MESSAGE_OFFER ||
+	     !take(reader, &label->version, sizeof(label->version)) || !label->version))
+		return "has a version that it may not";
 	for (uint32_t i = 0; i < head->rank; i++)
 		if (!take(reader, &parts->shape[i], sizeof(int64_t)))
 			return "ends inside its shape";
@@ -214,10 +230,10 @@ static const char *decode_tail(struct reader *reader, const struct head *head,
 	enum tail tail = layouts[head->type].tail;
 	const char *fault;
 
-	if (tail == LABEL) {
+	if (tail == LABEL || tail == LABEL_AND_BYTES) {
 		message->label = &parts->label;
 		fault = decode_label(reader, head, parts);
-		if (fault || head->type != FERRY_MESSAGE_INLINE)
+		if (fault || tail == LABEL)
 			return fault;
 		message->bytes = skip(reader, parts->label.bytes);
 		return message->bytes ? NULL : "has fewer bytes than its shape needs";
@@ -243,7 +259,7 @@ static const char *decode(struct reader *reader, struct ferry_message *message,
 	if (!take(reader, &head, sizeof(head)))
 		return "ends inside its head";
 	message->type = head.type;
-	if (!head.type || head.type >= ARRAY_SIZE(layouts) || head.reserved)
+	if (head.type >= ARRAY_SIZE(layouts) || layouts[head.type].tail == UNKNOWN || head.reserved)
 		return "is of no known type";
 	body = layouts[head.type].body;
 	if (body && !take(reader, &parts->body, body))

@@ -24,6 +24,9 @@ enum ferry_message_type {
 	FERRY_MESSAGE_HEARTBEAT = 15,
 	FERRY_MESSAGE_GOODBYE = 16,
 	FERRY_MESSAGE_ABORTED = 17,
+	FERRY_MESSAGE_FETCH = 22,
+	FERRY_MESSAGE_UNFETCH = 23,
+	FERRY_MESSAGE_REFUSE = 24,
 };
 
 struct ferry_wire_offer {
@@ -47,8 +50,15 @@ struct ferry_wire_expect {
 	uint32_t paths, reserved;
 };
 
+/* Its label has the number as its step, and is followed by the ranges of the slice. */
+struct ferry_wire_fetch {
+	uint64_t version;
+	uint32_t flags; /* of the selection */
+	uint32_t path;
+};
+
 union ferry_message_body {
-	/* The send, expectation, region, step or amount, for the messages that have only that. */
+	/* The send, expectation, region, step, fetch or amount, for the messages that have only that. */
 	uint64_t number;
 	struct ferry_wire_offer offer;
 	struct ferry_wire_result result;
@@ -57,6 +67,7 @@ union ferry_message_body {
 	struct ferry_wire_expect expect;
 	struct ferry_import_request import;
 	struct ferry_export export;
+	struct ferry_wire_fetch fetch;
 };
 
 /* Each part is NULL if the type does not have it. */

@@ -193,6 +193,11 @@ bool ferry_copy_done(struct ferry_copy *copy, enum ferry_code *code, struct ferr
 	return true;
 }
 
+struct ferry_event *ferry_copy_event(const struct ferry_copy *copy)
+{
+	return copy->mark && !copy->mark->unmarked ? copy->mark->event : NULL;
+}
+
 void ferry_copy_cancel(struct ferry_copy *copy)
 {
 	if (copy->on_threads)

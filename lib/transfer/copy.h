@@ -11,6 +11,7 @@
 #include "base/workers.h"
 #include "transport/loop.h"
 
+struct ferry_event;
 struct ferry_executor;
 struct ferry_shm_link;
 
@@ -49,6 +50,9 @@ enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy 
  * never started, or that has ended, is done.
  */
 bool ferry_copy_done(struct ferry_copy *copy, enum ferry_code *code, struct ferry_status *why);
+
+/* The event behind a GPU copy that is under way, or NULL. */
+struct ferry_event *ferry_copy_event(const struct ferry_copy *copy);
 
 /* Skips what has not begun. The copy must still be polled until it is done. */
 void ferry_copy_cancel(struct ferry_copy *copy);

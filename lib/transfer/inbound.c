@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "base/thread.h"
 #include "transfer/import.h"
+#include "transfer/staging.h"
 
 struct ferry_inbound *ferry_inbound_new(struct ferry_route *route, struct ferry_end *destination,
 					void *owner)
@@ -235,4 +236,18 @@ bool ferry_inbounds_advance(struct ferry_route *route)
 	ferry_list_for_each_safe(inbound, next, &route->receiving, link)
 		moved |= advance(inbound);
 	return moved;
+}
+
+struct ferry_event *ferry_inbound_last_event(const struct ferry_inbound *inbound)
+{
+	const struct ferry_piece *piece;
+
+	if (inbound->phase == FERRY_INBOUND_PULLING)
+		return ferry_copy_event(&inbound->copy);
+	/* Slots may fill out of order, so only when one is left is its copy known to be the last. */
+	piece = ferry_list_first(&inbound->pieces, struct ferry_piece, link);
+	if (!piece || piece->state != FERRY_PIECE_COPYING ||
+	    inbound->landed + piece->bytes != inbound->destination->bytes)
+		return NULL;
+	return ferry_copy_event(&piece->copy);
 }

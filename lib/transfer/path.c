@@ -263,6 +263,11 @@ enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *e
 	/* Memory that Ferry knows to be a GPU's would fault under a host copy. */
 	if (code == FERRY_INVALID_ARGUMENT && trouble.source == FERRY_SOURCE_FERRY && !end->region)
 		return ferry_fail_with(why, &trouble);
+	code = destination ? ferry_region_check_writable(end->region, why) : FERRY_OK;
+	if (code) {
+		ferry_end_release(end);
+		return code;
+	}
 	/* A link whose transport is gone serves only what has arrived already. */
 	if (end->demand == FERRY_PATH_INLINE || !route->link->transport)
 		return FERRY_OK;

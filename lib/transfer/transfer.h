@@ -197,6 +197,8 @@ void ferry_inbound_start(struct ferry_inbound *inbound, const struct ferry_offer
 bool ferry_inbound_exists(struct ferry_route *route, uint64_t send);
 /* Copies a tensor that came in a message to a GPU. @bytes stay until the inbound lets go. */
 void ferry_inbound_start_inline(struct ferry_inbound *inbound, const void *bytes);
+/* The event behind its last GPU copy, once that is queued; otherwise NULL. */
+struct ferry_event *ferry_inbound_last_event(const struct ferry_inbound *inbound);
 /* Frees one that has not started, and whose window the sender will not write. */
 void ferry_inbound_discard(struct ferry_inbound *inbound);
 /* For one that has started. It lingers, without its owner, for as long as the sender may write. */

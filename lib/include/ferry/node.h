@@ -95,6 +95,15 @@ FERRY_API enum ferry_code ferry_node_open(const struct ferry_node_options *optio
 FERRY_API void ferry_node_close(struct ferry_node *node);
 
 /**
+ * ferry_node_shutdown() - All of ferry_node_close() but the freeing, which that must still do.
+ * @node: May be NULL, or shut down already. Not to be called from one of its callbacks.
+ *
+ * Other threads may go on calling: what would begin something fails with FERRY_CANCELLED. Handles,
+ * results and borrowed memory stay valid.
+ */
+FERRY_API void ferry_node_shutdown(struct ferry_node *node);
+
+/**
  * ferry_node_name() - The node's name, valid as long as the node.
  * @node: The node.
  */

@@ -81,6 +81,7 @@ typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t b
  * @blocks: Only these blocks of the tensor are sent or received. See <ferry/blocks.h>.
  * @stream: The buffer is read or written only after the work that is queued on this stream now.
  *          Posting does not wait for that work. Later operations under the same key keep their turn.
+ *          The stream may be destroyed once the call has returned.
  */
 struct ferry_op_options {
 	size_t size;

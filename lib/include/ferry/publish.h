@@ -97,7 +97,8 @@ FERRY_API enum ferry_code ferry_fetch(struct ferry_peer *peer, const char *name,
  *      operation is released, even if the version is withdrawn or the publisher dies.
  * @why: The cause of a failure, in which case there is no operation.
  *
- * The operation fails with FERRY_FAILED_PRECONDITION and the reason unless the tensor is frozen.
+ * The operation fails with FERRY_FAILED_PRECONDITION and the reason unless the tensor is frozen. A
+ * host tensor of up to 4 KiB has no pages of its own, so it is copied, and the result says so.
  */
 FERRY_API enum ferry_code ferry_borrow(struct ferry_peer *peer, const char *name,
 				       const struct ferry_selection *selection,

@@ -23,6 +23,15 @@ FERRY_API enum ferry_code ferry_queue_open(struct ferry_node *node, struct ferry
 FERRY_API void ferry_queue_close(struct ferry_queue *queue);
 
 /**
+ * ferry_queue_add() - Give a queue an operation that was posted with neither queue nor callback.
+ * @queue: The queue. It gets the operation when that completes, or at once if it has.
+ * @op: The operation. The caller keeps its handle.
+ * @why: The cause of a failure.
+ */
+FERRY_API enum ferry_code ferry_queue_add(struct ferry_queue *queue, struct ferry_op *op,
+					  struct ferry_status *why);
+
+/**
  * ferry_queue_fd() - A descriptor for poll or epoll, readable while the queue is not empty.
  * @queue: The queue, which owns the descriptor. Do not read or close it.
  */

@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: MIT
+/* A peer's fetch at the publisher: finding its version, and serving it with a send. */
+#include <ferry/publish.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/tensor.h"
+#include "rendezvous/op.h"
+
+struct ferry_reader {
+	struct ferry_entry entry; /* the name, which is in the shelf's table while it waits */
+	struct ferry_peer *peer;
+	uint64_t number;
+	struct ferry_wire_fetch wanted;
+	struct ferry_slice slice;
+	struct ferry_hash_node by_number;
+	struct ferry_list link; /* in its peer while it waits, and then in its publication */
+
+	struct ferry_op *publication, *send;
+	struct ferry_notice notice;
+};
+
+static void destroy_reader(void *reader)
+{
+	ferry_entry_destroy(&((struct ferry_reader *)reader)->entry);
+}
+
+void ferry_reader_pool_init(struct ferry_pool *pool)
+{
+	ferry_pool_init(pool, sizeof(struct ferry_reader), destroy_reader);
+}
+
+static void release(struct ferry_reader *reader)
+{
+	struct ferry_op *publication = reader->publication;
+	struct ferry_peer *peer = reader->peer;
+
+	ferry_match_remove(&peer->node->shelf.waiting, &reader->entry);
+	ferry_hash_remove(&peer->sending.readers, &reader->by_number);
+	ferry_list_remove(&reader->link);
+	ferry_pool_put(&peer->node->shelf.readers, reader);
+	if (publication)
+		ferry_publication_settle(publication);
+}
+
+static void refuse(struct ferry_reader *reader, const struct ferry_status *failure)
+{
+	ferry_peer_send_number(reader->peer, FERRY_MESSAGE_REFUSE, reader->number, failure);
+	release(reader);
+}
+
+void ferry_reader_served(struct ferry_op *send)
+{
+	release(send->reader);
+}
+
+static enum ferry_code fail_withdrawn(const struct ferry_op *publication, struct ferry_status *why)
+{
+	struct ferry_status cause;
+
+	ferry_cause_tell(publication->failure, &cause);
+	return ferry_fail(why, FERRY_ABORTED, "version %" PRIu64 " was withdrawn: %s",
+			  publication->entry.label.version, cause.message);
+}
+
+static bool maps_memory(const struct ferry_reader *reader)
+{
+	return reader->wanted.path == FERRY_PATH_BORROWED &&
+	       reader->publication->entry.label.bytes > FERRY_MAX_COPIED_LOAN_BYTES;
+}
+
+static enum ferry_code check_loan(const struct ferry_reader *reader, struct ferry_status *why)
+{
+	const struct ferry_op *publication = reader->publication;
+
+	if (!ferry_device_is_host(publication->end.device))
+		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
+				  "it is on a GPU, and only a host tensor can be borrowed");
+	if (maps_memory(reader) && !publication->froze)
+		return ferry_fail(
+			why, FERRY_FAILED_PRECONDITION,
+			"only a tensor that is a whole allocation of ferry_alloc() can be borrowed");
+	return FERRY_OK;
+}
+
+/* Needs no lock: a publication's description is fixed, and it lasts while it has readers. */
+static enum ferry_code prepare(const struct ferry_reader *reader, struct ferry_request *request,
+			       struct ferry_view *view, struct ferry_status *why)
+{
+	const struct ferry_label *published = &reader->publication->entry.label;
+	bool borrows = reader->wanted.path == FERRY_PATH_BORROWED;
+	const struct ferry_op_options options = {
+		.size = sizeof(options),
+		.step = reader->number,
+		.path = maps_memory(reader) ? FERRY_PATH_SHM_MAP :
+			borrows		    ? FERRY_PATH_AUTO :
+					      reader->wanted.path,
+		.note = published->note,
+		.note_bytes = published->note_bytes,
+	};
+	enum ferry_code code = ferry_slice_view(&published->tensor, &reader->slice, view, why);
+
+	if (!code && borrows)
+		code = check_loan(reader, why);
+	if (!code)
+		code = ferry_request_read(request, published->key,
+					  borrows ? &published->tensor : &view->tensor, &options,
+					  true, why);
+	request->label.version = published->version;
+	return code ? code : ferry_send_prepare(request, why);
+}
+
+static void serve(struct ferry_reader *reader, bool may_block)
+{
+	struct ferry_op *publication = reader->publication;
+	struct ferry_peer *peer = reader->peer;
+	struct ferry_request request;
+	struct ferry_status failure;
+	struct ferry_view view;
+	enum ferry_code code;
+
+	ferry_request_init(&request, peer->node, peer, FERRY_ROLE_SERVING, true);
+	if (may_block)
+		ferry_node_unlock(peer->node);
+	code = prepare(reader, &request, &view, &failure);
+	if (may_block)
+		ferry_node_lock(peer->node);
+	if (!code && publication->stopped)
+		code = fail_withdrawn(publication, &failure);
+	if (!code)
+		code = ferry_op_begin(&request, &reader->send, NULL, &failure);
+	if (code) {
+		ferry_request_release(&request);
+		refuse(reader, &failure);
+		return;
+	}
+	if (maps_memory(reader))
+		ferry_region_lend(publication->held);
+	reader->send->reader = reader;
+	ferry_send_start(reader->send);
+}
+
+static void serve_on_thread(struct ferry_notice *notice)
+{
+	struct ferry_reader *reader = container_of(notice, struct ferry_reader, notice);
+	struct ferry_peer *peer = reader->peer;
+
+	serve(reader, true);
+	ferry_peer_settle(peer);
+	ferry_peer_unpin(peer);
+}
+
+/* Whether its memory may have to be pinned or registered, and is too large to do that here. */
+static bool takes_long(const struct ferry_reader *reader)
+{
+	const struct ferry_op *publication = reader->publication;
+	const struct ferry_region *region = publication->held;
+
+	if (!region)
+		return ferry_end_extent(&publication->end) >= FERRY_SLOW_REGISTRATION_BYTES;
+	return reader->peer->link->ops->register_region &&
+	       region->bytes >= FERRY_SLOW_REGISTRATION_BYTES;
+}
+
+static void begin_serving(struct ferry_reader *reader, struct ferry_op *publication)
+{
+	struct ferry_callbacks *preparer = &publication->node->shelf.preparer;
+	struct ferry_status failure;
+
+	reader->publication = publication;
+	ferry_list_move(&publication->readers, &reader->link);
+	if (!takes_long(reader)) {
+		serve(reader, false);
+	} else if (ferry_callbacks_start(preparer, &failure)) {
+		refuse(reader, &failure);
+	} else {
+		reader->peer->pins++;
+		ferry_callbacks_post(preparer, &reader->notice, serve_on_thread);
+	}
+}
+
+static void refuse_missing(struct ferry_reader *reader)
+{
+	const struct ferry_op *newest =
+		ferry_publication_find(reader->peer->node, &reader->entry.label, 1, UINT64_MAX);
+	struct ferry_status failure;
+
+	if (newest)
+		ferry_fail(&failure, FERRY_NOT_FOUND,
+			   "version %" PRIu64 " is not published, and the newest is %" PRIu64,
+			   reader->wanted.version, newest->entry.label.version);
+	else
+		ferry_fail(&failure, FERRY_NOT_FOUND, "nothing is published under this name");
+	refuse(reader, &failure);
+}
+
+static void consider(struct ferry_reader *reader)
+{
+	const struct ferry_wire_fetch *wanted = &reader->wanted;
+	struct ferry_node *node = reader->peer->node;
+	bool exact = wanted->version && !(wanted->flags & FERRY_SELECT_OR_NEWER);
+	struct ferry_op *publication = ferry_publication_find(
+		node, &reader->entry.label, wanted->version, exact ? wanted->version : UINT64_MAX);
+
+	if (publication && !publication->gated) {
+		begin_serving(reader, publication);
+	} else if (publication || wanted->flags & FERRY_SELECT_WAIT) {
+		ferry_match_add(&node->shelf.waiting, &reader->entry);
+		ferry_list_move(&reader->peer->sending.waiting_readers, &reader->link);
+	} else {
+		refuse_missing(reader);
+	}
+}
+
+static struct ferry_reader *find(struct ferry_peer *peer, uint64_t number)
+{
+	return ferry_hash_find_number(&peer->sending.readers, number, struct ferry_reader,
+				      by_number);
+}
+
+enum ferry_code ferry_reader_add(struct ferry_peer *peer, const struct ferry_message *message,
+				 struct ferry_status *why)
+{
+	const struct ferry_wire_fetch *wanted = &message->body->fetch;
+	const struct ferry_label *label = message->label;
+	struct ferry_label name = { .key = label->key, .key_length = label->key_length };
+	struct ferry_pool *pool = &peer->node->shelf.readers;
+	struct ferry_reader *reader;
+
+	/* Sends whose fetch has ended linger until their result comes, so there is room for those. */
+	if (label->bytes % sizeof(struct ferry_range) ||
+	    label->bytes > sizeof(reader->slice.ranges) ||
+	    label->key_length > FERRY_MAX_PUBLISHED_NAME_LENGTH ||
+	    peer->sending.readers.count == 2 * (size_t)FERRY_MAX_PENDING || find(peer, label->step))
+		return ferry_fail_protocol(why, "a fetch is malformed, or its number is in use");
+	if (peer->leaving)
+		return FERRY_OK;
+	ferry_label_hash(&name);
+	reader = ferry_pool_get(pool);
+	if (!reader || !ferry_entry_set(&reader->entry, &name)) {
+		if (reader)
+			ferry_pool_put(pool, reader);
+		return ferry_fail_no_memory(why, "its fetch");
+	}
+	reader->peer = peer;
+	reader->number = label->step;
+	reader->wanted = *wanted;
+	reader->slice.rank = label->bytes / sizeof(struct ferry_range);
+	memcpy(reader->slice.ranges, message->bytes, label->bytes);
+	reader->publication = reader->send = NULL;
+	ferry_list_init(&reader->link);
+	ferry_hash_add(&peer->sending.readers, &reader->by_number, ferry_hash_number(label->step));
+	consider(reader);
+	return FERRY_OK;
+}
+
+void ferry_reader_drop(struct ferry_peer *peer, uint64_t number)
+{
+	struct ferry_reader *reader = find(peer, number);
+
+	if (reader && !reader->publication)
+		release(reader);
+}
+
+void ferry_readers_drop(struct ferry_peer *peer)
+{
+	struct ferry_reader *reader;
+
+	while ((reader = ferry_list_first(&peer->sending.waiting_readers, struct ferry_reader,
+					  link)))
+		release(reader);
+}
+
+void ferry_readers_reconsider(struct ferry_node *node, const struct ferry_label *name)
+{
+	struct ferry_list readers = FERRY_LIST_INIT(readers);
+	struct ferry_reader *reader;
+	struct ferry_entry *entry;
+
+	while ((entry = ferry_match_first(&node->shelf.waiting, name))) {
+		ferry_match_remove(&node->shelf.waiting, entry);
+		ferry_list_move(&readers, &container_of(entry, struct ferry_reader, entry)->link);
+	}
+	while ((reader = ferry_list_pop(&readers, struct ferry_reader, link))) {
+		struct ferry_peer *peer = reader->peer;
+
+		consider(reader);
+		ferry_peer_flush(peer);
+		ferry_node_rouse(node);
+	}
+}
+
+void ferry_readers_stop(struct ferry_op *publication)
+{
+	struct ferry_reader *reader, *next;
+	struct ferry_status cause;
+
+	fail_withdrawn(publication, &cause);
+	ferry_list_for_each_safe(reader, next, &publication->readers, link) {
+		struct ferry_peer *peer = reader->peer;
+
+		if (reader->send)
+			ferry_op_stop(reader->send, &cause);
+		ferry_peer_flush(peer);
+		ferry_node_rouse(peer->node);
+	}
+}
