@@ -127,7 +127,7 @@ static enum ferry_code on_retracted(struct ferry_peer *peer, uint64_t id, struct
 
 static void on_import(struct ferry_peer *peer, const struct ferry_import_request *request)
 {
-	union ferry_message_body body = { .export = { request->region, request->device } };
+	union ferry_message_body body = { .export = ferry_export_for(request) };
 	struct ferry_message answer = { FERRY_MESSAGE_EXPORT, &body };
 	struct ferry_op *op = ferry_send_find(peer, request->send);
 	struct ferry_status failure;
