@@ -256,8 +256,11 @@ static struct settings parse(int argc, char **argv, const char *summary, uint64_
 			     uint64_t rounds)
 {
 	struct settings settings = { { FERRY_PLATFORM_CUDA }, bytes, rounds };
-	const struct argp argp = { options + (bytes ? 0 : 2), parse_option, NULL, summary };
+	char help[256];
+	const struct argp argp = { options + (bytes ? 0 : 2), parse_option, NULL, help };
 
+	snprintf(help, sizeof(help), "%s\vExamples:\n  %s\n  %s --rounds 101 --json", summary,
+		 argv[0], argv[0]);
 	cli_parse(&argp, argc, argv, &settings);
 	return settings;
 }

@@ -6,16 +6,10 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include <ferry/blocks.h>
+
 #include "cli.h"
 #include "measure.h"
-
-#define DATA_KEY "data"
-
-/* Starts a round. No iterations means that there are no more rounds. */
-struct order {
-	uint64_t iterations;
-	uint64_t leader_seed, follower_seed;
-};
 
 static enum ferry_code share_plan(struct bench_end *end, struct ferry_status *why)
 {
@@ -27,7 +21,9 @@ static enum ferry_code share_plan(struct bench_end *end, struct ferry_status *wh
 	code = channel_get(end->channel, "plan", &end->plan, sizeof(*plan), why);
 	if (code)
 		return code;
-	if (!plan->bytes || plan->bytes > INT64_MAX || plan->in_flight > BENCH_MAX_IN_FLIGHT ||
+	if (!plan->blocks || plan->blocks > (end->kind == BENCH_BLOCKS ? FERRY_MAX_BLOCKS : 1) ||
+	    (plan->blocks > 1 && plan->bytes % BENCH_BLOCK_ALIGNMENT) || !plan->bytes ||
+	    plan->bytes > INT64_MAX / plan->blocks || plan->in_flight > BENCH_MAX_IN_FLIGHT ||
 	    !plan->buffers || plan->buffers > plan->in_flight)
 		return fail(why, FERRY_OUT_OF_RANGE, "the other end's plan is out of range");
 	if (wanted.bytes && wanted.bytes != plan->bytes)
@@ -38,23 +34,34 @@ static enum ferry_code share_plan(struct bench_end *end, struct ferry_status *wh
 		return fail(why, FERRY_INVALID_ARGUMENT,
 			    "the ends disagree on --in-flight: %" PRIu64 " and %" PRIu64,
 			    wanted.in_flight, plan->in_flight);
+	if (wanted.blocks && wanted.blocks != plan->blocks)
+		return fail(why, FERRY_INVALID_ARGUMENT,
+			    "the ends disagree on --blocks: %" PRIu64 " and %" PRIu64,
+			    wanted.blocks, plan->blocks);
 	return FERRY_OK;
 }
 
 static enum ferry_code allocate(struct bench_end *end, struct slots *slots,
 				struct ferry_status *why)
 {
-	return slots_alloc(slots, end->view, end->from_malloc, end->plan.buffers, end->plan.bytes,
-			   why);
+	return slots_alloc(slots, end->view, end->from_malloc, end->plan.buffers,
+			   end->plan.blocks * end->plan.bytes, why);
 }
 
 enum ferry_code bench_end_open(struct bench_end *end, struct ferry_status *why)
 {
+	bool sends = end->leads, receives = !end->leads;
 	enum ferry_code code = share_plan(end, why);
 
-	if (!code && (end->leads || end->ping_pong))
+	if (end->kind == BENCH_LATENCY)
+		sends = receives = true;
+	if (end->kind == BENCH_BORROW) {
+		sends = !end->leads;
+		receives = false;
+	}
+	if (!code && sends)
 		code = allocate(end, &end->outgoing, why);
-	if (!code && (!end->leads || end->ping_pong))
+	if (!code && receives)
 		code = allocate(end, &end->incoming, why);
 	if (code)
 		return code;
@@ -68,29 +75,33 @@ void bench_end_close(struct bench_end *end)
 	for (size_t i = 0; end->ops && i <= end->plan.in_flight; i++)
 		ferry_op_release(end->ops[i]);
 	free(end->ops);
+	ferry_op_release(end->standing);
 	slots_free(&end->outgoing);
 	slots_free(&end->incoming);
 }
 
-static enum ferry_code post(struct bench_end *end, enum direction direction, size_t slot,
-			    struct ferry_op **op, struct ferry_status *why)
+struct bench_clock bench_clock_start(void)
 {
-	const struct slots *slots = direction == SENDING ? &end->outgoing : &end->incoming;
-	const int64_t length = slots->bytes;
-	const struct ferry_tensor tensor = {
-		.data = slots->data + (slots->count > 1 ? slot * slots->stride : 0),
-		.device = end->view->device,
-		.dtype = { FERRY_DTYPE_UINT, 8 },
-		.rank = 1,
-		.shape = &length,
-	};
+	uint64_t cpu_ns = cpu_time_ns();
 
-	return channel_post(end->channel, direction, DATA_KEY, &tensor, op, why);
+	return (struct bench_clock){ cpu_ns, monotonic_ns() };
 }
 
-/* Waits for an operation, if there is one, and releases it. @last gets its path, unless NULL. */
-static enum ferry_code retire(struct bench_end *end, struct ferry_op **op, struct bench_round *last,
-			      struct ferry_status *why)
+void bench_clock_stop(struct bench_clock start, struct bench_round *round)
+{
+	round->elapsed_ns += monotonic_ns() - start.monotonic_ns;
+	round->cpu_ns += cpu_time_ns() - start.cpu_ns;
+}
+
+static inline enum ferry_code post(struct bench_end *end, enum direction direction,
+				   const struct ferry_tensor *tensor, struct ferry_op **op,
+				   struct ferry_status *why)
+{
+	return channel_post(end->channel, direction, BENCH_DATA_KEY, tensor, op, why);
+}
+
+enum ferry_code bench_retire(struct bench_end *end, struct ferry_op **op, struct bench_round *last,
+			     struct ferry_status *why)
 {
 	enum ferry_code code = *op ? channel_wait(end->channel, *op, why) : FERRY_OK;
 
@@ -109,18 +120,22 @@ static enum ferry_code retire(struct bench_end *end, struct ferry_op **op, struc
 }
 
 /* The leader sends and the follower receives, each with a window of operations in flight. */
-static enum ferry_code stream(struct bench_end *end, uint64_t iterations, struct bench_round *round,
-			      struct ferry_status *why)
+static enum ferry_code stream(struct bench_end *end, const struct bench_order *order,
+			      struct bench_round *round, struct ferry_status *why)
 {
 	const enum direction direction = end->leads ? SENDING : RECEIVING;
-	const uint64_t window = end->plan.in_flight;
+	const struct slots *slots = end->leads ? &end->outgoing : &end->incoming;
+	const uint64_t iterations = order->iterations, window = end->plan.in_flight;
+	const size_t stride = slots->count > 1 ? slots->stride : 0;
+	struct ferry_tensor tensor = slots->first;
 	enum ferry_code code = FERRY_OK;
 	size_t slot = 0;
 
 	for (uint64_t i = 0; i < iterations + window && !code; i++) {
-		code = retire(end, &end->ops[slot], i < iterations ? NULL : round, why);
+		code = bench_retire(end, &end->ops[slot], i < iterations ? NULL : round, why);
+		tensor.data = slots->data + slot * stride;
 		if (!code && i < iterations)
-			code = post(end, direction, slot, &end->ops[slot], why);
+			code = post(end, direction, &tensor, &end->ops[slot], why);
 		slot = slot + 1 < window ? slot + 1 : 0;
 	}
 	if (code)
@@ -130,49 +145,57 @@ static enum ferry_code stream(struct bench_end *end, uint64_t iterations, struct
 			    channel_put(end->channel, "done", NULL, 0, why);
 }
 
-static enum ferry_code ping_pong(struct bench_end *end, uint64_t iterations,
+static enum ferry_code ping_pong(struct bench_end *end, const struct bench_order *order,
 				 struct bench_round *round, struct ferry_status *why)
 {
 	struct ferry_op **sending = &end->ops[0], **receiving = &end->ops[1];
+	const uint64_t iterations = order->iterations;
 	enum ferry_code code = FERRY_OK;
 
 	for (uint64_t i = 0; i < iterations && !code; i++) {
 		if (end->leads)
-			code = post(end, SENDING, 0, sending, why);
+			code = post(end, SENDING, &end->outgoing.first, sending, why);
 		/* This much overlaps with the message that is on its way. */
 		if (!code)
-			code = post(end, RECEIVING, 0, receiving, why);
+			code = post(end, RECEIVING, &end->incoming.first, receiving, why);
 		if (!code)
-			code = retire(end, sending, NULL, why);
+			code = bench_retire(end, sending, NULL, why);
 		if (!code)
-			code = retire(end, receiving, i + 1 < iterations ? NULL : round, why);
+			code = bench_retire(end, receiving, i + 1 < iterations ? NULL : round, why);
 		if (!code && !end->leads)
-			code = post(end, SENDING, 0, sending, why);
+			code = post(end, SENDING, &end->outgoing.first, sending, why);
 	}
-	return code ?: retire(end, sending, NULL, why);
+	return code ?: bench_retire(end, sending, NULL, why);
 }
 
-static enum ferry_code run_round(struct bench_end *end, const struct order *order,
+static bench_round_fn *const round_fns[] = {
+	[BENCH_LATENCY] = ping_pong,   [BENCH_BANDWIDTH] = stream,    [BENCH_RATE] = stream,
+	[BENCH_BLOCKS] = bench_blocks, [BENCH_BORROW] = bench_borrow,
+};
+
+static enum ferry_code run_round(struct bench_end *end, const struct bench_order *order,
 				 struct bench_round *round, struct ferry_status *why)
 {
 	uint64_t own_seed = end->leads ? order->leader_seed : order->follower_seed;
 	uint64_t peer_seed = end->leads ? order->follower_seed : order->leader_seed;
-	uint64_t start_ns, start_cpu_ns;
+	struct bench_clock start;
 	enum ferry_code code;
 
 	*round = (struct bench_round){ 0 };
-	code = slots_fill(&end->outgoing, own_seed, why) ?:
-		       slots_poison(&end->incoming, peer_seed, why);
+	if (end->kind == BENCH_BORROW)
+		code = bench_borrow_prepare(end, order, why);
+	else
+		code = slots_fill(&end->outgoing, own_seed, why) ?:
+			       slots_poison(&end->incoming, peer_seed, why);
 	if (!code)
 		code = channel_exchange(end->channel, "ready", NULL, NULL, 0, why);
 	if (code)
 		return code;
 
-	start_cpu_ns = cpu_time_ns();
-	start_ns = monotonic_ns();
-	code = (end->ping_pong ? ping_pong : stream)(end, order->iterations, round, why);
-	round->elapsed_ns = monotonic_ns() - start_ns;
-	round->cpu_ns = cpu_time_ns() - start_cpu_ns;
+	start = bench_clock_start();
+	code = round_fns[end->kind](end, order, round, why);
+	if (end->kind != BENCH_BLOCKS)
+		bench_clock_stop(start, round);
 
 	/* Checking must not take the CPU from an end that is still being timed. */
 	if (!code)
@@ -186,7 +209,7 @@ enum ferry_code bench_lead_round(struct bench_end *end, uint64_t iterations,
 {
 	struct bench_round followers;
 	enum ferry_code code;
-	struct order order;
+	struct bench_order order;
 
 	if (getrandom(&order, sizeof(order), 0) != sizeof(order))
 		return fail_errno(why, "cannot get random seeds");
@@ -200,7 +223,8 @@ enum ferry_code bench_lead_round(struct bench_end *end, uint64_t iterations,
 		return code;
 	round->cpu_ns += followers.cpu_ns;
 	round->threads += followers.threads;
-	if (followers.copies >= round->copies && ferry_path_name(followers.path)) {
+	if (end->kind != BENCH_BORROW && followers.copies >= round->copies &&
+	    ferry_path_name(followers.path)) {
 		round->path = followers.path;
 		round->copies = followers.copies;
 	}
@@ -209,7 +233,7 @@ enum ferry_code bench_lead_round(struct bench_end *end, uint64_t iterations,
 
 enum ferry_code bench_lead_finish(struct bench_end *end, struct ferry_status *why)
 {
-	const struct order order = { 0 };
+	const struct bench_order order = { 0 };
 
 	return channel_put(end->channel, "order", &order, sizeof(order), why) ?:
 		       channel_await_success(end->channel, why);
@@ -219,7 +243,7 @@ enum ferry_code bench_follow(struct bench_end *end, struct ferry_status *why)
 {
 	for (;;) {
 		struct bench_round round;
-		struct order order;
+		struct bench_order order;
 		enum ferry_code code =
 			channel_get(end->channel, "order", &order, sizeof(order), why);
 

@@ -16,11 +16,13 @@
 
 struct pattern {
 	uint64_t stream, flip;
+	const struct slots *slots;
 };
 
 enum ferry_code slots_alloc(struct slots *slots, struct host_view *view, bool from_malloc,
 			    size_t count, size_t bytes, struct ferry_status *why)
 {
+	enum ferry_code code = FERRY_OK;
 	size_t total;
 
 	*slots =
@@ -28,16 +30,28 @@ enum ferry_code slots_alloc(struct slots *slots, struct host_view *view, bool fr
 	if (__builtin_mul_overflow(count, slots->stride, &total) || total > INT64_MAX)
 		return fail(why, FERRY_RESOURCE_EXHAUSTED, "%zu buffers of %s do not fit in memory",
 			    count, format_size(bytes).text);
-	if (!from_malloc)
-		return ferry_alloc(view->device, total, (void **)&slots->data, why);
-	slots->data = malloc(total);
-	if (!slots->data)
+	/* Only a whole allocation can be borrowed. */
+	total -= slots->stride - bytes;
+	if (from_malloc)
+		slots->data = malloc(total);
+	else
+		code = ferry_alloc(view->device, total, (void **)&slots->data, why);
+	if (!code && !slots->data)
 		return fail_errno(why, "cannot allocate %s", format_size(total).text);
-	return FERRY_OK;
+	slots->length = bytes;
+	slots->first = (struct ferry_tensor){
+		.data = slots->data,
+		.device = view->device,
+		.dtype = { FERRY_DTYPE_UINT, 8 },
+		.rank = 1,
+		.shape = &slots->length,
+	};
+	return code;
 }
 
 void slots_free(struct slots *slots)
 {
+	free(slots->origins);
 	if (slots->from_malloc)
 		free(slots->data);
 	else
@@ -45,7 +59,7 @@ void slots_free(struct slots *slots)
 }
 
 /* SplitMix64, which can start anywhere. */
-static uint64_t random_word(uint64_t stream, uint64_t index)
+uint64_t random_word(uint64_t stream, uint64_t index)
 {
 	uint64_t word = stream + index * 0x9e3779b97f4a7c15;
 
@@ -77,13 +91,23 @@ static enum ferry_code fill_chunk(void *chunk, size_t bytes, uint64_t offset, vo
 static enum ferry_code check_chunk(void *chunk, size_t bytes, uint64_t offset, void *pattern,
 				   struct ferry_status *why)
 {
+	const struct slots *slots = ((const struct pattern *)pattern)->slots;
 	char expected[4096];
 
-	for (size_t at = 0; at < bytes; at += sizeof(expected)) {
-		size_t length = MIN(bytes - at, sizeof(expected)), wrong = 0;
+	for (size_t at = 0, length; at < bytes; at += length) {
 		const char *found = (const char *)chunk + at;
+		uint64_t origin = offset + at;
+		size_t wrong = 0;
 
-		generate(pattern, expected, length, offset + at);
+		length = MIN(bytes - at, sizeof(expected));
+		if (slots->origins) {
+			size_t within = origin % slots->block_bytes;
+
+			length = MIN(length, slots->block_bytes - within);
+			origin = slots->origins[origin / slots->block_bytes] * slots->block_bytes +
+				 within;
+		}
+		generate(pattern, expected, length, origin);
 		if (memcmp(found, expected, length) == 0)
 			continue;
 		while (wrong + 1 < length && found[wrong] == expected[wrong])
@@ -118,11 +142,24 @@ enum ferry_code slots_poison(struct slots *slots, uint64_t seed, struct ferry_st
 	return write_all(slots, seed, UINT64_MAX, why);
 }
 
+enum ferry_code slots_expect_blocks(struct slots *slots, size_t count, const int64_t *from,
+				    const int64_t *to, struct ferry_status *why)
+{
+	if (!slots->origins)
+		slots->origins = calloc(count, sizeof(*slots->origins));
+	if (!slots->origins)
+		return fail_errno(why, "cannot hold the indices");
+	slots->block_bytes = slots->bytes / count;
+	for (size_t i = 0; i < count; i++)
+		slots->origins[to[i]] = from[i];
+	return FERRY_OK;
+}
+
 enum ferry_code slots_check(struct slots *slots, uint64_t seed, uint64_t operations,
 			    struct ferry_status *why)
 {
 	for (size_t i = 0; i < MIN(slots->count, operations); i++) {
-		struct pattern pattern = { random_word(seed, i) };
+		struct pattern pattern = { random_word(seed, i), .slots = slots };
 		enum ferry_code code = host_view_read(slots->view, slots->data + i * slots->stride,
 						      slots->bytes, check_chunk, &pattern, why);
 

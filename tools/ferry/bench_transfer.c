@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* ferry bench latency, bandwidth and rate: starting the ends, and choosing how long rounds are. */
+/* The cases of ferry bench that have two ends: starting those, and choosing how long rounds are. */
 #include "bench_transfer.h"
 
 #include <fcntl.h>
@@ -64,9 +64,9 @@ static enum ferry_code measure(const struct bench_options *options, struct chann
 		.channel = channel,
 		.view = view,
 		.leads = options->channel.to,
-		.ping_pong = options->kind == BENCH_LATENCY,
+		.kind = options->kind,
 		.from_malloc = options->from_malloc,
-		.plan = { options->bytes, options->in_flight },
+		.plan = { options->bytes, options->in_flight, .blocks = options->blocks },
 	};
 	enum ferry_code code;
 
@@ -173,4 +173,14 @@ int bench_bandwidth_main(int argc, char **argv)
 int bench_rate_main(int argc, char **argv)
 {
 	return run_case(BENCH_RATE, argc, argv);
+}
+
+int bench_blocks_main(int argc, char **argv)
+{
+	return run_case(BENCH_BLOCKS, argc, argv);
+}
+
+int bench_borrow_main(int argc, char **argv)
+{
+	return run_case(BENCH_BORROW, argc, argv);
 }

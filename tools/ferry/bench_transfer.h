@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* ferry bench latency, bandwidth and rate: their options and their result. */
+/* The cases of ferry bench that have two ends: their options and their result. */
 #ifndef FERRY_TOOL_BENCH_TRANSFER_H
 #define FERRY_TOOL_BENCH_TRANSFER_H
 
@@ -7,18 +7,12 @@
 
 #define BENCH_MAX_ROUNDS 1000
 
-enum bench_kind {
-	BENCH_LATENCY,
-	BENCH_BANDWIDTH,
-	BENCH_RATE
-};
-
 struct bench_options {
 	enum bench_kind kind;
 	const char *name;
 	struct channel_options channel;
 	struct ferry_device device;
-	uint64_t bytes, in_flight, iterations; /* 0 if not given */
+	uint64_t bytes, in_flight, blocks, iterations; /* 0 if not given */
 	uint64_t rounds, round_ns;
 	bool from_malloc, one_buffer, json;
 };

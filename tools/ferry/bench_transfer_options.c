@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT
-/* The options of ferry bench latency, bandwidth and rate. */
+/* The options of the cases of ferry bench that have two ends. */
 #include <stdio.h>
 #include <string.h>
+
+#include <ferry/blocks.h>
 
 #include "bench_transfer.h"
 #include "cli.h"
 #include "text.h"
 #include "units.h"
 
+#define DEFAULT_BLOCKS 65536
 #define DEFAULT_ROUNDS 5
 #define DEFAULT_ROUND_NS (200 * NS_PER_MS)
 #define MAX_ITERATIONS 1000000000000
@@ -27,6 +30,12 @@ static const struct {
 	[BENCH_RATE] = { "rate",
 			 "Measure messages per second, by default with 64 x 8 bytes in flight.",
 			 "--size 1K --in-flight 256", 8, 64 },
+	[BENCH_BLOCKS] = { "blocks",
+			   "Measure bytes per second for blocks in random order, by default 65536 x 4K.",
+			   "--size 16K --blocks 4096 --memory cuda", 4 * KIB, 1 },
+	[BENCH_BORROW] = { "borrow",
+			   "Measure the time to borrow a tensor that is mapped, by default of 1M.",
+			   "--size 1G", MIB, 1 },
 };
 
 enum {
@@ -34,6 +43,7 @@ enum {
 	OPTION_MEMORY,
 	OPTION_IN_FLIGHT,
 	OPTION_ONE_BUFFER,
+	OPTION_BLOCKS,
 	OPTION_ITERATIONS,
 	OPTION_DURATION,
 	OPTION_ROUNDS,
@@ -43,11 +53,12 @@ enum {
 };
 
 static const struct argp_option option_list[] = {
-	{ "size", OPTION_SIZE, "SIZE", 0, "of each tensor, such as 8, 4K or 64M" },
+	{ "size", OPTION_SIZE, "SIZE", 0, "of each tensor or block, such as 8, 4K or 64M" },
 	{ "memory", OPTION_MEMORY, "KIND", 0, "ferry (the default), malloc, cuda or cuda:N" },
 	{ "in-flight", OPTION_IN_FLIGHT, "N", 0, "operations that are pending at once" },
 	{ "one-buffer", OPTION_ONE_BUFFER, NULL, 0,
 	  "let them share a buffer, as ucx_perftest does" },
+	{ "blocks", OPTION_BLOCKS, "N", 0, "in the pool of 'ferry bench blocks' (65536)" },
 	{ "iterations", OPTION_ITERATIONS, "N", 0,
 	  "in a round; by default, enough for --duration" },
 	{ "duration", OPTION_DURATION, "SECONDS", 0, "of a round (0.2)" },
@@ -74,8 +85,18 @@ static void check_options(struct argp_state *state, const struct bench_options *
 {
 	if (options->channel.listen && options->channel.to)
 		argp_error(state, "--listen and --to exclude each other");
-	if (options->kind == BENCH_LATENCY && options->in_flight > 1)
-		argp_error(state, "a round trip has one operation in flight");
+	if (kinds[options->kind].in_flight == 1 && options->in_flight > 1)
+		argp_error(state, "this case has one operation in flight");
+	if (options->kind != BENCH_BLOCKS && options->blocks)
+		argp_error(state, "--blocks is for 'ferry bench blocks'");
+	if (options->kind == BENCH_BLOCKS && options->bytes % BENCH_BLOCK_ALIGNMENT)
+		argp_error(state, "a block's --size is a multiple of %d", BENCH_BLOCK_ALIGNMENT);
+	if (options->kind == BENCH_BLOCKS &&
+	    options->bytes > INT64_MAX / (options->blocks ?: DEFAULT_BLOCKS))
+		argp_error(state, "so many blocks of this --size do not fit in memory");
+	if (options->kind == BENCH_BORROW &&
+	    (options->from_malloc || options->device.platform != FERRY_PLATFORM_HOST))
+		argp_error(state, "only --memory ferry can be borrowed");
 }
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
@@ -99,6 +120,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 		break;
 	case OPTION_ONE_BUFFER:
 		options->one_buffer = true;
+		break;
+	case OPTION_BLOCKS:
+		options->blocks = cli_count(state, "--blocks", text, FERRY_MAX_BLOCKS);
 		break;
 	case OPTION_ITERATIONS:
 		options->iterations = cli_count(state, "--iterations", text, MAX_ITERATIONS);
@@ -159,5 +183,6 @@ struct bench_plan bench_options_plan(const struct bench_options *options)
 		plan.in_flight =
 			MIN(kinds[options->kind].in_flight, DEFAULT_MEMORY_BYTES / plan.bytes) ?: 1;
 	plan.buffers = options->one_buffer ? 1 : plan.in_flight;
+	plan.blocks = options->kind == BENCH_BLOCKS ? options->blocks ?: DEFAULT_BLOCKS : 1;
 	return plan;
 }

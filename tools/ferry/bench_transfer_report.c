@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The result of ferry bench latency, bandwidth and rate: medians over the rounds. */
+/* The result of a case of ferry bench that has two ends: medians over the rounds. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -21,9 +21,16 @@ static double figure_of(const struct summary *summary, const struct bench_round 
 {
 	double per_second = summary->iterations / (round->elapsed_ns / 1e9);
 
-	if (summary->options->kind == BENCH_LATENCY)
+	switch (summary->options->kind) {
+	case BENCH_LATENCY:
 		return 1e6 / per_second / 2;
-	return per_second * (summary->options->kind == BENCH_BANDWIDTH ? summary->plan->bytes : 1);
+	case BENCH_BORROW:
+		return 1e6 / per_second;
+	case BENCH_RATE:
+		return per_second;
+	default:
+		return per_second * summary->plan->blocks * summary->plan->bytes;
+	}
 }
 
 static void summarize(struct summary *summary, const struct bench_round *rounds)
@@ -49,14 +56,16 @@ static void summarize(struct summary *summary, const struct bench_round *rounds)
 static void print_json(const struct summary *summary)
 {
 	static const char *const figure_keys[] = {
-		[BENCH_LATENCY] = "one_way_us",
-		[BENCH_BANDWIDTH] = "bytes_per_second",
-		[BENCH_RATE] = "messages_per_second",
+		[BENCH_LATENCY] = "one_way_us",	      [BENCH_BANDWIDTH] = "bytes_per_second",
+		[BENCH_RATE] = "messages_per_second", [BENCH_BLOCKS] = "bytes_per_second",
+		[BENCH_BORROW] = "borrow_us",
 	};
 	struct json *json = json_begin();
 
 	json_string(json, "case", summary->options->name);
 	json_integer(json, "size", summary->plan->bytes);
+	if (summary->options->kind == BENCH_BLOCKS)
+		json_integer(json, "blocks", summary->plan->blocks);
 	json_string(json, "memory", summary->memory);
 	json_string(json, "transport", summary->transport);
 	json_string(json, "path", ferry_path_name(summary->worst.path));
@@ -77,9 +86,9 @@ static struct figure format_figure(enum bench_kind kind, double value)
 {
 	struct figure figure;
 
-	if (kind == BENCH_LATENCY)
+	if (kind == BENCH_LATENCY || kind == BENCH_BORROW)
 		return format_duration(value / 1e6);
-	if (kind == BENCH_BANDWIDTH)
+	if (kind != BENCH_RATE)
 		return format_speed(value);
 	snprintf(figure.text, sizeof(figure.text), "%.0f messages/s", value);
 	return figure;
@@ -88,9 +97,13 @@ static struct figure format_figure(enum bench_kind kind, double value)
 static void print_text(const struct summary *summary)
 {
 	enum bench_kind kind = summary->options->kind;
+	char blocks[32] = "";
 
-	printf("%s: %s%s for %s of %s memory over %s, path %s, copies %u\n", summary->options->name,
-	       format_figure(kind, summary->figure).text, kind == BENCH_LATENCY ? " one way" : "",
+	if (kind == BENCH_BLOCKS)
+		snprintf(blocks, sizeof(blocks), "%" PRIu64 " x ", summary->plan->blocks);
+	printf("%s: %s%s for %s%s of %s memory over %s, path %s, copies %u\n",
+	       summary->options->name, format_figure(kind, summary->figure).text,
+	       kind == BENCH_LATENCY ? " one way" : "", blocks,
 	       format_size(summary->plan->bytes).text, summary->memory, summary->transport,
 	       ferry_path_name(summary->worst.path), summary->worst.copies);
 	printf("  median of %" PRIu64 " x %" PRIu64 " iterations (%s to %s), %" PRIu64

@@ -11,6 +11,8 @@ int regions_main(int argc, char **argv);
 int bench_latency_main(int argc, char **argv);
 int bench_bandwidth_main(int argc, char **argv);
 int bench_rate_main(int argc, char **argv);
+int bench_blocks_main(int argc, char **argv);
+int bench_borrow_main(int argc, char **argv);
 int bench_gpu_copy_main(int argc, char **argv);
 int bench_gpu_launch_main(int argc, char **argv);
 int bench_gpu_pool_main(int argc, char **argv);
