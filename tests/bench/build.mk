@@ -10,3 +10,11 @@ $(BUILD)/tests/bench/module: $(BUILD)/obj/tests/bench/module.o $(BUILD)/tests/li
 	$(Q)$(LINK) -o $@ $^ $(LIB_LDLIBS) -lm
 
 tests: $(BUILD)/tests/bench/module
+
+# What tests/bench/compare preloads into Ferry's peers.
+$(BUILD)/tests/bench/loopback.so: $(call objects,tests/bench/loopback.c)
+	$(call say,LD)
+	@mkdir -p $(@D)
+	$(Q)$(LINK) -shared -o $@ $<
+
+tests: $(BUILD)/tests/bench/loopback.so

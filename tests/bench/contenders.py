@@ -10,32 +10,28 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
-from . import ucx
-from .work import Contender, RunFailed, Sample, Work, operations
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What a row is run with."""
-
-    work: Work
-    copy_threads: int
-    ucx_prefix: Path | None
+from . import python_peers, ucx
+from .processes import BUILD
+from .work import MIB, Contender, RunFailed, Sample, Setting, operations
 
 
-def ferry(program: Path, setting: Setting) -> Contender:
+def ferry(setting: Setting) -> Contender:
     work = setting.work
-    # The peers' benchmarks use one buffer for all that is in flight.
     options = (
-        f"{work.case} --size {work.size} --in-flight {work.in_flight} --one-buffer --memory "
-        f"{work.memory} --transport {work.transport} --copy-threads {setting.copy_threads}"
+        f"{work.case} --size {work.size} --memory {work.memory} --transport {work.transport} "
+        f"--copy-threads {setting.copy_threads}"
     )
+    if work.case == "blocks":
+        options += f" --blocks {work.blocks}"
+    elif work.in_flight > 1:
+        # As the peers do, it uses one buffer for all that is in flight.
+        options += f" --in-flight {work.in_flight} --one-buffer"
 
     def run(seconds: float) -> Sample:
-        argv = [str(program), "bench", *options.split(), "--rounds", "1", "--json"]
+        argv = [str(BUILD / "bin/ferry"), "bench", *options.split(), "--rounds", "1", "--json"]
         done = subprocess.run([*argv, f"--duration={seconds:.6f}"], capture_output=True, text=True)
         if done.returncode:
             raise RunFailed(done.stderr.strip())
@@ -53,9 +49,10 @@ def ferry(program: Path, setting: Setting) -> Contender:
 
 def ucx_with(thread_mode: str, tuned: bool = True) -> Callable[[Setting], list[Contender]]:
     def contenders(setting: Setting) -> list[Contender]:
-        prefix, _ = ucx.locate(setting.ucx_prefix)
         choices = ucx.settings_to_try(setting.work)[: None if tuned else 1]
-        return [ucx.contender(prefix, setting.work, each, thread_mode) for each in choices]
+        return [
+            ucx.contender(setting.ucx_prefix, setting.work, each, thread_mode) for each in choices
+        ]
 
     return contenders
 
@@ -85,10 +82,18 @@ def memcpy(setting: Setting) -> list[Contender]:
     return [Contender(f"{threads} threads", run)]
 
 
+def ferry_with_1m(setting: Setting) -> list[Contender]:
+    return [ferry(replace(setting, work=replace(setting.work, size=MIB)))]
+
+
 # Each gives the settings to try. The peer's figure is that of the best.
 PEERS: dict[str, Callable[[Setting], list[Contender]]] = {
     "ucx": ucx_with("single"),
     "ucx-multi": ucx_with("multi"),
     "ucx-default": ucx_with("single", tuned=False),
+    "nixl": partial(python_peers.contenders, python_peers.NIXL),
+    "mooncake": partial(python_peers.contenders, python_peers.MOONCAKE),
+    "gloo": partial(python_peers.contenders, python_peers.GLOO),
     "memcpy": memcpy,
+    "ferry-1M": ferry_with_1m,
 }

@@ -4,18 +4,15 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from math import inf
 from statistics import median
-from typing import Any
 
-from .contenders import PEERS, Setting, ferry
+from .contenders import PEERS, ferry
 from .rows import Row
-from .work import Contender, RunFailed, Sample, Work
+from .work import CannotRun, Contender, Json, RunFailed, Sample, Setting, Work, limit, verdict
 
 # A setting whose trial is this many times slower than a peer's best one is not run again.
-HOPELESS = 3
-
-Json = dict[str, Any]
+HOPELESS = 2
 
 
 @dataclass
@@ -23,6 +20,7 @@ class Record:
     contender: Contender
     samples: list[Sample] = field(default_factory=list)
     error: str | None = None
+    trial: float = 0  # seconds for an operation
 
     def run(self, seconds: float) -> None:
         try:
@@ -32,7 +30,7 @@ class Record:
 
     @property
     def seconds_per_op(self) -> float:
-        return median([sample.seconds_per_op for sample in self.samples] or [float("inf")])
+        return median([sample.seconds_per_op for sample in self.samples] or [inf])
 
     def describe(self, work: Work) -> Json:
         if not self.samples:
@@ -45,42 +43,48 @@ class Record:
             "cpu_seconds_per_op": median(sample.cpu_seconds_per_op for sample in self.samples),
             "threads": max(sample.threads for sample in self.samples),
             "detail": self.samples[-1].detail,
+            "version": self.samples[-1].version,
         }
 
 
 def figure_of(work: Work, seconds_per_op: float) -> tuple[str, float]:
     if work.case == "latency":
         return "one_way_us", seconds_per_op * 1e6
+    if work.case == "borrow":
+        return "borrow_us", seconds_per_op * 1e6
     if work.case == "rate":
         return "messages_per_second", 1 / seconds_per_op
-    return "bytes_per_second", work.size / seconds_per_op
+    return "bytes_per_second", work.total_bytes / seconds_per_op
 
 
 def best(records: list[Record]) -> Record:
     return min(records, key=lambda record: record.seconds_per_op)
 
 
-def enter_peers(row: Row, setting: Setting, seconds: float) -> dict[str, list[Record]]:
-    """Gives each setting a trial, which is not counted, and keeps those with a chance."""
-    records: dict[str, Record] = {}
-    kept = {}
-    for peer in row.targets:
-        contenders = PEERS[peer](setting)
-        for contender in contenders:
-            if contender.settings not in records:
-                records[contender.settings] = Record(contender)
-                records[contender.settings].run(seconds / 10)
-        own = [records[contender.settings] for contender in contenders]
-        limit = best(own).seconds_per_op * HOPELESS
-        kept[peer] = [record for record in own if record.error or record.seconds_per_op <= limit]
-    for record in records.values():
-        record.samples = []
-    return kept
+def enter_peer(peer: str, setting: Setting, known: dict[str, Record], trial: float) -> list[Record]:
+    """Gives each setting a trial, and keeps those with a chance."""
+    contenders = PEERS[peer](setting)
+    records = [known.setdefault(each.settings, Record(each)) for each in contenders]
+    for record in records:
+        # What cannot be given a duration finds its pace in the trial.
+        if not record.trial and not record.error:
+            record.run(trial)
+            record.trial, record.samples = record.seconds_per_op, []
+    cutoff = min(record.trial for record in records) * HOPELESS
+    return [record for record in records if record.error or record.trial <= cutoff]
 
 
-def run_row(row: Row, setting: Setting, program: Path, rounds: int, seconds: float) -> Json:
-    own = Record(ferry(program, setting))
-    peers = enter_peers(row, setting, seconds)
+def run_row(row: Row, setting: Setting, rounds: int, seconds: float) -> Json:
+    own = Record(ferry(setting))
+    known: dict[str, Record] = {}
+    peers: dict[str, list[Record]] = {}
+    entries: dict[str, Json] = {}
+    for peer, target in row.targets.items():
+        entries[peer] = {"target": target}
+        try:
+            peers[peer] = enter_peer(peer, setting, known, seconds / 4)
+        except CannotRun as reason:
+            entries[peer] |= {"not_run": str(reason)}
     turns = [own, *{id(record): record for each in peers.values() for record in each}.values()]
     for _ in range(rounds):
         for record in turns:
@@ -88,13 +92,16 @@ def run_row(row: Row, setting: Setting, program: Path, rounds: int, seconds: flo
                 record.run(seconds)
         turns.reverse()
 
-    result: Json = {"ferry": own.describe(row.work), "peers": {}}
-    for peer, target in row.targets.items():
-        winner = best(peers[peer])
-        others = [record.describe(row.work) for record in peers[peer] if record is not winner]
-        entry: Json = winner.describe(row.work) | {"target": target, "other_settings": others}
+    for peer, records in peers.items():
+        winner = best(records)
+        others = [record.describe(row.work) for record in records if record is not winner]
+        entries[peer] |= winner.describe(row.work) | {"other_settings": others}
         if own.samples and winner.samples:
-            entry["ratio"] = winner.seconds_per_op / own.seconds_per_op
-            entry["met"] = entry["ratio"] >= target if target else None
-        result["peers"][peer] = entry
-    return {"name": row.name, "work": asdict(row.work), **result}
+            entries[peer] |= verdict(own.seconds_per_op, winner.seconds_per_op, row.targets[peer])
+    result: Json = {"work": asdict(row.work), "ferry": own.describe(row.work), "peers": entries}
+    if row.least_gb_per_second and own.samples:
+        speed = row.work.total_bytes / own.seconds_per_op / 1e9
+        return result | {
+            "limits": [limit("speed", speed, "GB/s", at_least=row.least_gb_per_second)]
+        }
+    return result

@@ -8,22 +8,22 @@ import json
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from . import ucx
-from .contenders import Setting
-from .contest import Json, run_row
-from .rows import ROWS, Row
-from .work import RunFailed
+from . import figures
+from .contenders import PEERS
+from .contest import run_row
+from .processes import BUILD, COPY_THREADS, CPUS, ROOT
+from .rows import ROWS, ProgramRow, Row
+from .work import Json, RunFailed, Setting
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / os.environ.get("BUILD", "build")
-CPUS = len(os.sched_getaffinity(0))
-MAX_COPY_THREADS = 8  # as in the library's default
+VERDICTS = {True: "met", False: "MISSED"}
 COLUMNS = "{:20} {:12} {:>15} {:>7} {:>9} {:>6} {:>11}  {}"
 
 
@@ -38,7 +38,9 @@ def parse_options() -> argparse.Namespace:
     add("patterns", nargs="*", metavar="ROW", help="a row, or a pattern like 'gpu-*'; default all")
     add("--rounds", type=int, default=5, metavar="N", help="to take the median of (5)")
     add("--duration", type=float, default=0.5, metavar="SECONDS", help="of each run (0.5)")
+    add("--peers", metavar="NAME,...", help=f"only these of {', '.join(PEERS)}")
     add("--ucx", type=Path, metavar="PREFIX", help="use this UCX, and install none")
+    add("--python", metavar="PROGRAM", help="has NIXL, Mooncake and PyTorch; install none")
     add("--json", type=Path, metavar="FILE", help="also write all figures there, after each row")
     add("--check", action="store_true", help="exit with 1 if a target is missed")
     options = parser.parse_intermixed_args()
@@ -47,10 +49,13 @@ def parse_options() -> argparse.Namespace:
     for pattern in options.patterns:
         if not any(fnmatch(row.name, pattern) for row in ROWS):
             parser.error(f"no row matches '{pattern}'")
+    options.peers = list(PEERS) if options.peers is None else options.peers.split(",")
+    if unknown := set(options.peers) - {*PEERS, ""}:
+        parser.error(f"there is no peer '{unknown.pop()}'")
     return options
 
 
-def lacking(row: Row) -> list[str]:
+def lacking(row: Row | ProgramRow) -> list[str]:
     environment = os.environ | {"BUILD": str(BUILD)}
     have = ROOT / "tests/have"
     return [need for need in row.needs if subprocess.run([have, need], env=environment).returncode]
@@ -82,32 +87,45 @@ def describe_machine() -> Json:
     }
 
 
-def format_figure(entry: Json) -> str:
-    if "one_way_us" in entry:
-        return f"{entry['one_way_us']:.3f} us"
-    if "messages_per_second" in entry:
-        return f"{entry['messages_per_second'] / 1e6:.2f} M/s"
-    return f"{entry['bytes_per_second'] / 1e9:.3f} GB/s"
-
-
 def print_entry(name: str, who: str, entry: Json) -> None:
-    if "error" in entry:
-        print(f"{name:20} {who:12} failed: {entry['error']}")
-        return
-    ratio = f"{entry['ratio']:.2f}" if "ratio" in entry else ""
+    for key, words in (("error", "failed"), ("not_run", "not run")):
+        if key in entry:
+            print(f"{name:20} {who:12} {words}: {entry[key]}")
+            return
+    ratio = figures.ratio(entry) if "ratio" in entry else ""
     met = entry.get("met")
-    verdict = "" if met is None else f"{entry['target']:.2f} {'met' if met else 'MISSED'}"
-    cpu = f"{entry['cpu_seconds_per_op']:.2e}"
-    note = entry["detail"] or entry["settings"]
-    print(
-        COLUMNS.format(name, who, format_figure(entry), entry["threads"], cpu, ratio, verdict, note)
-    )
+    verdict = "" if met is None else f"{entry['target']:.2f} {VERDICTS[met]}"
+    threads, cpu = entry.get("threads", ""), entry.get("cpu_seconds_per_op")
+    note = entry.get("detail") or entry.get("settings", "")
+    shown = (figures.figure(entry), threads, f"{cpu:.2e}" if cpu else "", ratio, verdict, note)
+    print(COLUMNS.format(name, who, *shown))
     for other in entry.get("other_settings", []):
         if "error" in other:
             print(f"{'':33} with {other['settings']} it failed: {other['error']}")
 
 
-def compare(options: argparse.Namespace, rows: list[Row]) -> Json:
+def print_row(row: Json) -> None:
+    if "ferry" in row:
+        print_entry(row["name"], "ferry", row["ferry"])
+    for peer, entry in row.get("peers", {}).items():
+        print_entry("", peer, entry)
+    for limit in row.get("limits", []):
+        verdict = f"{figures.bound(limit)}: {VERDICTS[limit['met']]}"
+        print(f"{row['name']:20} {limit['what']} {figures.with_unit(limit)}; {verdict}")
+
+
+def measure(row: Row | ProgramRow, options: argparse.Namespace) -> Json:
+    if isinstance(row, ProgramRow):
+        try:
+            return row.run(options.rounds, options.duration)
+        except RunFailed as error:
+            return {"ferry": {"error": str(error)}}
+    targets = {peer: row.targets[peer] for peer in row.targets if peer in options.peers}
+    setting = Setting(row.work, row.copy_threads or COPY_THREADS, options.ucx, options.python)
+    return run_row(replace(row, targets=targets), setting, options.rounds, options.duration)
+
+
+def compare(options: argparse.Namespace, rows: list[Row | ProgramRow]) -> Json:
     report: Json = {"machine": describe_machine(), "rows": [], "not_run": {}}
     report |= {"rounds": options.rounds, "seconds_per_run": options.duration}
     if (busy := report["machine"]["busy_cpus"]) > max(CPUS - 2, 0) / 4 + 0.25:
@@ -118,15 +136,10 @@ def compare(options: argparse.Namespace, rows: list[Row]) -> Json:
             report["not_run"][row.name] = missing
             print(f"{row.name:20} not run: needs {' and '.join(missing)}")
         else:
-            if any(peer.startswith("ucx") for peer in row.targets):
-                report["ucx"] = ucx.locate(options.ucx)[1]
-            threads = row.copy_threads or min(CPUS, MAX_COPY_THREADS)
-            setting = Setting(row.work, threads, options.ucx)
-            result = run_row(row, setting, BUILD / "bin/ferry", options.rounds, options.duration)
-            report["rows"].append(result)
-            print_entry(row.name, "ferry", result["ferry"])
-            for peer, entry in result["peers"].items():
-                print_entry("", peer, entry)
+            start = time.monotonic()
+            result = {"name": row.name, **measure(row, options)}
+            report["rows"].append(result | {"took_seconds": round(time.monotonic() - start, 1)})
+            print_row(result)
         sys.stdout.flush()
         if options.json:
             options.json.write_text(json.dumps(report, indent=1) + "\n")
@@ -137,11 +150,19 @@ def main() -> int:
     options = parse_options()
     patterns = options.patterns or ["*"]
     rows = {row.name: row for pattern in patterns for row in ROWS if fnmatch(row.name, pattern)}
+    # So that the peers' processes and files are cleaned up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         report = compare(options, list(rows.values()))
     except (RunFailed, OSError) as error:
         sys.exit(f"tests/bench/compare: {error}")
-    entries = [entry for row in report["rows"] for entry in (row["ferry"], *row["peers"].values())]
+    entries = [
+        entry
+        for row in report["rows"]
+        for entry in (row.get("ferry", {}), *row.get("peers", {}).values(), *row.get("limits", []))
+    ]
     failed = not entries or any("error" in entry for entry in entries)
     missed = any(entry.get("met") is False for entry in entries)
+    # A target whose peer did not run has not been met.
+    missed |= any(entry["target"] for entry in entries if "not_run" in entry)
     return int(failed or (options.check and missed))

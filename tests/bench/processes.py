@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Runs a benchmark that comes as a server and a client, and watches what the two use."""
+"""Finds what is built, and runs and watches a benchmark that comes as a server and a client."""
 
 from __future__ import annotations
 
@@ -7,15 +7,23 @@ import os
 import resource
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from .work import RunFailed
 
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("BUILD", "build")
+CPUS = len(os.sched_getaffinity(0))
+COPY_THREADS = min(CPUS, 8)  # as in the library's default
+# Variables that would change a peer's settings, or send it to a metadata server.
+PEER_PREFIXES = ("UCX_", "NIXL_", "MC_", "GLOO_")
 LIMIT_S = 120
 LISTEN_LIMIT_S = 3
 LISTEN_STATE = "0A"
@@ -26,6 +34,24 @@ class PairRun:
     output: str  # the client's
     busy_cpus: float  # of both, on average from the client's start
     threads: int  # the most that both had at once
+
+
+@cache
+def built(name: str) -> Path:
+    """A file of the build directory that plain `make` leaves out."""
+    build = os.environ.get("BUILD", "build")
+    argv = ["make", "-s", f"BUILD={build}", f"{build}/{name}"]
+    # A build that was copied from another machine has no objects, and is taken as it is.
+    if (BUILD / "obj").exists() and subprocess.run(argv, cwd=ROOT, stdout=sys.stderr).returncode:
+        raise RunFailed(f"'{' '.join(argv)}' failed")
+    if not (BUILD / name).exists():
+        raise RunFailed(f"there is no {BUILD / name}; run make tests")
+    return BUILD / name
+
+
+def peer_environment(own: dict[str, str]) -> dict[str, str]:
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(PEER_PREFIXES)}
+    return kept | own | {"LD_PRELOAD": str(built("tests/bench/loopback.so"))}
 
 
 def free_port() -> int:
@@ -54,6 +80,7 @@ def children_cpu_seconds() -> float:
 
 def run_pair(argv_of: Callable[[int, bool], list[str]], environment: dict[str, str]) -> PairRun:
     """`argv_of` takes the port, and whether it is for the client."""
+    environment = peer_environment(environment)
     port, deadline = free_port(), time.monotonic() + LIMIT_S
     cpu_before = children_cpu_seconds()
     with ExitStack() as stack:
@@ -62,9 +89,7 @@ def run_pair(argv_of: Callable[[int, bool], list[str]], environment: dict[str, s
 
         def start(client: bool) -> None:
             argv, log = argv_of(port, client), logs[client]
-            ends.append(
-                subprocess.Popen(argv, env=os.environ | environment, stdout=log, stderr=log)
-            )
+            ends.append(subprocess.Popen(argv, env=environment, stdout=log, stderr=log))
             stack.enter_context(ends[-1])
             stack.callback(ends[-1].kill)
 

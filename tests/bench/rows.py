@@ -3,18 +3,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from .work import KIB, MIB, Work
+from . import programs
+from .work import GIB, KIB, MIB, Json, Work
+
+# For each peer, how many times its speed Ferry should reach; None to show it only.
+Targets = dict[str, float | None]
+
+ENGINES: Targets = {"nixl": None, "mooncake": None}
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
+    title: str
     work: Work
-    # For each peer, how many times its speed Ferry should reach; None to show it only.
-    targets: dict[str, float | None]
+    targets: Targets
     copy_threads: int | None = None
+    least_gb_per_second: float | None = None
 
     @property
     def needs(self) -> list[str]:
@@ -22,30 +30,100 @@ class Row:
         return ["gpu", "cuda-build"] if self.work.memory == "cuda" else []
 
 
+@dataclass(frozen=True)
+class ProgramRow:
+    """A row that one program measures by itself, given the rounds and the seconds of each."""
+
+    name: str
+    title: str
+    run: Callable[[int, float], Json]
+    needs: list[str]
+
+
 def stream(size: int, transport: str = "shm", memory: str = "ferry") -> Work:
     return Work("bandwidth", size, 32 if size < 64 * MIB else 4, transport, memory)
 
 
+def blocks(memory: str) -> Work:
+    return Work("blocks", 4 * KIB, memory=memory, blocks=65_536)
+
+
 def gpu_ping_pong(label: str, size: int, default_ratio: float | None = None) -> Row:
-    targets = {"ucx": 1 / 1.05, "ucx-default": default_ratio}
-    return Row(f"gpu-latency-{label}", Work("latency", size, memory="cuda"), targets)
+    title = f"GPU ping-pong, {label[:-1]} {label[-1]}iB"
+    targets = {"ucx": 1 / 1.05, "ucx-default": default_ratio} | ENGINES
+    return Row(f"gpu-latency-{label}", title, Work("latency", size, memory="cuda"), targets)
 
 
-ROWS = [
-    Row("shm-latency-8", Work("latency", 8), {"ucx-multi": 1, "ucx": None}),
-    Row("shm-rate-8", Work("rate", 8, 64), {"ucx-multi": 1, "ucx": None}),
-    Row("shm-64K", stream(64 * KIB), {"ucx": 1}),
-    Row("shm-1M", stream(MIB), {"ucx": 1}),
-    Row("shm-64M", stream(64 * MIB), {"ucx": 2, "ucx-default": None, "memcpy": 0.85}),
-    Row("shm-64M-1-thread", stream(64 * MIB), {"ucx": 1.2, "memcpy": 0.85}, copy_threads=1),
-    Row("malloc-64M", stream(64 * MIB, memory="malloc"), {"ucx": 1.3}),
-    Row("malloc-64M-1-thread", stream(64 * MIB, memory="malloc"), {"ucx": 0.95}, copy_threads=1),
-    Row("tcp-latency-8", Work("latency", 8, transport="tcp"), {"ucx": 1 / 1.1}),
-    Row("tcp-64M", stream(64 * MIB, "tcp"), {"ucx": 2, "ucx-default": None}),
-    Row("gpu-256M", Work("bandwidth", 256 * MIB, 32, memory="cuda"), {"ucx": 0.97}),
+ROWS: list[Row | ProgramRow] = [
+    Row(
+        "shm-latency-8", "8 B, one way", Work("latency", 8), {"ucx-multi": 1, "ucx": None} | ENGINES
+    ),
+    Row("shm-rate-8", "8 B, rate", Work("rate", 8, 64), {"ucx-multi": 1, "ucx": None} | ENGINES),
+    Row("shm-64K", "64 KiB", stream(64 * KIB), {"ucx": 1} | ENGINES),
+    Row("shm-1M", "1 MiB", stream(MIB), {"ucx": 1} | ENGINES),
+    Row("shm-64M", "64 MiB", stream(64 * MIB), {"ucx": 2, "memcpy": 0.85} | ENGINES),
+    Row(
+        "shm-64M-1-thread",
+        "64 MiB, one copy thread",
+        stream(64 * MIB),
+        {"ucx": 1.2, "memcpy": 0.85},
+        copy_threads=1,
+    ),
+    Row(
+        "malloc-64M",
+        "64 MiB from malloc",
+        stream(64 * MIB, memory="malloc"),
+        {"ucx": 1.3} | ENGINES,
+    ),
+    Row(
+        "malloc-64M-1-thread",
+        "64 MiB from malloc, one copy thread",
+        stream(64 * MIB, memory="malloc"),
+        {"ucx": 0.95},
+        copy_threads=1,
+    ),
+    Row("shm-blocks", "65,536 blocks of 4 KiB", blocks("ferry"), {"ucx": None} | ENGINES),
+    Row("borrow-1G", "borrow 1 GiB", Work("borrow", GIB), {"ferry-1M": 1 / 2}),
+    Row(
+        "tcp-latency-8",
+        "TCP, 8 B, one way",
+        Work("latency", 8, transport="tcp"),
+        {"ucx": 1 / 1.1} | ENGINES | {"gloo": None},
+    ),
+    Row(
+        "tcp-64M",
+        "TCP, 64 MiB",
+        stream(64 * MIB, "tcp"),
+        {"ucx": 2, "ucx-default": None} | ENGINES | {"gloo": 1},
+    ),
+    Row(
+        "gpu-256M",
+        "GPU, 256 MiB",
+        Work("bandwidth", 256 * MIB, 32, memory="cuda"),
+        {"ucx": 0.97} | ENGINES,
+    ),
     gpu_ping_pong("4K", 4 * KIB),
     gpu_ping_pong("64K", 64 * KIB, 3),
     gpu_ping_pong("256K", 256 * KIB, 3),
     gpu_ping_pong("1M", MIB),
-    Row("gpu-tcp-64M", stream(64 * MIB, "tcp", "cuda"), {"ucx": 3}),
+    Row(
+        "gpu-blocks",
+        "GPU, 65,536 blocks of 4 KiB",
+        blocks("cuda"),
+        {"ucx": 1, "nixl": 1, "mooncake": 1, "gloo": None},
+        least_gb_per_second=400,
+    ),
+    Row(
+        "gpu-tcp-64M",
+        "GPU over TCP, 64 MiB",
+        stream(64 * MIB, "tcp", "cuda"),
+        {"ucx": 3, "ucx-default": None} | ENGINES | {"gloo": None},
+    ),
+    ProgramRow("idle", "idle with 8 peers", programs.idle, []),
+    ProgramRow(
+        "verbs-1M",
+        "verbs in emulated guests, 1 MiB",
+        programs.verbs,
+        ["verbs-build", "command:qemu-system-x86_64", "command:ib_write_bw"],
+    ),
 ]

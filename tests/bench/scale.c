@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * scale [shm|tcp]: what a node costs while it idles with 8 peers, and what its operations cost with
+ * scale [shm|tcp [SECONDS]]: what a node costs while it idles with 8 peers, and what its operations cost with
  * 64 peers and 100,000 pending keys against 10,000. A child process holds the peers' nodes.
+ * With SECONDS it only idles, for that long.
  */
 #include <ferry/ferry.h>
 #include <stdio.h>
@@ -16,6 +17,10 @@
 #define PEERS 64
 #define IDLE_PEERS 8
 #define IDLE_SECONDS 15
+#define MAX_IDLE_SECONDS 3600
+/* Enough to have touched every page of a link's rings. */
+#define ECHOES_BEFORE_IDLE 20000
+#define SETTLE_US 200000
 #define ROUNDS 9
 #define OPS_PER_PEER 100
 #define OPS (PEERS * OPS_PER_PEER)
@@ -280,35 +285,36 @@ static double cpu_seconds(void)
 	return time.tv_sec + ferry_seconds(time.tv_nsec);
 }
 
-static void measure_idle(void)
+static void measure_idle(double seconds)
 {
 	long first_kib;
 	double start;
 
 	/* The first peer also pays for what a process sets up once. */
 	grow_to(1);
-	echo(1);
+	echo(ECHOES_BEFORE_IDLE);
 	first_kib = resident_kib();
 	grow_to(IDLE_PEERS);
-	echo(1);
-	sleep(1);
+	echo(ECHOES_BEFORE_IDLE);
+	usleep(SETTLE_US);
 	start = cpu_seconds();
-	sleep(IDLE_SECONDS);
-	printf("idle with %d peers over %s for %d s: %.4f%% of a core, %ld KiB for each peer\n",
-	       IDLE_PEERS, ferry_transport_name(transport), IDLE_SECONDS,
-	       100 * (cpu_seconds() - start) / IDLE_SECONDS,
+	usleep(seconds * 1e6);
+	printf("idle with %d peers over %s for %g s: %.4f%% of a core, %ld KiB for each peer\n",
+	       IDLE_PEERS, ferry_transport_name(transport), seconds,
+	       100 * (cpu_seconds() - start) / seconds,
 	       (resident_kib() - first_kib) / (IDLE_PEERS - 1));
 }
 
 int main(int argc, char **argv)
 {
+	double idle_seconds = argc > 2 ? strtod(argv[2], NULL) : IDLE_SECONDS;
 	struct order order;
 	pid_t child;
 
-	transport =
-		argc == 2 && !strcmp(argv[1], "tcp") ? FERRY_TRANSPORT_TCP : FERRY_TRANSPORT_SHM;
-	if (argc > 2 || (argc == 2 && strcmp(argv[1], ferry_transport_name(transport)) != 0)) {
-		fprintf(stderr, "usage: %s [shm|tcp]\n", argv[0]);
+	transport = argc > 1 && !strcmp(argv[1], "tcp") ? FERRY_TRANSPORT_TCP : FERRY_TRANSPORT_SHM;
+	if (argc > 3 || !(idle_seconds > 0 && idle_seconds <= MAX_IDLE_SECONDS) ||
+	    (argc > 1 && strcmp(argv[1], ferry_transport_name(transport)) != 0)) {
+		fprintf(stderr, "usage: %s [shm|tcp [SECONDS]]\n", argv[0]);
 		return 2;
 	}
 	child = pipe(orders) ? -1 : fork();
@@ -323,8 +329,9 @@ int main(int argc, char **argv)
 		_exit(0);
 	}
 	hub = open_node("127.0.0.1:0");
-	measure_idle();
-	measure_scale();
+	measure_idle(idle_seconds);
+	if (argc < 3)
+		measure_scale();
 	ferry_node_close(hub);
 	close(orders[1]);
 	waitpid(child, NULL, 0);

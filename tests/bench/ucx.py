@@ -3,39 +3,27 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
 import subprocess
-import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from . import packages
 from .processes import run_pair
 from .work import KIB, Contender, Pace, RunFailed, Sample, Work
 
 VERSION = "1.22"
+ENVIRONMENT = {"UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+BLOCKS_IN_FLIGHT = 256
 # A line of CSV. Its fourth figure is the mean time of an operation in microseconds.
 RESULT = re.compile(r"^ *\d+,[\d.]+,[\d.]+,([\d.]+),[\d.]+,[\d.]+,[\d.]+,([\d.]+)$", re.MULTILINE)
-
-
-def install() -> Path:
-    prefix = Path(os.environ["FERRY_CACHE"], f"ucx-{VERSION}")
-    if (prefix / "bin/ucx_perftest").exists():
-        return prefix
-    if not shutil.which("micromamba"):
-        raise RunFailed(f"install micromamba to get UCX {VERSION}, or give its prefix with --ucx")
-    print(f"installing UCX {VERSION} from conda-forge in {prefix}", file=sys.stderr)
-    argv = ["micromamba", "create", "-qy", "-p", str(prefix), "-c", "conda-forge", f"ucx={VERSION}"]
-    if subprocess.run(argv, stdout=sys.stderr).returncode:
-        raise RunFailed(f"micromamba could not install UCX {VERSION}")
-    return prefix
 
 
 @cache
 def locate(given: Path | None) -> tuple[Path, str]:
     """The prefix and the version."""
-    prefix = (given or install()).resolve()
+    prefix = (given or packages.from_conda_forge(f"ucx-{VERSION}", f"ucx={VERSION}")).resolve()
     try:
         output = subprocess.run([prefix / "bin/ucx_info", "-v"], capture_output=True, text=True)
     except OSError as error:
@@ -60,13 +48,24 @@ def settings_to_try(work: Work) -> list[dict[str, str]]:
     return [base, base | eager] if large else [base]
 
 
-def contender(prefix: Path, work: Work, settings: dict[str, str], thread_mode: str) -> Contender:
+def parse_seconds_per_op(output: str) -> float:
+    result = RESULT.search(output)
+    if not result:
+        raise RunFailed(f"ucx_perftest printed no result: {output[-400:].strip()}")
+    # The time has three decimals and the rate none, so take whichever has more digits.
+    microseconds, rate = float(result[1]), float(result[2])
+    return microseconds / 1e6 if microseconds > 10 else 1 / rate
+
+
+def contender(
+    given: Path | None, work: Work, settings: dict[str, str], thread_mode: str
+) -> Contender:
+    prefix, version = locate(given)
+    environment = settings | ENVIRONMENT | {"UCX_MODULE_DIR": str(prefix / "lib/ucx")}
+    # It takes no list of that length, so each block is a message.
+    if work.case == "blocks":
+        work = replace(work, in_flight=BLOCKS_IN_FLIGHT)
     pace = Pace(work)
-    environment = settings | {
-        "UCX_NET_DEVICES": "lo",
-        "UCX_MODULE_DIR": str(prefix / "lib/ucx"),
-        "UCX_WARN_UNUSED_ENV_VARS": "n",
-    }
 
     def run(seconds: float) -> Sample:
         iterations = pace.iterations(seconds)
@@ -86,13 +85,9 @@ def contender(prefix: Path, work: Work, settings: dict[str, str], thread_mode: s
             return [*server, "127.0.0.1", "-f", "-v", *options] if client else server
 
         pair = run_pair(argv, environment)
-        result = RESULT.search(pair.output)
-        if not result:
-            raise RunFailed(f"ucx_perftest printed no result: {pair.output[-400:].strip()}")
-        # The time has three decimals and the rate none, so take whichever has more digits.
-        microseconds, rate = float(result[1]), float(result[2])
-        pace.seconds_per_op = microseconds / 1e6 if microseconds > 10 else 1 / rate
-        return Sample(pace.seconds_per_op, pace.seconds_per_op * pair.busy_cpus, pair.threads)
+        pace.seconds_per_op = parse_seconds_per_op(pair.output)
+        whole = pace.seconds_per_op * work.blocks
+        return Sample(whole, whole * pair.busy_cpus, pair.threads, version=version)
 
     words = [f"{name}={value}" for name, value in settings.items()]
     return Contender(" ".join([*words, "-M", thread_mode]), run)

@@ -5,21 +5,45 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from typing import Any
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+Json = dict[str, Any]
 
 
 class RunFailed(Exception):
     """A contender could not be installed or run. The message says why."""
 
 
+class CannotRun(Exception):
+    """A peer lacks what this work needs, or this machine what the peer needs. It is no failure."""
+
+
 @dataclass(frozen=True)
 class Work:
-    case: str  # latency, bandwidth or rate
+    case: str  # latency, bandwidth, rate, blocks or borrow
     size: int
     in_flight: int = 1
     transport: str = "shm"
-    memory: str = "ferry"  # ferry, malloc or cuda; a peer uses its own allocator for the first two
+    memory: str = "ferry"  # ferry, malloc or cuda
+    blocks: int = 1  # of `size` bytes each, in one operation
+
+    @property
+    def total_bytes(self) -> int:
+        return self.size * self.blocks
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a row is run with. Without a prefix or an interpreter, those peers are installed."""
+
+    work: Work
+    copy_threads: int
+    ucx_prefix: Path | None = None
+    python: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +54,7 @@ class Sample:
     cpu_seconds_per_op: float
     threads: int
     detail: str = ""
+    version: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +67,17 @@ class Contender:
 
 def operations(work: Work, iterations: int) -> int:
     return iterations * (2 if work.case == "latency" else 1)
+
+
+def limit(what: str, value: float, unit: str, **bound: float) -> Json:
+    """A target that is no ratio. `bound` is at_least or under."""
+    met = bound.get("at_least", 0) <= value < bound.get("under", inf)
+    return {"what": what, "value": value, "unit": unit, "met": met, **bound}
+
+
+def verdict(own_seconds: float, peer_seconds: float, target: float | None) -> Json:
+    ratio = peer_seconds / own_seconds
+    return {"ratio": ratio, "met": ratio >= target if target else None}
 
 
 class Pace:

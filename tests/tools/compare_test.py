@@ -18,9 +18,8 @@ def compare(directory, *words):
 def test_ratios_above_one_favour_ferry(tmp_path):
     if not have("command:micromamba"):
         pytest.skip("needs command:micromamba: it installs UCX")
-    done, report = compare(tmp_path, "tcp-latency-8", "shm-64M-1-thread")
+    done, report = compare(tmp_path, "--peers=ucx,memcpy", "tcp-latency-8", "shm-64M-1-thread")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert report["ucx"].startswith("1.22.")
     latency, bandwidth = report["rows"]
     ucx = latency["peers"]["ucx"]
     assert ucx["ratio"] == pytest.approx(ucx["one_way_us"] / latency["ferry"]["one_way_us"])
@@ -30,7 +29,7 @@ def test_ratios_above_one_favour_ferry(tmp_path):
         assert peer["ratio"] == pytest.approx(ratio)
         assert peer["met"] == (ratio >= peer["target"])
         assert peer["threads"] and peer["cpu_seconds_per_op"] > 0
-        assert f" {peer['ratio']:.2f} " in done.stdout
+        assert f" {int(peer['ratio'] * 100) / 100:.2f} " in done.stdout
 
 
 def test_missing_peer_is_a_failure(tmp_path):

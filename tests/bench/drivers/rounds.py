@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Times a driver as `ferry bench` times Ferry: warm, on fresh data, with every byte checked."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from ..work import Json, Sample, Work, operations
+from .arena import pattern
+from .base import Driver
+
+MAX_GROWTH = 30
+
+
+class Rounds:
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.end = driver, driver.end
+        self.work: Work | None = None
+        self.seconds_per_iteration = self.elapsed = self.cpu_seconds = 0.0
+
+    def timed(self, action: Callable[[], None]) -> None:
+        self.end.exchange()
+        cpu_start, start = time.process_time(), time.perf_counter()
+        action()
+        self.elapsed += time.perf_counter() - start
+        self.cpu_seconds += time.process_time() - cpu_start
+
+    def run(self, work: Work, iterations: int, seed: int) -> None:
+        self.elapsed = self.cpu_seconds = 0.0
+        if work.case == "latency":
+            self.timed(partial(self.driver.ping_pong, iterations))
+        elif work.case == "blocks":
+            shuffle = np.random.default_rng(seed).permutation
+            for _ in range(iterations):
+                self.orders = [shuffle(work.blocks).astype(np.int32) for _ in "sd"]
+                self.timed(partial(self.driver.move_blocks, *self.orders))
+        else:
+            self.timed(partial(self.driver.stream, iterations))
+        self.seconds_per_iteration = self.end.from_leader(self.elapsed) / iterations
+
+    def iterations(self, work: Work, seconds: float) -> int:
+        return max(int(seconds / self.seconds_per_iteration / work.in_flight), 1) * work.in_flight
+
+    def warm_up(self, work: Work, seconds: float) -> None:
+        self.work = work
+        self.driver.prepare(work)
+        self.driver.source.write(pattern(work.total_bytes, 0))
+        tried, enough = 0, work.in_flight
+        while enough > 2 * tried:
+            tried = enough
+            self.run(work, tried, 0)
+            enough = min(self.iterations(work, seconds / 4), tried * MAX_GROWTH)
+
+    def check(self, work: Work, seed: int) -> None:
+        expected = pattern(work.total_bytes, seed).reshape(work.blocks, -1)
+        found = self.driver.destination.read(work.total_bytes).reshape(work.blocks, -1)
+        if work.case == "blocks":
+            expected, found = expected[self.orders[0]], found[self.orders[1]]
+        if not np.array_equal(found, expected):
+            raise ValueError("what arrived is not what was sent")
+
+    def measure(self, work: Work, seconds: float) -> Json:
+        if work != self.work:
+            self.warm_up(work, seconds)
+        own_seed = random.getrandbits(62)
+        other_seed = self.end.exchange(own_seed)
+        receives = self.end.leads == self.driver.pulls
+        if not receives or work.case == "latency":
+            self.driver.source.write(pattern(work.total_bytes, own_seed))
+        if receives := receives or work.case == "latency":
+            self.driver.destination.write(~pattern(work.total_bytes, other_seed))
+
+        iterations = self.iterations(work, seconds)
+        self.run(work, iterations, own_seed ^ other_seed)
+        if receives:
+            self.check(work, other_seed)
+
+        threads = len(os.listdir("/proc/self/task"))
+        other_cpu_seconds, other_threads = self.end.exchange((self.cpu_seconds, threads))
+        count = operations(work, iterations)
+        cpu_seconds = (self.cpu_seconds + other_cpu_seconds) / count
+        threads += other_threads
+        return asdict(Sample(self.elapsed / count, cpu_seconds, threads, "", self.driver.version))

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""How figures and peers are written, on the terminal and in the manual."""
+
+from __future__ import annotations
+
+from .work import Json
+
+PEER_TITLES = {
+    "ucx": "UCX",
+    "ucx-multi": "UCX, thread-safe",
+    "ucx-default": "UCX, default",
+    "nixl": "NIXL",
+    "mooncake": "Mooncake",
+    "gloo": "Gloo",
+    "ferry-1M": "Ferry, 1 MiB",
+}
+
+
+def number(value: float) -> str:
+    """Three digits, and no exponent."""
+    rounded = float(f"{value:.3g}")
+    return (
+        f"{rounded:,.0f}"
+        if rounded >= 100
+        else f"{rounded:#.3g}"
+        if rounded >= 1
+        else f"{rounded:.2g}"
+    )
+
+
+def duration(seconds: float) -> str:
+    return f"{number(seconds * 1e3)} ms" if seconds >= 1e-3 else f"{number(seconds * 1e6)} µs"
+
+
+def figure(entry: Json) -> str:
+    if microseconds := entry.get("one_way_us") or entry.get("borrow_us"):
+        return duration(microseconds / 1e6)
+    if "messages_per_second" in entry:
+        return f"{number(entry['messages_per_second'] / 1e6)} M/s"
+    return f"{number(entry['bytes_per_second'] / 1e9)} GB/s"
+
+
+def ratio(entry: Json) -> str:
+    """Rounded down, so that no loss reads as 1.00."""
+    value = entry["ratio"]
+    return f"{int(value * 100) / 100:.2f}" if value < 10 else f"{int(value):,}"
+
+
+def bound(limit: Json) -> str:
+    return f"under {limit['under']:g}" if "under" in limit else f"at least {limit['at_least']:g}"
+
+
+def with_unit(limit: Json) -> str:
+    return f"{number(limit['value'])} {limit['unit']}".replace(" %", "%")

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""
+Keeps both ends of a peer that is driven from Python, which take seconds to start. Between their
+turns they are stopped, so that their threads cannot take a CPU from whoever is being timed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from .processes import ROOT
+from .work import Json, RunFailed, Sample, Work
+
+LIMIT_S = 40
+
+
+class Session:
+    def __init__(self, python: str, environment: dict[str, str], start: Json) -> None:
+        """`start` has the driver as MODULE:CLASS, its settings, and whether it is on_gpu."""
+        self.directory = tempfile.TemporaryDirectory(prefix="ferry-compare-")
+        self.log = Path(self.directory.name, "log")
+        with self.log.open("w") as log:
+            self.leader = subprocess.Popen(
+                [python, "-B", "-m", "tests.bench.drivers"],
+                cwd=ROOT,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+            )
+        self.pids = [self.leader.pid]
+        self.pids.append(self.ask(start | {"directory": self.directory.name})["follower"])
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.pids)
+
+    def signal(self, number: int) -> None:
+        for pid in self.pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def ask(self, question: Json) -> Json:
+        assert self.leader.stdin and self.leader.stdout
+        with suppress(BrokenPipeError):
+            self.leader.stdin.write(json.dumps(question).encode() + b"\n")
+        answer: Json = {"error": f"no result within {LIMIT_S} s"}
+        if select.select([self.leader.stdout], [], [], LIMIT_S)[0]:
+            answer = json.loads(self.leader.stdout.readline() or '{"error": "it crashed"}')
+        if "error" not in answer:
+            return answer
+        logged = self.log.read_text(errors="replace").partition("Traceback")[0][-600:].strip()
+        self.close()
+        raise RunFailed(answer["error"] + (f"; it logged: {logged}" if logged else ""))
+
+    def measure(self, work: Work, seconds: float) -> Sample:
+        self.signal(signal.SIGCONT)
+        answer = self.ask({"work": asdict(work), "seconds": seconds})
+        self.signal(signal.SIGSTOP)
+        return Sample(**answer)
+
+    def shared_files(self) -> set[str]:
+        """Those of PyTorch's OpenMP and of Mooncake, which would outlive a killed process."""
+        files = set()
+        for pid in self.pids:
+            files.add(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
+            with suppress(OSError):
+                mapped = Path(f"/proc/{pid}/maps").read_text().split()
+                files |= {file for file in mapped if file.startswith("/dev/shm/mooncake")}
+        return files
+
+    def close(self) -> None:
+        for file in self.shared_files():
+            Path(file).unlink(missing_ok=True)
+        with self.leader:
+            self.signal(signal.SIGKILL)
+        self.pids = []
+        self.directory.cleanup()
