@@ -24,6 +24,10 @@ static const char *const names[FERRY_COUNTERS] = {
 	[FERRY_COUNTER_RDMA_WRITES] = "rdma_writes",
 	[FERRY_COUNTER_PEERS_CONNECTED] = "peers_connected",
 	[FERRY_COUNTER_PEERS_LOST] = "peers_lost",
+	[FERRY_COUNTER_RDMA_BATCHES] = "rdma_batches",
+	[FERRY_COUNTER_GATHER_KERNELS] = "gather_kernels",
+	[FERRY_COUNTER_RUNS_COPIED] = "runs_copied",
+	[FERRY_COUNTER_LAYOUTS_ASKED] = "layouts_asked",
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

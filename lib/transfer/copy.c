@@ -8,6 +8,8 @@
 #include "base/status.h"
 #include "base/stream_copy.h"
 #include "exec/interop.h"
+#include "transfer/gather.h"
+#include "transfer/runs.h"
 #include "transport/shm/shm.h"
 
 /* Copied under the node's lock, in about the time that handing it to a thread would take. */
@@ -24,6 +26,7 @@ struct gpu {
 	struct ferry_executor *executor;
 	struct ferry_stream *streams[FERRY_ON_DEVICE + 1];
 	struct ferry_pool marks;
+	struct ferry_gatherer gatherer;
 };
 
 /* The end of a queued copy. */
@@ -31,12 +34,21 @@ struct ferry_gpu_mark {
 	struct gpu *gpu;
 	struct ferry_event *event;
 	struct ferry_stream *unmarked; /* set if the event could not be recorded on this stream */
+	struct ferry_gather_table *table;
 };
 
 void ferry_copier_init(struct ferry_copier *copier, struct ferry_loop *loop, unsigned int threads)
 {
 	*copier = (struct ferry_copier){ .loop = loop, .threads = threads };
 	ferry_list_init(&copier->gpus);
+}
+
+void ferry_copier_sweep(struct ferry_copier *copier, uint64_t now)
+{
+	struct gpu *gpu;
+
+	ferry_list_for_each(gpu, &copier->gpus, link)
+		ferry_gatherer_sweep(&gpu->gatherer, now);
 }
 
 void ferry_copier_destroy(struct ferry_copier *copier)
@@ -47,6 +59,7 @@ void ferry_copier_destroy(struct ferry_copier *copier)
 		ferry_pool_clear(&gpu->marks);
 		for (size_t i = 0; i < ARRAY_SIZE(gpu->streams); i++)
 			ferry_stream_destroy(gpu->streams[i]);
+		ferry_gatherer_destroy(&gpu->gatherer);
 		free(gpu);
 	}
 }
@@ -76,10 +89,16 @@ static enum ferry_code find_gpu(struct ferry_copier *copier, struct ferry_device
 		gpu->ordinal = device.ordinal;
 		gpu->executor = executor;
 		ferry_pool_init(&gpu->marks, sizeof(struct ferry_gpu_mark), destroy_mark);
+		ferry_gatherer_init(&gpu->gatherer, executor);
 		ferry_list_append(&copier->gpus, &gpu->link);
 	}
 	*found = gpu;
 	return FERRY_OK;
+}
+
+static bool has_gaps(const struct ferry_copy *copy)
+{
+	return copy->to_layout || copy->from_layout;
 }
 
 static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status *why)
@@ -103,7 +122,10 @@ static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status
 		code = ferry_stream_create(gpu->executor, &options, stream, why);
 	if (!code && !mark->event)
 		code = ferry_event_create(gpu->executor, &mark->event, why);
-	if (!code)
+	mark->table = NULL;
+	if (!code && has_gaps(copy))
+		code = ferry_gather_launch(&gpu->gatherer, *stream, copy, &mark->table, why);
+	else if (!code)
 		code = ferry_gpu_copy(*stream, direction, copy->to, copy->from, copy->bytes, why);
 	if (code) {
 		ferry_pool_put(&gpu->marks, mark);
@@ -117,12 +139,30 @@ static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status
 	return FERRY_OK;
 }
 
+static void copy_runs(struct ferry_copy *copy, size_t at, size_t bytes)
+{
+	char *to = copy->to_layout ? copy->to : copy->to + at;
+	uintptr_t from = (uintptr_t)copy->from + (copy->from_layout ? 0 : at);
+	struct ferry_runs runs;
+	int error = 0;
+
+	ferry_runs_begin(&runs, copy->to_layout, copy->from_layout, copy->offset + at, bytes);
+	if (copy->reader)
+		error = ferry_runs_read(&runs, to, copy->reader, from);
+	else
+		ferry_runs_copy(&runs, to, (const char *)from, copy->bytes >= STREAMING_BYTES);
+	if (error)
+		copy->read_error = error;
+}
+
 static void copy_piece(struct ferry_job *job, size_t piece)
 {
 	struct ferry_copy *copy = container_of(job, struct ferry_copy, job);
 	size_t at = piece * copy->piece_bytes, bytes = MIN(copy->piece_bytes, copy->bytes - at);
 
-	if (copy->reader) {
+	if (has_gaps(copy)) {
+		copy_runs(copy, at, bytes);
+	} else if (copy->reader) {
 		int error = ferry_shm_read(copy->reader, copy->to + at, (uintptr_t)copy->from + at,
 					   bytes);
 
@@ -172,6 +212,7 @@ static bool done_on_gpu(struct ferry_copy *copy, enum ferry_code *code, struct f
 				 ferry_event_poll(mark->event, &reached, why);
 	if (!*code && !reached)
 		return false;
+	ferry_gather_table_put(&mark->gpu->gatherer, mark->table);
 	ferry_pool_put(&mark->gpu->marks, mark);
 	copy->mark = NULL;
 	copy->copier->gpu_copies--;

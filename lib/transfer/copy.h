@@ -13,6 +13,7 @@
 
 struct ferry_event;
 struct ferry_executor;
+struct ferry_layout;
 struct ferry_shm_link;
 
 struct ferry_copier {
@@ -30,6 +31,10 @@ struct ferry_copy {
 	bool to_gpu, from_gpu;
 	struct ferry_device gpu; /* whose stream it takes, if either end is a GPU */
 	const struct ferry_shm_link *reader; /* set if @from is an address of this link's peer */
+	/* An end with a layout is given by its lowest byte, and copied from byte @offset of the tensor. */
+	const struct ferry_layout *to_layout, *from_layout;
+	size_t offset;
+	bool from_pageable; /* and to a GPU */
 
 	struct ferry_copier *copier;
 	bool on_threads;
@@ -40,6 +45,8 @@ struct ferry_copy {
 };
 
 void ferry_copier_init(struct ferry_copier *copier, struct ferry_loop *loop, unsigned int threads);
+/* Frees what has been idle for too long. */
+void ferry_copier_sweep(struct ferry_copier *copier, uint64_t now);
 void ferry_copier_destroy(struct ferry_copier *copier);
 
 enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy *copy,

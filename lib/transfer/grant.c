@@ -16,7 +16,7 @@ void ferry_window_open(struct ferry_inbound *inbound)
 	struct ferry_link *link = inbound->route->link;
 
 	inbound->window = (struct ferry_window){ destination->data, destination->bytes,
-						 destination->registration };
+						 destination->registration, destination->span };
 	inbound->window_open = true;
 	link->ops->open_window(link, &inbound->window);
 	ferry_count(FERRY_COUNTER_GRANTS, 1);
@@ -56,6 +56,9 @@ enum ferry_step ferry_grant_begin(struct ferry_inbound *inbound, struct ferry_st
 	inbound->phase = direct ? FERRY_INBOUND_WINDOW : FERRY_INBOUND_STAGING;
 	if (direct && !inbound->window_open) {
 		ferry_window_open(inbound);
+		if (inbound->destination->layout)
+			ferry_layout_send(route, inbound->offer.send, FERRY_LAYOUT_DESTINATION,
+					  inbound->destination->layout);
 		grant(inbound, 0, &inbound->window);
 	}
 	return FERRY_STEP_MOVED;
@@ -135,11 +138,13 @@ static enum ferry_code empty_slot(struct ferry_inbound *inbound, struct ferry_pi
 		close_window(route, &piece->window);
 		piece->state = FERRY_PIECE_COPYING;
 		piece->copy = (struct ferry_copy){
-			.to = destination->data + piece->offset,
+			.to = ferry_end_from(destination, piece->offset),
 			.from = piece->window.data,
 			.bytes = piece->bytes,
 			.to_gpu = !ferry_device_is_host(destination->device),
 			.gpu = destination->device,
+			.to_layout = destination->layout,
+			.offset = piece->offset,
 		};
 		code = ferry_copy_start(&route->copier, &piece->copy, why);
 		*moved = true;

@@ -28,6 +28,9 @@ void ferry_inbound_discard(struct ferry_inbound *inbound)
 
 	ferry_window_close(inbound);
 	ferry_import_put(inbound->import);
+	if (unlikely(inbound->offer.span))
+		ferry_layout_put(inbound->source_layout ?:
+					 ferry_layout_claim(route, inbound->offer.send));
 	if (inbound->findable)
 		ferry_hash_remove(&route->inbounds, &inbound->by_send);
 	if (inbound->phase > FERRY_INBOUND_WAITING)
@@ -78,27 +81,28 @@ void ferry_inbound_start_inline(struct ferry_inbound *inbound, const void *bytes
 	begin_running(inbound);
 }
 
-static struct ferry_inbound *find(struct ferry_route *route, uint64_t send)
+struct ferry_inbound *ferry_inbound_find(struct ferry_route *route, uint64_t send)
 {
 	return ferry_hash_find_number(&route->inbounds, send, struct ferry_inbound, by_send);
 }
 
 bool ferry_inbound_exists(struct ferry_route *route, uint64_t send)
 {
-	return find(route, send);
+	return ferry_inbound_find(route, send);
 }
 
 bool ferry_inbound_written(struct ferry_route *route, uint64_t send, uint64_t offset)
 {
-	struct ferry_inbound *inbound = find(route, send);
+	struct ferry_inbound *inbound = ferry_inbound_find(route, send);
 
 	return !inbound || inbound->stopping || ferry_grant_written(inbound, offset);
 }
 
 void *ferry_inbound_withdrawn(struct ferry_route *route, uint64_t send)
 {
-	struct ferry_inbound *inbound = find(route, send);
+	struct ferry_inbound *inbound = ferry_inbound_find(route, send);
 
+	ferry_layout_put(ferry_layout_claim(route, send));
 	if (!inbound)
 		return NULL;
 	inbound->sender_done = true;
@@ -160,6 +164,8 @@ static enum ferry_step step(struct ferry_inbound *inbound, struct ferry_status *
 		return choose(inbound, why);
 	case FERRY_INBOUND_PREPARING:
 		return finish_preparing(inbound, why);
+	case FERRY_INBOUND_ASKING:
+		return inbound->source_layout ? ferry_pull_begin(inbound, why) : FERRY_STEP_IDLE;
 	case FERRY_INBOUND_IMPORTING:
 		return ferry_pull_import(inbound, why);
 	case FERRY_INBOUND_PULLING:

@@ -16,6 +16,7 @@ enum ferry_inbound_phase {
 	FERRY_INBOUND_WAITING,
 	FERRY_INBOUND_CHOOSING,
 	FERRY_INBOUND_PREPARING,
+	FERRY_INBOUND_ASKING, /* for the source's layout */
 	FERRY_INBOUND_IMPORTING,
 	FERRY_INBOUND_PULLING,
 	FERRY_INBOUND_WITHDRAWN, /* a pull found its ticket gone; the sender's reason is on its way */
@@ -42,6 +43,7 @@ struct ferry_inbound {
 	} preparer;
 
 	/* Pulls. */
+	struct ferry_layout *source_layout;
 	struct ferry_import *import;
 	struct ferry_copy copy;
 	bool holds_ticket;
@@ -63,6 +65,7 @@ enum ferry_step {
 
 /* inbound.c. Steps them all, and returns whether anything moved. */
 bool ferry_inbounds_advance(struct ferry_route *route);
+struct ferry_inbound *ferry_inbound_find(struct ferry_route *route, uint64_t send);
 
 /* pull.c */
 enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_status *why);

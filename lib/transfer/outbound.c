@@ -25,6 +25,7 @@ void ferry_outbound_start(struct ferry_outbound *outbound, struct ferry_route *r
 		.address = source->paths & by_address ? (uintptr_t)source->data : 0,
 		.paths = source->paths,
 		.on_gpu = ferry_offer_gpu(source),
+		.span = source->span,
 	};
 	if (!route->shm)
 		return;
@@ -33,6 +34,8 @@ void ferry_outbound_start(struct ferry_outbound *outbound, struct ferry_route *r
 		offer->region_offset = source->data - source->region->base;
 	}
 	ferry_ticket_offer(route->shm->out, send);
+	if (unlikely(source->layout))
+		ferry_layout_send_ahead(outbound);
 }
 
 static void activate(struct ferry_outbound *outbound)
@@ -58,6 +61,10 @@ bool ferry_outbound_serve(struct ferry_outbound *outbound, const struct ferry_gr
 	    outbound->served_count == FERRY_STAGING_SLOTS ||
 	    (route->shm && !within(grant->window.address, grant->bytes, FERRY_SHM_STAGING_BYTES)))
 		return false;
+	if (outbound->destination_layout &&
+	    (outbound->granted || grant->bytes != outbound->source->bytes))
+		return false;
+	outbound->granted = true;
 	served = ferry_pool_get(&route->served_pool);
 	if (!served) {
 		ferry_fail_no_memory(&why, "a grant");
@@ -78,15 +85,27 @@ static void free_served(struct ferry_outbound *outbound, struct ferry_served *se
 	ferry_pool_put(&outbound->route->served_pool, served);
 }
 
-static void write_piece(struct ferry_route *route, struct ferry_piece *piece, const char *data,
-			void *registration)
+static size_t next_run(struct ferry_write *write, size_t most, size_t *to_at, size_t *from_at)
 {
+	return ferry_runs_next(&container_of(write, struct ferry_piece, write)->runs, most, to_at,
+			       from_at);
+}
+
+static void write_piece(struct ferry_outbound *outbound, struct ferry_piece *piece, const char *data,
+			const struct ferry_layout *layout, void *registration)
+{
+	const struct ferry_layout *to_layout = outbound->destination_layout;
 	const struct ferry_grant *grant = &piece->served->grant;
+	struct ferry_link *link = outbound->route->link;
 
 	piece->write = (struct ferry_write){ data, piece->bytes, registration, grant->window,
-					     piece->offset - grant->offset };
+					     to_layout ? 0 : piece->offset - grant->offset };
+	if (to_layout || layout) {
+		ferry_runs_begin(&piece->runs, to_layout, layout, piece->offset, piece->bytes);
+		piece->write.next_run = next_run;
+	}
 	piece->state = FERRY_PIECE_WRITING;
-	route->link->ops->write(route->link, &piece->write);
+	link->ops->write(link, &piece->write);
 }
 
 static enum ferry_code copy_piece(struct ferry_outbound *outbound, struct ferry_piece *piece,
@@ -96,10 +115,12 @@ static enum ferry_code copy_piece(struct ferry_outbound *outbound, struct ferry_
 
 	piece->copy = (struct ferry_copy){
 		.to = to,
-		.from = source->data + piece->offset,
+		.from = ferry_end_from(source, piece->offset),
 		.bytes = piece->bytes,
 		.from_gpu = !ferry_device_is_host(source->device),
 		.gpu = source->device,
+		.from_layout = source->layout,
+		.offset = piece->offset,
 	};
 	return ferry_copy_start(&outbound->route->copier, &piece->copy, why);
 }
@@ -131,8 +152,8 @@ static enum ferry_code begin_pieces(struct ferry_outbound *outbound, struct ferr
 		served->begun += piece->bytes;
 		*moved = true;
 		if (direct)
-			write_piece(route, piece, source->data + piece->offset,
-				    source->registration);
+			write_piece(outbound, piece, ferry_end_from(source, piece->offset),
+				    source->layout, source->registration);
 		else if (own_slots)
 			code = copy_piece(outbound, piece, ferry_staging_slot(staging, piece->slot),
 					  why);
@@ -172,7 +193,7 @@ static enum ferry_code advance_piece(struct ferry_outbound *outbound, struct fer
 			ferry_piece_free(route, staging, piece);
 			return FERRY_OK;
 		}
-		write_piece(route, piece, piece->copy.to, staging->registration);
+		write_piece(outbound, piece, piece->copy.to, NULL, staging->registration);
 	}
 	/* Read first, because the link sets it last. */
 	done = piece->write.done;
@@ -229,6 +250,8 @@ static bool drain(struct ferry_outbound *outbound)
 	if (ticket == FERRY_TICKET_HELD && route->same_process)
 		return false;
 	ferry_list_remove(&outbound->link);
+	route->layouts.sent_ahead -= outbound->layout_credit;
+	ferry_layout_put(outbound->destination_layout);
 	route->hooks->send_stopped(outbound, ticket == FERRY_TICKET_TAKEN ? &taken : NULL);
 	return true;
 }

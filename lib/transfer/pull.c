@@ -2,8 +2,10 @@
 /* Receiving by copying from the sender's memory. A path that fails to begin gives way to the next. */
 #include <inttypes.h>
 
+#include "base/counters.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "exec/interop.h"
 #include "transfer/import.h"
 #include "transfer/inbound.h"
 #include "transfer/ticket.h"
@@ -22,6 +24,9 @@ static enum ferry_step start_copy(struct ferry_inbound *inbound, const char *fro
 		.from_gpu = from_gpu,
 		.gpu = destination->device,
 		.reader = inbound->outcome.path == FERRY_PATH_SHM_READ ? route->shm : NULL,
+		.to_layout = destination->layout,
+		.from_layout = inbound->source_layout,
+		.from_pageable = inbound->outcome.path == FERRY_PATH_INLINE,
 	};
 	inbound->phase = FERRY_INBOUND_PULLING;
 	return ferry_copy_start(&route->copier, &inbound->copy, why) ? FERRY_STEP_FAILED :
@@ -62,13 +67,68 @@ static enum ferry_step try_next_path(struct ferry_inbound *inbound, struct ferry
 	return FERRY_STEP_FAILED;
 }
 
+static enum ferry_step ask_layout(struct ferry_inbound *inbound)
+{
+	inbound->phase = FERRY_INBOUND_ASKING;
+	inbound->route->hooks->ask_layout(inbound->route, inbound->offer.send);
+	ferry_count(FERRY_COUNTER_LAYOUTS_ASKED, 1);
+	return FERRY_STEP_MOVED;
+}
+
+static enum ferry_code check_layout(const struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	const struct ferry_layout *layout = inbound->source_layout;
+
+	if (layout->bytes == inbound->destination->bytes && layout->span == inbound->offer.span)
+		return FERRY_OK;
+	return ferry_fail(why, FERRY_DATA_LOSS,
+			  "the peer offers %zu bytes that span %" PRIu64
+			  ", and lays out %zu that span %zu",
+			  inbound->destination->bytes, inbound->offer.span, layout->bytes,
+			  layout->span);
+}
+
+/* A copy engine reaches every GPU of this process, and a kernel only those that it is let to. */
+static enum ferry_code let_kernel_reach(const struct ferry_inbound *inbound, const char *source,
+					struct ferry_status *why)
+{
+	const struct ferry_end *destination = inbound->destination;
+	struct ferry_executor *own, *other;
+	struct ferry_pointer pointer;
+	enum ferry_code code;
+
+	if (!inbound->offer.on_gpu || !(destination->layout || inbound->source_layout))
+		return FERRY_OK;
+	code = ferry_pointer_describe(source, &pointer, why);
+	if (code || pointer.ordinal == destination->device.ordinal)
+		return code;
+	if (pointer.kind != FERRY_POINTER_DEVICE)
+		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
+				  "the source is on another GPU, and is not from cuMemAlloc()");
+	code = ferry_executor_get(destination->device, &own, why);
+	if (!code)
+		code = ferry_executor_get(
+			(struct ferry_device){ FERRY_PLATFORM_CUDA, pointer.ordinal }, &other, why);
+	return code ? code : ferry_executor_enable_peer(own, other, why);
+}
+
 enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_status *why)
 {
 	const struct ferry_offer *offer = &inbound->offer;
 	const char *address = (const char *)(uintptr_t)offer->address;
 
+	if (unlikely(offer->span)) {
+		if (!inbound->source_layout)
+			inbound->source_layout = ferry_layout_claim(inbound->route, offer->send);
+		if (!inbound->source_layout)
+			return ask_layout(inbound);
+		if (check_layout(inbound, why))
+			return FERRY_STEP_FAILED;
+	}
 	switch (inbound->outcome.path) {
 	case FERRY_PATH_LOCAL:
+		if (let_kernel_reach(inbound, address, why))
+			return try_next_path(inbound, why);
 		if (!move_ticket(inbound, FERRY_TICKET_HELD, 0))
 			return await_withdrawal(inbound);
 		return start_copy(inbound, address, offer->on_gpu, why);
@@ -90,7 +150,7 @@ enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_sta
 static enum ferry_step copy_from_import(struct ferry_inbound *inbound, struct ferry_status *why)
 {
 	const struct ferry_import *import = inbound->import;
-	size_t bytes = inbound->destination->bytes, start;
+	size_t bytes = inbound->offer.span ?: inbound->destination->bytes, start;
 
 	if (__builtin_add_overflow(import->offset, inbound->offer.region_offset, &start) ||
 	    start > import->length || bytes > import->length - start) {

@@ -17,6 +17,7 @@ void ferry_route_init(struct ferry_route *route, unsigned int copy_threads)
 	ferry_pool_init(&route->inbound_pool, sizeof(struct ferry_inbound), NULL);
 	ferry_pool_init(&route->piece_pool, sizeof(struct ferry_piece), NULL);
 	ferry_pool_init(&route->served_pool, sizeof(struct ferry_served), NULL);
+	ferry_layout_exchange_init(&route->layouts);
 	ferry_list_init(&route->import_list);
 	pthread_mutex_init(&route->ended_lock, NULL);
 	ferry_list_init(&route->ended);
@@ -63,6 +64,8 @@ void ferry_route_sweep(struct ferry_route *route, uint64_t now)
 	ferry_imports_sweep(route, now);
 	sweep_staging(route, &route->staging_in, now);
 	sweep_staging(route, &route->staging_out, now);
+	ferry_copier_sweep(&route->copier, now);
+	ferry_layouts_sweep(now);
 	ferry_pool_trim(&route->inbound_pool);
 }
 
@@ -74,6 +77,7 @@ void ferry_route_destroy(struct ferry_route *route)
 	ferry_staging_release(route, &route->staging_in);
 	ferry_staging_release(route, &route->staging_out);
 	ferry_copier_destroy(&route->copier);
+	ferry_layout_exchange_destroy(&route->layouts);
 	ferry_hash_clear(&route->inbounds);
 	ferry_hash_clear(&route->imports);
 	ferry_pool_clear(&route->inbound_pool);

@@ -19,6 +19,7 @@
 #include "base/pool.h"
 #include "transfer/copy.h"
 #include "transfer/export.h"
+#include "transfer/layout_wire.h"
 #include "transport/link.h"
 
 #define FERRY_PATHS (FERRY_PATH_TCP_STAGED + 1)
@@ -54,6 +55,12 @@ static inline size_t ferry_end_extent(const struct ferry_end *end)
 	return end->span ?: end->bytes;
 }
 
+/* What a copy or a write that begins at byte @offset of the tensor takes for this end. */
+static inline char *ferry_end_from(const struct ferry_end *end, size_t offset)
+{
+	return end->layout ? end->data : end->data + offset;
+}
+
 /* What keeps an end that has a layout from a path, or NULL. */
 const char *ferry_layout_obstacle(const struct ferry_end *end, enum ferry_path path,
 				  bool destination);
@@ -65,6 +72,7 @@ struct ferry_offer {
 	uint64_t region, region_offset; /* only with a path that maps the region */
 	uint32_t paths;
 	uint32_t on_gpu; /* from ferry_offer_gpu() */
+	uint64_t span; /* of a source that has a layout; otherwise 0 */
 };
 
 /* Asks the sender to write part of the tensor to the start of a window. */
@@ -89,6 +97,9 @@ struct ferry_route_hooks {
 	void (*written)(struct ferry_route *route, uint64_t send, uint64_t offset);
 	void (*import)(struct ferry_route *route, const struct ferry_import_request *request);
 	void (*forget)(struct ferry_route *route, uint64_t region);
+	void (*layout)(struct ferry_route *route, const struct ferry_layout_part *part,
+		       const void *bytes);
+	void (*ask_layout)(struct ferry_route *route, uint64_t send);
 	/* An inbound has all its bytes. It has let go of its destination, and is gone. */
 	void (*received)(void *owner, struct ferry_outcome outcome);
 	/* An inbound cannot go on. The hook stops it. */
@@ -127,6 +138,8 @@ struct ferry_route {
 	unsigned int receiving_count;
 	struct ferry_pool inbound_pool, piece_pool, served_pool;
 
+	struct ferry_layout_exchange layouts;
+
 	struct ferry_hash imports; /* by region */
 	struct ferry_list import_list;
 	/* Exported regions that have ended. Any thread adds to it, under this lock alone. */
@@ -143,7 +156,9 @@ struct ferry_outbound {
 	uint64_t send;
 	struct ferry_list served, pieces;
 	unsigned int served_count;
-	bool stopping;
+	uint32_t layout_credit; /* that sending its source's layout ahead has taken */
+	struct ferry_layout *destination_layout;
+	bool stopping, granted, layout_sent;
 };
 
 /* route.c. The caller fills in link, hooks, same_process and force_copy. */

@@ -4,8 +4,8 @@
  * bytes into windows that the other end has opened. It knows no keys and makes no CUDA calls.
  *
  * Unless it says otherwise, every operation runs under the node's lock, never blocks, and allocates
- * nothing in the steady state. A link never calls back: it sets flags that the node polls, and a
- * thread of its own that sets one then calls ferry_loop_kick().
+ * nothing in the steady state. A link calls back only for a write's next run. Otherwise it sets flags
+ * that the node polls, and a thread of its own that sets one then calls ferry_loop_kick().
  */
 #ifndef FERRY_TRANSPORT_LINK_H
 #define FERRY_TRANSPORT_LINK_H
@@ -29,23 +29,29 @@ struct ferry_window_name {
 	uint32_t keys[FERRY_MAX_RAILS];
 };
 
-/* Memory that the other end may write, each byte once. The caller fills in the first three. */
+/* Memory that the other end may write, each byte once. The caller fills in the first group. */
 struct ferry_window {
 	char *data;
 	size_t bytes;
 	void *registration; /* from register_region(), if the link has that */
+	size_t span; /* that the bytes are scattered over, if they are; otherwise 0 */
 
 	struct ferry_window_name name;
 	_Atomic size_t arrived; /* the link's own */
 };
 
-/* The caller fills in the first five and zeroes the rest. */
+/* The caller fills in the first group and zeroes the rest. */
 struct ferry_write {
 	const char *data;
 	size_t bytes; /* never 0; may be above 4 GiB */
 	void *registration;
 	struct ferry_window_name window;
 	size_t offset; /* in the window */
+	/*
+	 * NULL unless the write has gaps, which takes link->scatters. Gives its next 1 to @most bytes,
+	 * with where they go, from @offset on, and where they are, from @data on.
+	 */
+	size_t (*next_run)(struct ferry_write *write, size_t most, size_t *to_at, size_t *from_at);
 
 	/* All of it is on its way, so a message sent now may announce it: see window_filled(). */
 	atomic_bool issued;
@@ -58,6 +64,19 @@ struct ferry_write {
 	unsigned int in_flight;
 	bool cancelled;
 };
+
+/* For a link. Takes up to @most of the bytes that are not posted, and says where they lie. */
+static inline size_t ferry_write_take(struct ferry_write *write, size_t most, size_t *to_at,
+				      size_t *from_at)
+{
+	size_t bytes = MIN(most, write->bytes - write->posted);
+
+	*to_at = *from_at = write->posted;
+	if (write->next_run)
+		bytes = write->next_run(write, bytes, to_at, from_at);
+	write->posted += bytes;
+	return bytes;
+}
 
 struct ferry_link_ops {
 	/* Begins to watch its descriptors. link->loop is set just before. */
@@ -137,6 +156,7 @@ struct ferry_link {
 	unsigned int write_copies; /* and for one that is written */
 	/* The peer's writes land without this end's help, so closing a window does not stop them. */
 	bool writes_unseen;
+	bool scatters; /* its writes and windows may have gaps */
 	/* Its messages come through descriptors, so a spinning thread has to ask epoll. */
 	bool needs_epoll;
 	bool signalled;

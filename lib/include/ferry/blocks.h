@@ -7,7 +7,9 @@
 
 FERRY_BEGIN_DECLS
 
+/* In one list, and in its pool. */
 #define FERRY_MAX_BLOCKS (1u << 22)
+#define FERRY_MAX_POOL_BLOCKS UINT32_MAX
 
 /**
  * struct ferry_blocks - Picks blocks from a pool. It goes in an operation's options.

@@ -59,8 +59,8 @@ struct ferry_dtype {
  * @dtype: The element type.
  * @rank: The length of @shape, at most FERRY_MAX_RANK. 0 is a scalar.
  * @shape: The number of elements in each dimension.
- * @strides: In elements, as in DLPack. NULL means row-major without gaps, which is the only layout
- *           that can be sent or received.
+ * @strides: In elements, as in DLPack. NULL means row-major without gaps. Any strides can be sent,
+ *           and any can be received whose elements do not overlap.
  * @flags: FERRY_TENSOR_DEAD or 0.
  */
 struct ferry_tensor {

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/counters.h"
 #include "base/log.h"
 #include "transport/verbs/registration.h"
 
@@ -239,6 +240,7 @@ struct ibv_send_wr *ferry_rail_add(struct ferry_rail *rail, struct ferry_request
 	rail->bytes_in_flight += request.bytes;
 
 	/* A request keeps its place in the queue until a completion covers it. */
+	rail->batch_writes |= request.write != NULL;
 	rail->quiet_write |= request.write != NULL;
 	if (signal || ++rail->quiet_requests > rail->depth / 4)
 		signal_last(rail);
@@ -275,5 +277,8 @@ void ferry_rail_post(struct ferry_rail *rail)
 	/* Nothing may follow a request that was refused, or a message could announce it. */
 	if (!rail->post_error)
 		rail->post_error = ibv_post_send(rail->qp, rail->batch, &refused);
+	if (rail->batch_writes)
+		ferry_count(FERRY_COUNTER_RDMA_BATCHES, 1);
 	rail->batched = 0;
+	rail->batch_writes = false;
 }

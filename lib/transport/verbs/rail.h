@@ -26,7 +26,7 @@ struct ferry_rail_name {
 /* A piece of a write or, without one, a packet of messages; without bytes too, a note. */
 struct ferry_request {
 	struct ferry_write *write;
-	size_t offset;
+	size_t to_at, from_at;
 	uint32_t bytes;
 };
 
@@ -56,6 +56,7 @@ struct ferry_rail {
 	struct ibv_send_wr batch[FERRY_RAIL_BATCH];
 	struct ibv_sge batch_data[FERRY_RAIL_BATCH];
 	unsigned int batched;
+	bool batch_writes;
 	/* See ferry_rail_use_fences(). The reads go into @fence_byte. */
 	struct ibv_mr *fence_mr;
 	struct ibv_send_wr fences[FERRY_RAIL_BATCH];

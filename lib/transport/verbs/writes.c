@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Writes, cut into pieces that go by RDMA WRITE. Only a few MiB are posted on a rail at a time, and
- * that is all that a message or a cancel has to wait for.
+ * Writes, cut at their gaps and into pieces that go by RDMA WRITE. Only a few MiB are posted on a
+ * rail at a time, and that is all that a message or a cancel has to wait for.
  *
  * A write that stays on the first rail is issued as soon as its last piece is posted, because the
  * message that announces it follows on the same queue pair. A striped write has to land first,
@@ -52,27 +52,22 @@ static int choose_rail(const struct ferry_verbs_link *verbs, const struct ferry_
 	return chosen;
 }
 
-static bool add_piece(struct ferry_verbs_link *verbs, struct ferry_request piece)
+static void add_piece(struct ferry_verbs_link *verbs, int chosen, struct ferry_request piece)
 {
 	const struct ferry_write *write = piece.write;
 	const struct ferry_registration *registration = write->registration;
-	int chosen = choose_rail(verbs, write);
+	struct ferry_rail *rail = verbs->rails[chosen];
 	struct ibv_send_wr *request;
-	struct ferry_rail *rail;
 
-	if (chosen < 0)
-		return false;
-	rail = verbs->rails[chosen];
 	request = ferry_rail_add(
-		rail, piece, write->data + piece.offset,
+		rail, piece, write->data + piece.from_at,
 		registration->by_nic[rail->port.nic->index]->lkey, registration->on_host,
 		rail->bytes_in_flight % SIGNAL_BYTES + piece.bytes >= SIGNAL_BYTES);
 	request->opcode = IBV_WR_RDMA_WRITE;
-	request->wr.rdma.remote_addr = write->window.address + write->offset + piece.offset;
+	request->wr.rdma.remote_addr = write->window.address + write->offset + piece.to_at;
 	request->wr.rdma.rkey = write->window.keys[chosen];
 	ferry_tally_add(&verbs->tally, FERRY_COUNTER_RDMA_WRITES, 1);
 	verbs->moved = true;
-	return true;
 }
 
 /* Both ends have cut @rail. What was on it may or may not have landed, so all of it goes again. */
@@ -80,10 +75,13 @@ static void move_pieces_off(struct ferry_verbs_link *verbs, struct ferry_rail *r
 {
 	while (rail->retired < rail->added) {
 		struct ferry_request piece = *ferry_rail_oldest(rail);
+		int chosen = choose_rail(verbs, piece.write);
 
 		if (piece.write->cancelled)
 			ferry_writes_piece_ended(piece.write);
-		else if (!add_piece(verbs, piece))
+		else if (chosen >= 0)
+			add_piece(verbs, chosen, piece);
+		else
 			return;
 		ferry_rail_retire(rail);
 		verbs->moved = true;
@@ -99,14 +97,15 @@ void ferry_writes_add_requests(struct ferry_verbs_link *verbs)
 			move_pieces_off(verbs, verbs->rails[i]);
 
 	while ((write = ferry_list_first(&verbs->waiting, struct ferry_write, link))) {
-		struct ferry_request piece = {
-			write, write->posted, MIN(write->bytes - write->posted, verbs->piece_bytes)
-		};
+		struct ferry_request piece = { write };
+		int chosen = choose_rail(verbs, write);
 
-		if (!add_piece(verbs, piece))
+		if (chosen < 0)
 			return;
+		piece.bytes =
+			ferry_write_take(write, verbs->piece_bytes, &piece.to_at, &piece.from_at);
+		add_piece(verbs, chosen, piece);
 		write->in_flight++;
-		write->posted += piece.bytes;
 		if (write->posted < write->bytes)
 			continue;
 		ferry_list_move(&verbs->landing, &write->link);

@@ -55,13 +55,14 @@ static void post_frame(struct end *end)
 	struct ferry_write *write =
 		container_of(pick(&end->writes)->next, struct ferry_write, link);
 	size_t share = 1 + roll_below(&sim_dice, write->bytes);
-	size_t bytes = MIN(share, write->bytes - write->posted);
+	size_t to_at, from_at, bytes = ferry_write_take(write, share, &to_at, &from_at);
 	struct packet *frame = packet_new(end->link.writes_unseen ? 0 : bytes);
 
 	frame->bytes = bytes;
 	frame->window = write->window.address;
-	frame->offset = write->offset + write->posted;
-	frame->source = write->data + write->posted;
+	frame->offset = write->offset + to_at;
+	frame->source = write->data + from_at;
+	check_registered(&end->link, write->registration, frame->source, bytes);
 	if (end->link.writes_unseen) {
 		frame->write = write;
 		write->in_flight++;
@@ -69,7 +70,6 @@ static void post_frame(struct end *end)
 		frame->source = memcpy(frame->data, frame->source, bytes);
 	}
 	ferry_list_append(&end->frames, &frame->link);
-	write->posted += bytes;
 	write->issued = write->posted == write->bytes;
 	write_review(write);
 	if (write->issued)
@@ -85,7 +85,7 @@ static void fill_window(struct end *to, const struct packet *frame)
 			sim_fail("late write: %zu bytes land in a closed window", frame->bytes);
 		return;
 	}
-	if (frame->offset + frame->bytes > window->bytes ||
+	if (frame->offset + frame->bytes > (window->span ?: window->bytes) ||
 	    window->arrived + frame->bytes > window->bytes)
 		sim_fail("a write runs past its window, or repeats another");
 	memcpy(window->data + frame->offset, frame->source, frame->bytes);

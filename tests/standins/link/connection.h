@@ -44,6 +44,10 @@ struct connection {
 	bool broken;
 };
 
+/* link.c. Ends the run if a link that needs registrations is given memory outside one. */
+void check_registered(const struct ferry_link *link, const struct ferry_region *region,
+		      const char *data, size_t bytes);
+
 /* carrier.c. The fiber takes a connection, and frees it once both ends are destroyed. */
 void *carry(void *argument);
 void end_announce(struct end *end);

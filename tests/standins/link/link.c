@@ -120,7 +120,7 @@ static enum ferry_code register_region(struct ferry_link *link, struct ferry_reg
 	return FERRY_OK;
 }
 
-static void check_registered(const struct ferry_link *link, const struct ferry_region *region,
+void check_registered(const struct ferry_link *link, const struct ferry_region *region,
 			     const char *data, size_t bytes)
 {
 	if (link->writes_unseen &&
@@ -133,7 +133,7 @@ static void open_window(struct ferry_link *link, struct ferry_window *window)
 	struct end *end = end_of(link);
 	size_t slot = 0;
 
-	check_registered(link, window->registration, window->data, window->bytes);
+	check_registered(link, window->registration, window->data, window->span ?: window->bytes);
 	while (end->windows[slot])
 		if (++slot == FERRY_MAX_WINDOWS)
 			sim_fail("more than %d windows are open", FERRY_MAX_WINDOWS);
@@ -162,9 +162,8 @@ static void post_write(struct ferry_link *link, struct ferry_write *write)
 {
 	struct end *end = end_of(link);
 
-	if (!write->bytes)
-		sim_fail("a write has no bytes");
-	check_registered(link, write->registration, write->data, write->bytes);
+	if (!write->bytes || (write->next_run && !link->scatters))
+		sim_fail("a write has no bytes, or has gaps that the link does not take");
 	ferry_list_append(&end->writes, &write->link);
 	sim_wake(end->connection);
 }
@@ -231,6 +230,7 @@ void sim_link_pair(struct ferry_link *links[2])
 			.max_message = FERRY_MIN_MAX_MESSAGE + sim_network.inline_limit,
 			.inline_limit = sim_network.inline_limit,
 			.writes_unseen = unseen,
+			.scatters = unseen,
 			.needs_epoll = !unseen,
 		};
 		end->connection = connection;

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* Walking two ends together, in runs that have no gap in either. Needs no lock. */
+#ifndef FERRY_TRANSFER_RUNS_H
+#define FERRY_TRANSFER_RUNS_H
+
+#include "transfer/layout.h"
+
+struct ferry_shm_link;
+
+/* A place in one end. A row is all of a layout's innermost dimension. */
+struct ferry_cursor {
+	const struct ferry_layout *layout;
+	size_t at, left; /* the next byte, and how many its run still has */
+	size_t row_at;
+	uint64_t row, column;
+};
+
+struct ferry_runs {
+	struct ferry_cursor to, from;
+	size_t left;
+};
+
+/*
+ * Covers @bytes of the tensor from @offset on. Places count from the lowest byte of an end that has
+ * a layout, and from @offset in one that has none.
+ */
+void ferry_runs_begin(struct ferry_runs *runs, const struct ferry_layout *to,
+		      const struct ferry_layout *from, size_t offset, size_t bytes);
+
+/* Gives the next run, merged with those that follow on. Returns its length, at most @most. */
+size_t ferry_runs_next(struct ferry_runs *runs, size_t most, size_t *to_at, size_t *from_at);
+
+/* Copies all that is left; with @streaming, long runs bypass the cache. */
+void ferry_runs_copy(struct ferry_runs *runs, char *to, const char *from, bool streaming);
+
+/* The same from a peer's address space. Returns 0 or an errno. */
+int ferry_runs_read(struct ferry_runs *runs, char *to, const struct ferry_shm_link *shm,
+		    uint64_t from);
+
+/* Copies a whole tensor of which one end or both have a layout. */
+void ferry_layout_copy(char *to, const struct ferry_layout *to_layout, const char *from,
+		       const struct ferry_layout *from_layout);
+
+#endif
