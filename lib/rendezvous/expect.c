@@ -25,8 +25,9 @@ void ferry_expect_grant(struct ferry_op *op)
 	struct ferry_peer_receiving *receiving = &peer->receiving;
 	union ferry_message_body body;
 
-	/* Only the first in a key's queue knows which send will be its own. */
+	/* Only the first in a key's queue knows which send will be its own. A layout names a send. */
 	if (op->entry.place != FERRY_ENTRY_FIRST || !ferry_paths_are_direct(op->end.paths) ||
+	    op->end.layout ||
 	    !ferry_route_may_expect(&peer->route, receiving->expecting.count))
 		return;
 	op->inbound = ferry_inbound_new(&peer->route, &op->end, op);

@@ -116,6 +116,9 @@ static void free_data(struct ferry_op *op)
 	if (op->owns_data)
 		ferry_free(op->entry.label.tensor.data);
 	op->owns_data = false;
+	if (unlikely(op->end.layout))
+		ferry_layout_put(op->end.layout);
+	op->end.layout = NULL;
 }
 
 void ferry_op_put(struct ferry_op *op)

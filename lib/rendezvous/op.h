@@ -79,6 +79,7 @@ struct ferry_request {
 	struct ferry_gate *gate;
 	struct ferry_region *held;
 	bool is_send, has_tensor, fits_inline;
+	int64_t shape[FERRY_MAX_RANK]; /* of a list of blocks */
 };
 
 static inline void ferry_request_init(struct ferry_request *request, struct ferry_node *node,

@@ -65,14 +65,17 @@ static enum ferry_code read_tensor(struct ferry_request *request, const struct f
 	if (label->bytes && (!tensor->data || label->bytes > UINTPTR_MAX - (uintptr_t)tensor->data))
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the tensor has %zu bytes at %p",
 				  label->bytes, tensor->data);
-	if (label->bytes && tensor->strides && !ferry_tensor_is_dense(tensor))
-		return ferry_fail(why, FERRY_UNIMPLEMENTED,
-				  "the tensor's strides are not row-major without gaps");
 	label->tensor = *tensor;
 	request->end.data = tensor->data;
 	request->end.bytes = label->bytes;
 	request->end.device = tensor->device;
-	return FERRY_OK;
+	if (likely(!request->options.blocks &&
+		   (!tensor->strides || !label->bytes || ferry_tensor_is_dense(tensor))))
+		return FERRY_OK;
+	code = ferry_end_lay_out(&request->end, &label->tensor, request->options.blocks,
+				 !request->is_send, request->shape, why);
+	label->bytes = request->end.bytes;
+	return code;
 }
 
 static enum ferry_code read_key(struct ferry_request *request, const char *key,
@@ -103,6 +106,8 @@ static enum ferry_code read_no_tensor(struct ferry_request *request, struct ferr
 {
 	if (request->is_send)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the tensor is NULL");
+	if (request->options.blocks)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "there are blocks, and no pool");
 	request->label.tensor = (struct ferry_tensor){ .device = request->options.device };
 	request->label.bytes = 0;
 	return ferry_device_check(request->options.device, why);
@@ -152,6 +157,7 @@ enum ferry_code ferry_request_hold_memory(struct ferry_request *request, struct 
 void ferry_request_release(struct ferry_request *request)
 {
 	ferry_end_release(&request->end);
+	ferry_layout_put(request->end.layout);
 	ferry_region_put(request->held);
 }
 
@@ -247,6 +253,8 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	op->peer = peer;
 	op->options = request->options;
 	op->end = request->end;
+	if (unlikely(op->end.layout))
+		op->entry.label.tensor.strides = request->label.tensor.strides;
 	op->outcome = (struct ferry_outcome){ FERRY_PATH_INLINE };
 	/* One for being pending, and then for the callback or the queue. */
 	op->references = handle ? 2 : 1;

@@ -37,6 +37,20 @@ static void send_forget(struct ferry_route *route, uint64_t region)
 	ferry_peer_send_number(peer_of(route), FERRY_MESSAGE_FORGET, region, NULL);
 }
 
+static void send_layout(struct ferry_route *route, const struct ferry_layout_part *part,
+			const void *bytes)
+{
+	const union ferry_message_body body = { .layout = *part };
+
+	ferry_peer_send(peer_of(route),
+			&(struct ferry_message){ FERRY_MESSAGE_LAYOUT, &body, .bytes = bytes });
+}
+
+static void ask_layout(struct ferry_route *route, uint64_t send)
+{
+	ferry_peer_send_number(peer_of(route), FERRY_MESSAGE_ASK_LAYOUT, send, NULL);
+}
+
 static void receive_failed(void *owner, const struct ferry_status *why)
 {
 	struct ferry_op *op = owner;
@@ -55,6 +69,8 @@ const struct ferry_route_hooks ferry_protocol_hooks = {
 	.written = send_written,
 	.import = send_import,
 	.forget = send_forget,
+	.layout = send_layout,
+	.ask_layout = ask_layout,
 	.received = ferry_recv_finished,
 	.receive_failed = receive_failed,
 	.receive_stopped = ferry_recv_stopped,
@@ -109,6 +125,26 @@ static enum ferry_code on_grant(struct ferry_peer *peer, const struct ferry_gran
 
 	if (op && !ferry_outbound_serve(&op->outbound, grant))
 		return ferry_fail_protocol(why, "a grant lies outside its tensor or its window");
+	return FERRY_OK;
+}
+
+static enum ferry_code on_layout(struct ferry_peer *peer, const struct ferry_message *message,
+				 struct ferry_status *why)
+{
+	const struct ferry_layout_part *part = &message->body->layout;
+	struct ferry_op *op = ferry_send_find(peer, part->send);
+
+	return ferry_layout_arrive(&peer->route, part, message->bytes, op ? &op->outbound : NULL,
+				   why);
+}
+
+static enum ferry_code on_ask_layout(struct ferry_peer *peer, uint64_t send,
+				     struct ferry_status *why)
+{
+	struct ferry_op *op = ferry_send_find(peer, send);
+
+	if (op && !ferry_layout_answer(&op->outbound))
+		return ferry_fail_protocol(why, "it asks for a layout that it has or cannot need");
 	return FERRY_OK;
 }
 
@@ -192,6 +228,10 @@ static enum ferry_code dispatch(struct ferry_peer *peer, const struct ferry_mess
 	case FERRY_MESSAGE_EXPORT:
 	case FERRY_MESSAGE_FORGET:
 		return on_local_message(peer, message, why);
+	case FERRY_MESSAGE_LAYOUT:
+		return on_layout(peer, message, why);
+	case FERRY_MESSAGE_ASK_LAYOUT:
+		return on_ask_layout(peer, body->number, why);
 	case FERRY_MESSAGE_CREDIT:
 		return on_credit(peer, body->number, why);
 	case FERRY_MESSAGE_ABORT:

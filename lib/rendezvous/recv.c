@@ -7,6 +7,7 @@
 
 #include "base/tensor.h"
 #include "rendezvous/op.h"
+#include "transfer/runs.h"
 
 static void drop_allocation(struct ferry_op *op)
 {
@@ -94,6 +95,7 @@ static enum ferry_code need_inbound(struct ferry_op *op, struct ferry_status *wh
 static bool store_to_gpu(struct ferry_op *op, const void *bytes)
 {
 	return op->peer->node->options.flags & FERRY_NODE_MAP_GPU && !op->owns_data &&
+	       !op->end.layout &&
 	       ferry_region_store_to_gpu(op->end.region, op->end.data, bytes, op->end.bytes);
 }
 
@@ -110,7 +112,10 @@ static enum ferry_code take_inline(struct ferry_op *op, const void *bytes, bool 
 			ferry_path_name(end->demand));
 	op->outcome.copies = op->peer->link->inline_copies + was_held;
 	if (likely(ferry_device_is_host(end->device))) {
-		memcpy(end->data, bytes, end->bytes);
+		if (unlikely(end->layout))
+			ferry_layout_copy(end->data, end->layout, bytes, NULL);
+		else
+			memcpy(end->data, bytes, end->bytes);
 		ferry_op_complete(op);
 		return FERRY_OK;
 	}

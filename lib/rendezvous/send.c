@@ -76,7 +76,7 @@ static void send_inline(struct ferry_op *op)
 {
 	const struct ferry_label *label = &op->entry.label;
 	const struct ferry_message message = { FERRY_MESSAGE_INLINE, .label = label,
-					       .bytes = op->end.data };
+					       .bytes = op->end.data, .gaps = op->end.layout };
 	struct ferry_peer *peer = op->peer;
 	bool left;
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/status.h"
+#include "transfer/runs.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The wire is little-endian, and messages are copied as they lie in memory."
@@ -44,7 +45,8 @@ enum tail {
 	LABEL,
 	LABEL_AND_BYTES,
 	FAILURE,
-	MAYBE_FAILURE
+	MAYBE_FAILURE,
+	BYTES
 };
 
 static const struct layout {
@@ -68,6 +70,8 @@ static const struct layout {
 	[FERRY_MESSAGE_HEARTBEAT] = { 0, NOTHING },
 	[FERRY_MESSAGE_GOODBYE] = { 0, FAILURE },
 	[FERRY_MESSAGE_ABORTED] = { sizeof(uint64_t), NOTHING },
+	[FERRY_MESSAGE_LAYOUT] = { sizeof(struct ferry_layout_part), BYTES },
+	[FERRY_MESSAGE_ASK_LAYOUT] = { sizeof(uint64_t), NOTHING },
 	[FERRY_MESSAGE_FETCH] = { sizeof(struct ferry_wire_fetch), LABEL_AND_BYTES },
 	[FERRY_MESSAGE_UNFETCH] = { sizeof(uint64_t), NOTHING },
 	[FERRY_MESSAGE_REFUSE] = { sizeof(uint64_t), FAILURE },
@@ -89,6 +93,8 @@ size_t ferry_message_size(const struct ferry_message *message)
 			(label->version ? sizeof(uint64_t) : 0);
 	if (label && layouts[message->type].tail == LABEL_AND_BYTES)
 		size += label->bytes;
+	else if (message->type == FERRY_MESSAGE_LAYOUT)
+		size += message->body->layout.bytes;
 	if (message->failure)
 		size += sizeof(struct failure) + text_length(message->failure);
 	return size;
@@ -122,8 +128,12 @@ void ferry_message_encode(const struct ferry_message *message, void *to)
 			at = put(at, &label->tensor.shape[i], sizeof(int64_t));
 		at = put(at, label->key, label->key_length);
 		at = put(at, label->note, label->note_bytes);
-		if (message->bytes)
+		if (unlikely(message->gaps))
+			ferry_layout_copy(at, NULL, message->bytes, message->gaps);
+		else if (message->bytes)
 			put(at, message->bytes, label->bytes);
+	} else if (message->type == FERRY_MESSAGE_LAYOUT) {
+		put(at, message->bytes, message->body->layout.bytes);
 	} else if (failure) {
 		head.flags = HEAD_FAILURE;
 		head.failure_length = text_length(failure);
@@ -240,13 +250,16 @@ static const char *decode_tail(struct reader *reader, const struct head *head,
 	}
 	if (head->rank || head->key_length)
 		return "has a label that its type does not";
-	if (tail != NOTHING && head->flags == HEAD_FAILURE) {
+	if (tail != NOTHING && tail != BYTES && head->flags == HEAD_FAILURE) {
 		message->failure = &parts->failure;
 		return decode_failure(reader, head, &parts->failure);
 	}
 	if (tail == FAILURE || head->flags || head->failure_length)
 		return "has the wrong flags for its type";
-	return NULL;
+	if (tail != BYTES)
+		return NULL;
+	message->bytes = skip(reader, parts->body.layout.bytes);
+	return message->bytes ? NULL : "ends inside its part of a layout";
 }
 
 static const char *decode(struct reader *reader, struct ferry_message *message,

@@ -24,6 +24,8 @@ enum ferry_message_type {
 	FERRY_MESSAGE_HEARTBEAT = 15,
 	FERRY_MESSAGE_GOODBYE = 16,
 	FERRY_MESSAGE_ABORTED = 17,
+	FERRY_MESSAGE_LAYOUT = 18,
+	FERRY_MESSAGE_ASK_LAYOUT = 19,
 	FERRY_MESSAGE_FETCH = 22,
 	FERRY_MESSAGE_UNFETCH = 23,
 	FERRY_MESSAGE_REFUSE = 24,
@@ -67,6 +69,7 @@ union ferry_message_body {
 	struct ferry_wire_expect expect;
 	struct ferry_import_request import;
 	struct ferry_export export;
+	struct ferry_layout_part layout;
 	struct ferry_wire_fetch fetch;
 };
 
@@ -75,8 +78,9 @@ struct ferry_message {
 	enum ferry_message_type type;
 	const union ferry_message_body *body;
 	const struct ferry_label *label;
-	const void *bytes; /* of an inline tensor */
+	const void *bytes; /* of an inline tensor, or of part of a layout */
 	const struct ferry_status *failure;
+	const struct ferry_layout *gaps; /* of the inline tensor that is to be encoded */
 };
 
 /* Holds the parts of a decoded message. Its key and inline bytes stay where they came in. */

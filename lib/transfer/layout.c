@@ -227,7 +227,7 @@ static void describe(struct ferry_tensor *tensor, const struct draft *draft,
 	else if (draft->blocks.axis != FERRY_NO_AXIS)
 		tensor->data = NULL;
 	else
-		memcpy(layout->strides, draft->pool->strides, tensor->rank * sizeof(int64_t));
+		tensor->strides = memcpy(layout->strides, draft->pool->strides, tensor->rank * sizeof(int64_t));
 }
 
 enum ferry_code ferry_end_lay_out(struct ferry_end *end, struct ferry_tensor *tensor,

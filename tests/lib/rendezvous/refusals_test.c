@@ -55,8 +55,8 @@ TEST_F(alone, tensors)
 	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "65 dimensions, and the limit is 64", "x", &bad,
 		       NULL);
 	bad = good;
-	bad.strides = (int64_t[]){ 1, 2 };
-	EXPECT_REFUSED(FERRY_UNIMPLEMENTED, "strides", "x", &bad, NULL);
+	bad.strides = (int64_t[]){ INT64_MAX, 2 };
+	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "strides", "x", &bad, NULL);
 	bad = good;
 	bad.device.platform = 9;
 	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "platform 9", "x", &bad, NULL);
