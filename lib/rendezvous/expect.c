@@ -27,8 +27,7 @@ void ferry_expect_grant(struct ferry_op *op)
 
 	/* Only the first in a key's queue knows which send will be its own. A layout names a send. */
 	if (op->entry.place != FERRY_ENTRY_FIRST || !ferry_paths_are_direct(op->end.paths) ||
-	    op->end.layout ||
-	    !ferry_route_may_expect(&peer->route, receiving->expecting.count))
+	    op->end.layout || !ferry_route_may_expect(&peer->route, receiving->expecting.count))
 		return;
 	op->inbound = ferry_inbound_new(&peer->route, &op->end, op);
 	if (!op->inbound)

@@ -76,7 +76,8 @@ static enum ferry_code get_table(struct ferry_gatherer *gatherer, size_t bytes,
 	table = calloc(1, sizeof(*table));
 	if (!table)
 		return ferry_fail_no_memory(why, "a kernel's indices");
-	code = ferry_buffer_alloc(gatherer->executor, FERRY_SPACE_PINNED, size, &table->buffer, why);
+	code = ferry_buffer_alloc(gatherer->executor, FERRY_SPACE_PINNED, size, &table->buffer,
+				  why);
 	if (code)
 		free(table);
 	else

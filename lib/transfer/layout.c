@@ -119,7 +119,8 @@ static bool add_dimensions(struct draft *draft)
 			form->pool_blocks = pool->shape[i];
 			form->dimensions[form->rank++] = (struct ferry_dimension){ count, stride };
 		} else {
-			if (__builtin_mul_overflow(stride, draft->layout->indices[0], &draft->first))
+			if (__builtin_mul_overflow(stride, draft->layout->indices[0],
+						   &draft->first))
 				return false;
 			add_dimension(form, count, stride);
 		}
@@ -134,9 +135,10 @@ static enum ferry_code to_bytes(int64_t *elements, struct ferry_dtype dtype,
 	__int128 bits = (__int128)*elements * element_bits;
 
 	if (bits % 8)
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
-				  "the tensor has gaps inside a byte: its elements have %u bits, and its strides or blocks part them after %" PRId64,
-				  element_bits, *elements);
+		return ferry_fail(
+			why, FERRY_INVALID_ARGUMENT,
+			"the tensor has gaps inside a byte: its elements have %u bits, and its strides or blocks part them after %" PRId64,
+			element_bits, *elements);
 	if (bits / 8 > INT64_MAX || bits / 8 < INT64_MIN)
 		return refuse_reach(why);
 	*elements = bits / 8;
@@ -192,8 +194,8 @@ static enum ferry_code place(struct draft *draft, struct ferry_end *end, bool de
 			     struct ferry_status *why)
 {
 	struct ferry_layout *layout = draft->layout;
-	enum ferry_code code = add_dimensions(draft) ? count_in_bytes(draft, why) :
-						       refuse_reach(why);
+	enum ferry_code code =
+		add_dimensions(draft) ? count_in_bytes(draft, why) : refuse_reach(why);
 	__int128 lowest;
 
 	if (code)
@@ -204,8 +206,9 @@ static enum ferry_code place(struct draft *draft, struct ferry_end *end, bool de
 	if (lowest <= 0 || lowest + layout->span > UINTPTR_MAX)
 		return refuse_reach(why);
 	if (destination && may_overlap(&layout->form))
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
-				  "the destination's strides make its elements overlap, or its dimensions interleave");
+		return ferry_fail(
+			why, FERRY_INVALID_ARGUMENT,
+			"the destination's strides make its elements overlap, or its dimensions interleave");
 	end->data = (char *)(uintptr_t)lowest;
 	if (!layout->form.rank)
 		return FERRY_OK;
@@ -227,7 +230,8 @@ static void describe(struct ferry_tensor *tensor, const struct draft *draft,
 	else if (draft->blocks.axis != FERRY_NO_AXIS)
 		tensor->data = NULL;
 	else
-		tensor->strides = memcpy(layout->strides, draft->pool->strides, tensor->rank * sizeof(int64_t));
+		tensor->strides = memcpy(layout->strides, draft->pool->strides,
+					 tensor->rank * sizeof(int64_t));
 }
 
 enum ferry_code ferry_end_lay_out(struct ferry_end *end, struct ferry_tensor *tensor,

@@ -10,7 +10,8 @@
 /* For a message's head and the part. */
 #define PART_OVERHEAD 64
 
-#define refuse(why, what) ferry_fail(why, FERRY_DATA_LOSS, "it broke the protocol: a layout %s", what)
+#define refuse(why, what) \
+	ferry_fail(why, FERRY_DATA_LOSS, "it broke the protocol: a layout %s", what)
 
 /* About the memory that holding it takes. */
 static size_t cost_of(const struct ferry_layout_form *form)
@@ -135,7 +136,8 @@ static enum ferry_code begin(struct ferry_route *route, const struct ferry_layou
 		return refuse(why, "has no use on this transport");
 	if (!read_form(&form, bytes, part->bytes))
 		return refuse(why, "is malformed");
-	if (part->role == FERRY_LAYOUT_AHEAD && cost_of(&form) > CREDIT_BYTES - exchange->held_ahead)
+	if (part->role == FERRY_LAYOUT_AHEAD &&
+	    cost_of(&form) > CREDIT_BYTES - exchange->held_ahead)
 		return refuse(why, "exceeds its credit");
 	exchange->arriving = ferry_layout_get(ferry_layout_index_count(&form));
 	if (!exchange->arriving)

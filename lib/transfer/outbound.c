@@ -91,8 +91,8 @@ static size_t next_run(struct ferry_write *write, size_t most, size_t *to_at, si
 			       from_at);
 }
 
-static void write_piece(struct ferry_outbound *outbound, struct ferry_piece *piece, const char *data,
-			const struct ferry_layout *layout, void *registration)
+static void write_piece(struct ferry_outbound *outbound, struct ferry_piece *piece,
+			const char *data, const struct ferry_layout *layout, void *registration)
 {
 	const struct ferry_layout *to_layout = outbound->destination_layout;
 	const struct ferry_grant *grant = &piece->served->grant;

@@ -81,11 +81,10 @@ static enum ferry_code check_layout(const struct ferry_inbound *inbound, struct 
 
 	if (layout->bytes == inbound->destination->bytes && layout->span == inbound->offer.span)
 		return FERRY_OK;
-	return ferry_fail(why, FERRY_DATA_LOSS,
-			  "the peer offers %zu bytes that span %" PRIu64
-			  ", and lays out %zu that span %zu",
-			  inbound->destination->bytes, inbound->offer.span, layout->bytes,
-			  layout->span);
+	return ferry_fail(
+		why, FERRY_DATA_LOSS,
+		"the peer offers %zu bytes that span %" PRIu64 ", and lays out %zu that span %zu",
+		inbound->destination->bytes, inbound->offer.span, layout->bytes, layout->span);
 }
 
 /* A copy engine reaches every GPU of this process, and a kernel only those that it is let to. */

@@ -73,7 +73,8 @@ static void gather(const struct ferry_host_block *block)
 		uint64_t segment = work->first_segment + block->index.x * segments + i;
 		uint64_t run = segment / work->segments_per_run * work->run_bytes;
 		uint64_t begin = run + segment % work->segments_per_run * work->segment_bytes;
-		uint64_t end = MIN(MIN(begin + work->segment_bytes, run + work->run_bytes), work->end);
+		uint64_t end =
+			MIN(MIN(begin + work->segment_bytes, run + work->run_bytes), work->end);
 		void *to, *from;
 
 		begin = MAX(begin, work->begin);

@@ -121,7 +121,7 @@ static enum ferry_code register_region(struct ferry_link *link, struct ferry_reg
 }
 
 void check_registered(const struct ferry_link *link, const struct ferry_region *region,
-			     const char *data, size_t bytes)
+		      const char *data, size_t bytes)
 {
 	if (link->writes_unseen &&
 	    (!region || data < region->base || data + bytes > region->base + region->bytes))

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Random strided views and lists of blocks, checked by a plain loop over their elements. */
+#ifndef TESTS_SUPPORT_NODE_VIEWS_H
+#define TESTS_SUPPORT_NODE_VIEWS_H
+
+#include "support/node/tensors.h"
+
+#define VIEW_MAX_RANK 5
+
+/* Both ends of a transfer work out the same one from its seed. */
+struct form {
+	unsigned int seed;
+	struct ferry_dtype dtype;
+	uint32_t rank;
+	int64_t shape[VIEW_MAX_RANK];
+	size_t bytes;
+};
+
+enum memory {
+	ON_HEAP,
+	FROM_FERRY,
+	ON_GPU
+};
+
+struct view {
+	struct form form;
+	enum memory kind;
+	char *memory;
+	size_t memory_bytes, first; /* where in it the tensor's data points */
+	int64_t shape[VIEW_MAX_RANK], strides[VIEW_MAX_RANK], *indices;
+	struct ferry_tensor tensor;
+	struct ferry_blocks blocks;
+	struct ferry_op_options options;
+};
+
+/* Of half of @bytes or more, unless its last dimension, of at least @least_row bytes, is larger. */
+struct form form_at_random(unsigned int seed, size_t bytes, size_t least_row);
+
+/*
+ * A view of new memory, which is filled with noise. If @whole_rows, the last dimension has no gaps.
+ * The struct points into itself. Returns false if there is no such memory.
+ */
+bool view_at_random(struct view *view, struct form form, enum memory kind, bool destination,
+		    bool whole_rows);
+void view_free(struct view *view);
+
+/* Whether a destination holds what that form's source does, and its noise everywhere else. */
+bool view_has_received(const struct view *destination, bool whole_rows);
+
+/* The numbers below @range, shuffled. Free it. */
+int64_t *shuffled(size_t range, unsigned int seed);
+
+#define BLOCKS(axis, count, indices) \
+	(&(struct ferry_blocks){ sizeof(struct ferry_blocks), axis, count, indices })
+
+#endif
