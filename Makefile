@@ -2,7 +2,6 @@
 # Builds everything into $(BUILD). Each directory's own rules are in its build.mk.
 
 BUILD ?= build
-PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
 
@@ -70,11 +69,16 @@ clean:
 	rm -rf $(BUILD)
 
 help:
-	@echo 'all      the libraries and the ferry command (the default)'
-	@echo 'examples the programs in docs/examples'
-	@echo 'tests    the test programs; tests/run builds and runs them'
-	@echo 'clean    remove $(BUILD)'
+	@echo 'all        the libraries and the ferry command (the default)'
+	@echo 'python     the Python package, in $(BUILD)/python'
+	@echo 'examples   the programs in docs/examples'
+	@echo 'tests      the test programs; tests/run builds and runs them'
+	@echo 'install    copy the libraries, headers, command and manual into PREFIX'
+	@echo 'uninstall  remove them again'
+	@echo 'deb        Debian packages, in $(BUILD)/deb'
+	@echo 'clean      remove $(BUILD)'
 	@echo
+	@echo 'PREFIX=DIR         install there, by default /usr/local; also LIBDIR and DESTDIR'
 	@echo 'CUDA=0, VERBS=0    build without those headers'
 	@echo 'BUILD=DIR          build there'
 	@echo 'SANITIZE=LIST      build with -fsanitize=LIST'

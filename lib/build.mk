@@ -13,10 +13,12 @@ all: $(BUILD)/lib/libferry.so $(BUILD)/lib/libferry.a
 
 # The version script exports what the public headers mark FERRY_API, and nothing else.
 PUBLIC_HEADERS := $(sort $(wildcard lib/include/ferry/*.h))
-$(BUILD)/libferry.map: $(PUBLIC_HEADERS) lib/exports.awk
+version_script = awk -v family=$(1) -v release=$(basename $(VERSION)) -f lib/exports.awk \
+	$(2) >$@
+$(BUILD)/libferry.map: $(wildcard lib/abi/libferry.symbols) $(PUBLIC_HEADERS) lib/exports.awk
 	$(call say,GEN)
 	@mkdir -p $(@D)
-	$(Q)awk -v node=FERRY_$(SOVERSION) -f lib/exports.awk $(PUBLIC_HEADERS) >$@
+	$(Q)$(call version_script,FERRY,$(filter %.symbols %.h,$^))
 
 # nodelete: the library's threads outlive a dlclose().
 $(BUILD)/lib/libferry.so.$(SOVERSION): $(LIB_OBJECTS) $(BUILD)/libferry.map

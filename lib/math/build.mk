@@ -39,18 +39,21 @@ $(BUILD)/math-settings: FORCE
 	$(if $(strip $(MATH_LEFT_OUT)),@echo 'Building libferry-math without $(strip $(MATH_LEFT_OUT)).')
 	@echo '$(MATH_CPPFLAGS)' | cmp -s - $@ || echo '$(MATH_CPPFLAGS)' >$@
 
-$(BUILD)/libferry-math.map: $(MATH_HEADERS) lib/exports.awk
+$(BUILD)/libferry-math.map: $(wildcard lib/abi/libferry-math.symbols) $(MATH_HEADERS) \
+		lib/include/ferry/version.h lib/exports.awk
 	$(call say,GEN)
 	@mkdir -p $(@D)
-	$(Q)awk -v node=FERRY_MATH_$(SOVERSION) -f lib/exports.awk $(MATH_HEADERS) >$@
+	$(Q)$(call version_script,FERRY_MATH,$(filter %.symbols,$^) $(MATH_HEADERS))
 
-# nodelete: streams and CUPTI keep pointers to its functions.
+# Links it as the file $(1). nodelete: streams and CUPTI keep pointers to its functions.
+link_math = $(LINK) -shared $(if $(SANITIZE),,-Wl,-z,defs) -Wl,-z,nodelete \
+	-Wl,-soname,libferry-math.so.$(SOVERSION) -Wl,--version-script,$(BUILD)/libferry-math.map \
+	-o $(1) $(MATH_OBJECTS) -L$(BUILD)/lib -lferry
+
 $(BUILD)/lib/libferry-math.so.$(SOVERSION): $(MATH_OBJECTS) $(BUILD)/libferry-math.map \
 		$(BUILD)/lib/libferry.so
 	$(call say,LD)
-	$(Q)$(LINK) -shared $(if $(SANITIZE),,-Wl,-z,defs) -Wl,-z,nodelete,-soname,$(@F) \
-		-Wl,--version-script,$(filter %.map,$^) -Wl,-rpath,'$$ORIGIN' \
-		-o $@ $(filter %.o,$^) -L$(@D) -lferry
+	$(Q)$(call link_math,$@) -Wl,-rpath,'$$ORIGIN'
 
 # Links a program that uses both libraries, and finds them from $(1), its way up to $(BUILD).
 link_with_math = $(LINK) -o $@ $(filter %.o,$^) -L$(BUILD)/lib -lferry-math -lferry \

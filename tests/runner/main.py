@@ -77,7 +77,7 @@ def set_up(batches: list[Batch], tier: str, yes: bool) -> None:
     places = {batch.place for batch in batches}
     groups = ["build", "test", "python"]
     groups += ["guest"] if places & set(suites.GUESTS) else []
-    groups += ["all"] if tier != "default" else []
+    groups += ["all", "deb"] if tier != "default" else []
     groups += ["debug"] if "debug" in places else []
     status = subprocess.run(["tools/setup", *(["--yes"] if yes else []), *groups]).returncode
     if status:
