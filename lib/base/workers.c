@@ -40,13 +40,13 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, start_afresh);
 }
 
-static void dequeue(struct ferry_job *job)
+static void dequeue(struct ferry_work *job)
 {
 	ferry_list_remove(&job->link);
 	pool.has_work = !ferry_list_empty(&pool.jobs);
 }
 
-static void finish_if_idle(struct ferry_job *job)
+static void finish_if_idle(struct ferry_work *job)
 {
 	if (job->running || job->next_piece < job->pieces || job->done)
 		return;
@@ -57,7 +57,7 @@ static void finish_if_idle(struct ferry_job *job)
 }
 
 /* Drops the lock while the piece runs. */
-static void run_piece(struct ferry_job *job)
+static void run_piece(struct ferry_work *job)
 {
 	size_t piece = job->next_piece++;
 
@@ -71,9 +71,9 @@ static void run_piece(struct ferry_job *job)
 	finish_if_idle(job);
 }
 
-static struct ferry_job *job_for(unsigned int worker)
+static struct ferry_work *job_for(unsigned int worker)
 {
-	struct ferry_job *job;
+	struct ferry_work *job;
 
 	ferry_list_for_each(job, &pool.jobs, link)
 		if (worker < job->workers)
@@ -98,7 +98,7 @@ static void *work(void *number)
 
 	pthread_mutex_lock(&pool.lock);
 	for (;;) {
-		struct ferry_job *job = job_for((uintptr_t)number);
+		struct ferry_work *job = job_for((uintptr_t)number);
 
 		if (job)
 			run_piece(job);
@@ -123,7 +123,7 @@ static void grow(unsigned int threads)
 	}
 }
 
-void ferry_job_submit(struct ferry_job *job)
+void ferry_work_submit(struct ferry_work *job)
 {
 	bool wake = job->workers && job->pieces;
 
@@ -152,19 +152,19 @@ bool ferry_workers_have_work(void)
 
 bool ferry_workers_help(void)
 {
-	struct ferry_job *job;
+	struct ferry_work *job;
 
 	if (!ferry_workers_have_work())
 		return false;
 	pthread_mutex_lock(&pool.lock);
-	job = ferry_list_first(&pool.jobs, struct ferry_job, link);
+	job = ferry_list_first(&pool.jobs, struct ferry_work, link);
 	if (job)
 		run_piece(job);
 	pthread_mutex_unlock(&pool.lock);
 	return job;
 }
 
-void ferry_job_cancel(struct ferry_job *job)
+void ferry_work_cancel(struct ferry_work *job)
 {
 	pthread_mutex_lock(&pool.lock);
 	job->next_piece = job->pieces;
@@ -173,7 +173,7 @@ void ferry_job_cancel(struct ferry_job *job)
 	pthread_mutex_unlock(&pool.lock);
 }
 
-bool ferry_job_done(struct ferry_job *job)
+bool ferry_work_done(struct ferry_work *job)
 {
 	if (!job->done)
 		return false;
@@ -183,7 +183,7 @@ bool ferry_job_done(struct ferry_job *job)
 	return true;
 }
 
-void ferry_job_finish(struct ferry_job *job)
+void ferry_work_finish(struct ferry_work *job)
 {
 	pthread_mutex_lock(&pool.lock);
 	while (job->next_piece < job->pieces)

@@ -13,10 +13,10 @@
 
 #define FERRY_MAX_WORKERS 63
 
-struct ferry_job {
-	void (*run)(struct ferry_job *job, size_t piece);
+struct ferry_work {
+	void (*run)(struct ferry_work *job, size_t piece);
 	/* Optional. Told under the pool's lock that the job has finished, so it must not block. */
-	void (*finished)(struct ferry_job *job);
+	void (*finished)(struct ferry_work *job);
 	size_t pieces;
 	/* Only the pool's first so many threads take part, however many jobs there are. */
 	unsigned int workers;
@@ -28,7 +28,7 @@ struct ferry_job {
 	atomic_bool done;
 };
 
-void ferry_job_submit(struct ferry_job *job);
+void ferry_work_submit(struct ferry_work *job);
 
 bool ferry_workers_have_work(void);
 
@@ -36,12 +36,12 @@ bool ferry_workers_have_work(void);
 bool ferry_workers_help(void);
 
 /* Drops the pieces that have not started. */
-void ferry_job_cancel(struct ferry_job *job);
+void ferry_work_cancel(struct ferry_work *job);
 
 /* Once this is true the pool has let go of the job. */
-bool ferry_job_done(struct ferry_job *job);
+bool ferry_work_done(struct ferry_work *job);
 
 /* Runs what is left of the job here, and waits for the pieces that run elsewhere. */
-void ferry_job_finish(struct ferry_job *job);
+void ferry_work_finish(struct ferry_work *job);
 
 #endif

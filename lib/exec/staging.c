@@ -36,7 +36,7 @@ struct stage {
 };
 
 struct staged_copy {
-	struct ferry_job job;
+	struct ferry_work job;
 	struct stage *stage;
 	struct ferry_stream *stream;
 	const struct ferry_copy *copy;
@@ -170,7 +170,7 @@ static enum ferry_code move_piece(struct staged_copy *staged, struct slot *slot,
 	return code;
 }
 
-static void run_piece(struct ferry_job *job, size_t piece)
+static void run_piece(struct ferry_work *job, size_t piece)
 {
 	struct staged_copy *staged = container_of(job, struct staged_copy, job);
 	struct ferry_status cause;
@@ -223,8 +223,8 @@ enum ferry_code ferry_staging_copy(struct ferry_stream *stream, const struct fer
 	staged.piece_bytes = MIN(share, SLOT_BYTES);
 	staged.job.pieces = DIV_ROUND_UP(copy->bytes, staged.piece_bytes);
 	staged.job.workers = MIN(threads, staged.job.pieces) - 1;
-	ferry_job_submit(&staged.job);
-	ferry_job_finish(&staged.job);
+	ferry_work_submit(&staged.job);
+	ferry_work_finish(&staged.job);
 	code = ferry_stream_await(stream, ferry_time_left(staged.pacer.deadline), why);
 	if (staged.failed)
 		return ferry_fail_with(why, &staged.failure);

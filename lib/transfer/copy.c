@@ -155,7 +155,7 @@ static void copy_runs(struct ferry_copy *copy, size_t at, size_t bytes)
 		copy->read_error = error;
 }
 
-static void copy_piece(struct ferry_job *job, size_t piece)
+static void copy_piece(struct ferry_work *job, size_t piece)
 {
 	struct ferry_copy *copy = container_of(job, struct ferry_copy, job);
 	size_t at = piece * copy->piece_bytes, bytes = MIN(copy->piece_bytes, copy->bytes - at);
@@ -175,7 +175,7 @@ static void copy_piece(struct ferry_job *job, size_t piece)
 	}
 }
 
-static void wake_node(struct ferry_job *job)
+static void wake_node(struct ferry_work *job)
 {
 	ferry_loop_kick(container_of(job, struct ferry_copy, job)->copier->loop);
 }
@@ -199,7 +199,7 @@ enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy 
 	copy->job.pieces = DIV_ROUND_UP(copy->bytes, copy->piece_bytes);
 	/* The thread that drives the node is the other one. */
 	copy->job.workers = copier->threads - 1;
-	ferry_job_submit(&copy->job);
+	ferry_work_submit(&copy->job);
 	return FERRY_OK;
 }
 
@@ -224,7 +224,7 @@ bool ferry_copy_done(struct ferry_copy *copy, enum ferry_code *code, struct ferr
 	*code = FERRY_OK;
 	if (copy->mark)
 		return done_on_gpu(copy, code, why);
-	if (copy->on_threads && !ferry_job_done(&copy->job))
+	if (copy->on_threads && !ferry_work_done(&copy->job))
 		return false;
 	copy->on_threads = false;
 	if (copy->read_error)
@@ -242,5 +242,5 @@ struct ferry_event *ferry_copy_event(const struct ferry_copy *copy)
 void ferry_copy_cancel(struct ferry_copy *copy)
 {
 	if (copy->on_threads)
-		ferry_job_cancel(&copy->job);
+		ferry_work_cancel(&copy->job);
 }

@@ -38,7 +38,7 @@ struct ferry_copy {
 
 	struct ferry_copier *copier;
 	bool on_threads;
-	struct ferry_job job;
+	struct ferry_work job;
 	size_t piece_bytes;
 	atomic_int read_error;
 	struct ferry_gpu_mark *mark;

@@ -22,12 +22,12 @@ struct launch_work {
 };
 
 struct launch_job {
-	struct ferry_job job;
+	struct ferry_work job;
 	const struct launch_work *launch;
 	uint64_t blocks_per_piece;
 };
 
-static void run_blocks(struct ferry_job *job, size_t piece)
+static void run_blocks(struct ferry_work *job, size_t piece)
 {
 	const struct launch_job *running = (const struct launch_job *)job;
 	const struct launch_work *launch = running->launch;
@@ -64,8 +64,8 @@ static void run_launch(const struct ferry_host_work *work)
 		run_blocks(&running.job, 0);
 		return;
 	}
-	ferry_job_submit(&running.job);
-	ferry_job_finish(&running.job);
+	ferry_work_submit(&running.job);
+	ferry_work_finish(&running.job);
 }
 
 static enum ferry_code host_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,

@@ -95,23 +95,23 @@ TEST(a_pool_reuses_its_objects_and_frees_those_that_stay_spare)
 
 static atomic_uint runs[ITEMS];
 
-static void note_piece(struct ferry_job *job, size_t piece)
+static void note_piece(struct ferry_work *job, size_t piece)
 {
 	runs[piece]++;
 }
 
 TEST(each_piece_of_a_job_runs_once_and_a_cancelled_one_not_at_all)
 {
-	struct ferry_job shared = { note_piece, .pieces = ITEMS, .workers = 3 };
-	struct ferry_job alone = { note_piece, .pieces = ITEMS };
+	struct ferry_work shared = { note_piece, .pieces = ITEMS, .workers = 3 };
+	struct ferry_work alone = { note_piece, .pieces = ITEMS };
 
-	ferry_job_submit(&shared);
-	ferry_job_finish(&shared);
-	ferry_job_submit(&alone);
+	ferry_work_submit(&shared);
+	ferry_work_finish(&shared);
+	ferry_work_submit(&alone);
 	EXPECT_TRUE(ferry_workers_help());
-	EXPECT_FALSE(ferry_job_done(&alone));
-	ferry_job_cancel(&alone);
-	EXPECT_TRUE(ferry_job_done(&alone));
+	EXPECT_FALSE(ferry_work_done(&alone));
+	ferry_work_cancel(&alone);
+	EXPECT_TRUE(ferry_work_done(&alone));
 	EXPECT_FALSE(ferry_workers_help());
 	for (int i = 0; i < ITEMS; i++)
 		ASSERT_EQ(i ? 1 : 2, (unsigned int)runs[i]);
