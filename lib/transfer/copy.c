@@ -7,6 +7,7 @@
 #include "base/pool.h"
 #include "base/status.h"
 #include "base/stream_copy.h"
+#include "base/thread.h"
 #include "exec/interop.h"
 #include "transfer/gather.h"
 #include "transfer/runs.h"
@@ -40,6 +41,7 @@ struct ferry_gpu_mark {
 void ferry_copier_init(struct ferry_copier *copier, struct ferry_loop *loop, unsigned int threads)
 {
 	*copier = (struct ferry_copier){ .loop = loop, .threads = threads };
+	copier->paired_threads = MIN(threads, MAX(ferry_cpu_count() / 2, 1));
 	ferry_list_init(&copier->gpus);
 }
 
@@ -139,6 +141,11 @@ static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status
 	return FERRY_OK;
 }
 
+static bool bypasses_cache(const struct ferry_copy *copy)
+{
+	return MAX(copy->bytes, copy->whole_bytes) >= STREAMING_BYTES;
+}
+
 static void copy_runs(struct ferry_copy *copy, size_t at, size_t bytes)
 {
 	char *to = copy->to_layout ? copy->to : copy->to + at;
@@ -150,7 +157,7 @@ static void copy_runs(struct ferry_copy *copy, size_t at, size_t bytes)
 	if (copy->reader)
 		error = ferry_runs_read(&runs, to, copy->reader, from);
 	else
-		ferry_runs_copy(&runs, to, (const char *)from, copy->bytes >= STREAMING_BYTES);
+		ferry_runs_copy(&runs, to, (const char *)from, bypasses_cache(copy));
 	if (error)
 		copy->read_error = error;
 }
@@ -168,7 +175,9 @@ static void copy_piece(struct ferry_work *job, size_t piece)
 
 		if (error)
 			copy->read_error = error;
-	} else if (copy->bytes >= STREAMING_BYTES) {
+	} else if (copy->for_peer) {
+		ferry_handover_copy(&copy->copier->handover, copy->to + at, copy->from + at, bytes);
+	} else if (bypasses_cache(copy)) {
 		ferry_stream_copy(copy->to + at, copy->from + at, bytes);
 	} else {
 		memcpy(copy->to + at, copy->from + at, bytes);
@@ -183,7 +192,8 @@ static void wake_node(struct ferry_work *job)
 enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy *copy,
 				 struct ferry_status *why)
 {
-	size_t share = ALIGN_UP(copy->bytes / copier->threads, 4 * KIB);
+	unsigned int threads = copy->paired ? copier->paired_threads : copier->threads;
+	size_t share = ALIGN_UP(copy->bytes / threads, 4 * KIB);
 
 	copy->copier = copier;
 	if (copy->to_gpu || copy->from_gpu)
@@ -198,7 +208,7 @@ enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy 
 	copy->job.finished = wake_node;
 	copy->job.pieces = DIV_ROUND_UP(copy->bytes, copy->piece_bytes);
 	/* The thread that drives the node is the other one. */
-	copy->job.workers = copier->threads - 1;
+	copy->job.workers = threads - 1;
 	ferry_work_submit(&copy->job);
 	return FERRY_OK;
 }

@@ -8,6 +8,7 @@
 
 #include <ferry/tensor.h>
 
+#include "base/handover.h"
 #include "base/workers.h"
 #include "transport/loop.h"
 
@@ -19,6 +20,8 @@ struct ferry_shm_link;
 struct ferry_copier {
 	struct ferry_loop *loop;
 	unsigned int threads;
+	unsigned int paired_threads; /* leaves half of the CPUs to the peer */
+	struct ferry_handover handover;
 	struct ferry_list gpus;
 	unsigned int gpu_copies; /* under way */
 };
@@ -35,6 +38,9 @@ struct ferry_copy {
 	const struct ferry_layout *to_layout, *from_layout;
 	size_t offset;
 	bool from_pageable; /* and to a GPU */
+	bool paired; /* to or from a slot of a peer on this machine, which copies at the same time */
+	bool for_peer; /* which reads @to next */
+	size_t whole_bytes; /* of the destination, if this fills only a part */
 
 	struct ferry_copier *copier;
 	bool on_threads;

@@ -145,6 +145,8 @@ static enum ferry_code empty_slot(struct ferry_inbound *inbound, struct ferry_pi
 			.gpu = destination->device,
 			.to_layout = destination->layout,
 			.offset = piece->offset,
+			.paired = route->shm,
+			.whole_bytes = destination->bytes,
 		};
 		code = ferry_copy_start(&route->copier, &piece->copy, why);
 		*moved = true;

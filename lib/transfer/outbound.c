@@ -121,6 +121,8 @@ static enum ferry_code copy_piece(struct ferry_outbound *outbound, struct ferry_
 		.gpu = source->device,
 		.from_layout = source->layout,
 		.offset = piece->offset,
+		.paired = outbound->route->shm,
+		.for_peer = outbound->route->shm,
 	};
 	return ferry_copy_start(&outbound->route->copier, &piece->copy, why);
 }
