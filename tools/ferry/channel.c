@@ -209,14 +209,25 @@ static enum ferry_code greet(struct channel *channel, struct ferry_status *why)
 	return FERRY_OK;
 }
 
-enum ferry_code channel_meet(struct channel *channel, struct channel_roles roles,
-			     struct ferry_status *why)
+enum ferry_code channel_greet(struct channel *channel, struct channel_roles roles,
+			      struct ferry_status *why)
 {
-	const struct channel_options *options = &channel->options;
 	struct ferry_op_options hearing = message_options;
 	enum ferry_code code;
 
 	channel->roles = roles;
+	hearing.allocator = place_outcome;
+	hearing.context = channel;
+	code = ferry_recv(channel->peer, OUTCOME_KEY, NULL, &hearing, &channel->hearing, why);
+	return code ?: greet(channel, why);
+}
+
+enum ferry_code channel_meet(struct channel *channel, struct channel_roles roles,
+			     struct ferry_status *why)
+{
+	const struct channel_options *options = &channel->options;
+	enum ferry_code code;
+
 	if (options->to)
 		code = ferry_node_connect(channel->node, options->to, options->timeout_ns,
 					  &channel->peer, why);
@@ -225,10 +236,7 @@ enum ferry_code channel_meet(struct channel *channel, struct channel_roles roles
 	if (code)
 		return code;
 	interrupt_catch();
-	hearing.allocator = place_outcome;
-	hearing.context = channel;
-	code = ferry_recv(channel->peer, OUTCOME_KEY, NULL, &hearing, &channel->hearing, why);
-	return code ?: greet(channel, why);
+	return channel_greet(channel, roles, why);
 }
 
 void channel_close(struct channel *channel, enum ferry_code code, const struct ferry_status *why)

@@ -12,7 +12,9 @@
 
 struct channel_options {
 	const char *listen, *to; /* one of the two */
+	const char *name; /* NULL for the default */
 	const char *secret_file;
+	bool tls;
 	enum ferry_transport transport;
 	enum ferry_path path;
 	uint32_t copy_threads;
@@ -21,6 +23,8 @@ struct channel_options {
 
 /* The options that both ends take, all but --listen and --to. Its input is a channel_options. */
 extern const struct argp channel_argp;
+/* Only --secret-file and --tls of those. */
+extern const struct argp trust_argp;
 
 /* What an end does. The other end must have the same two roles the other way round. */
 struct channel_roles {
@@ -44,6 +48,9 @@ enum ferry_code channel_open(struct channel *channel, const struct channel_optio
 /* Connects or accepts, and checks the roles. From then on signals are caught. */
 enum ferry_code channel_meet(struct channel *channel, struct channel_roles roles,
 			     struct ferry_status *why);
+/* Only the check, for a caller that has set the channel's peer itself. */
+enum ferry_code channel_greet(struct channel *channel, struct channel_roles roles,
+			      struct ferry_status *why);
 /* Tells the peer of a failure, unless it has been told, and disconnects. */
 void channel_close(struct channel *channel, enum ferry_code code, const struct ferry_status *why);
 

@@ -19,18 +19,46 @@ enum {
 	OPTION_THREADS,
 	OPTION_SECRET_FILE,
 	OPTION_SECRET,
+	OPTION_TLS,
 };
 
-static const struct argp_option option_list[] = {
-	{ "transport", OPTION_TRANSPORT, "NAME", 0, "auto (the default), shm, tcp or verbs" },
-	{ "timeout", OPTION_TIMEOUT, "SECONDS", 0,
-	  "how long to wait for the other end to appear, and then for each tensor (60)" },
-	{ "path", OPTION_PATH, "NAME", 0, "fail rather than take another path, such as shm-map" },
-	{ "copy-threads", OPTION_THREADS, "N", 0, "threads that share a large copy" },
+static const struct argp_option trust_options[] = {
 	{ "secret-file", OPTION_SECRET_FILE, "FILE", 0,
 	  "holds the secret that both ends share (by default it is in FERRY_SECRET)" },
 	/* Or argp would take it as short for the above, and print the secret as a missing file. */
 	{ "secret", OPTION_SECRET, NULL, OPTION_HIDDEN },
+	{ "tls", OPTION_TLS, NULL, 0, "encrypt what crosses TCP; both ends need it, and a secret" },
+	{ NULL },
+};
+
+static error_t parse_trust_option(int key, char *text, struct argp_state *state)
+{
+	struct channel_options *options = state->input;
+
+	switch (key) {
+	case OPTION_SECRET_FILE:
+		options->secret_file = text;
+		return 0;
+	case OPTION_SECRET:
+		argp_error(state, "a secret goes in FERRY_SECRET or --secret-file, never on the "
+				  "command line, which other users can read");
+		return 0;
+	case OPTION_TLS:
+		options->tls = true;
+		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
+
+const struct argp trust_argp = { trust_options, parse_trust_option };
+
+static const struct argp_option option_list[] = {
+	{ "transport", OPTION_TRANSPORT, "NAME", 0, "auto (the default), shm, tcp or verbs" },
+	{ "timeout", OPTION_TIMEOUT, "TIME", 0,
+	  "how long to wait for the other end to appear, and then for each tensor (60s)" },
+	{ "path", OPTION_PATH, "NAME", 0, "fail rather than take another path, such as shm-map" },
+	{ "copy-threads", OPTION_THREADS, "N", 0, "threads that share a large copy" },
 	{ NULL },
 };
 
@@ -50,6 +78,7 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 
 	switch (key) {
 	case ARGP_KEY_INIT:
+		state->child_inputs[0] = options;
 		options->timeout_ns = DEFAULT_TIMEOUT_NS;
 		return 0;
 	case OPTION_TRANSPORT:
@@ -64,19 +93,13 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	case OPTION_THREADS:
 		options->copy_threads = cli_count(state, "--copy-threads", text, MAX_COPY_THREADS);
 		return 0;
-	case OPTION_SECRET_FILE:
-		options->secret_file = text;
-		return 0;
-	case OPTION_SECRET:
-		argp_error(state, "a secret goes in FERRY_SECRET or --secret-file, never on the "
-				  "command line, which other users can read");
-		return 0;
 	default:
 		return ARGP_ERR_UNKNOWN;
 	}
 }
 
-const struct argp channel_argp = { option_list, parse_option };
+static const struct argp_child children[] = { { &trust_argp }, { NULL } };
+const struct argp channel_argp = { option_list, parse_option, .children = children };
 
 /* The file's text without the line ends that follow it. */
 static enum ferry_code read_secret(const char *path, char *secret, size_t size,
@@ -110,9 +133,11 @@ enum ferry_code channel_open(struct channel *channel, const struct channel_optio
 	char secret[MAX_SECRET_LENGTH + 1];
 	const struct ferry_node_options node_options = {
 		.size = sizeof(node_options),
+		.name = options->name,
 		.listen = options->listen,
 		.secret = options->secret_file ? secret : NULL,
 		.transport = options->transport,
+		.flags = options->tls ? FERRY_NODE_TLS : 0,
 		.copy_threads = options->copy_threads,
 		/* A peer that is only paused gets all the time that the user has allowed. */
 		.peer_timeout_ns = MAX(options->timeout_ns, MIN_PEER_TIMEOUT_NS),

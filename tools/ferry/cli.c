@@ -16,6 +16,23 @@
 
 /* The words that chose the running command. */
 static char command_name[64] = "ferry";
+static const struct cli_reader *reader;
+
+void cli_set_reader(const struct cli_reader *new_reader)
+{
+	reader = new_reader;
+}
+
+void cli_visit_options(const struct argp *argp,
+		       void (*visit)(const struct argp_option *option, void *context),
+		       void *context)
+{
+	for (const struct argp_option *it = argp->options; it && (it->name || it->doc); it++)
+		if (it->name && !(it->flags & OPTION_HIDDEN))
+			visit(it, context);
+	for (const struct argp_child *child = argp->children; child && child->argp; child++)
+		cli_visit_options(child->argp, visit, context);
+}
 
 static void print_version(FILE *stream, struct argp_state *state)
 {
@@ -28,8 +45,10 @@ static void print_group_help(const struct command_group *group, FILE *stream)
 		group->summary);
 	for (const struct command *command = group->commands; command->name; command++)
 		fprintf(stream, "  %-14s %s\n", command->name, command->summary);
-	fprintf(stream, "\n'%s %s --help' lists the options.\n\nExamples:\n%s", command_name,
-		group->noun, group->examples);
+	fprintf(stream, "\n'%s %s --help' lists the options.\n\n", command_name, group->noun);
+	if (group->notes)
+		fprintf(stream, "%s\n", group->notes);
+	fprintf(stream, "Examples:\n%s", group->examples);
 }
 
 static bool is_either(const char *word, const char *one, const char *other)
@@ -41,9 +60,15 @@ int cli_dispatch(const struct command_group *group, int argc, char **argv)
 {
 	size_t used = strlen(command_name);
 
+	if (reader)
+		reader->group(command_name, group, argc, argv);
 	if (argc < 2) {
 		print_group_help(group, stderr);
 		return EXIT_USAGE;
+	}
+	if (argc > 2 && strcmp(argv[1], "help") == 0) {
+		memmove(argv + 1, argv + 2, (argc - 2) * sizeof(*argv));
+		argv[argc - 1] = "--help";
 	}
 	if (is_either(argv[1], "--help", "help") || is_either(argv[1], "-h", "-?")) {
 		print_group_help(group, stdout);
@@ -68,6 +93,8 @@ void cli_parse(const struct argp *argp, int argc, char **argv, void *input)
 {
 	int error;
 
+	if (reader)
+		reader->options(argp, argc, argv, input);
 	argp_err_exit_status = EXIT_USAGE;
 	argp_program_version_hook = print_version;
 	error = argp_parse(argp, argc, argv, 0, NULL, input);
@@ -117,6 +144,8 @@ int cli_choice(struct argp_state *state, const char *option, const char *text,
 {
 	char expected[512] = "";
 
+	if (reader && reader->choices)
+		reader->choices(name_of);
 	for (int value = 0; name_of(value); value++) {
 		const char *separator = name_of(value + 1) ? ", " : " or ";
 		size_t used = strlen(expected);
@@ -179,6 +208,16 @@ void prefix_failure(struct ferry_status *why, const char *format, ...)
 	va_end(arguments);
 }
 
+const char *cli_format(char out[FORMAT_SIZE], const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(out, FORMAT_SIZE, format, arguments);
+	va_end(arguments);
+	return out;
+}
+
 void cli_say(const char *format, ...)
 {
 	char text[2 * FERRY_STATUS_MESSAGE_SIZE], safe[2 * sizeof(text)];
@@ -196,6 +235,24 @@ void cli_say(const char *format, ...)
 		else
 			fprintf(stderr, "%s\n", safe);
 	}
+}
+
+static void *or_exit(void *memory)
+{
+	if (memory)
+		return memory;
+	cli_say("out of memory");
+	exit(EXIT_FAILURE);
+}
+
+void *cli_allocate(size_t count, size_t size)
+{
+	return or_exit(calloc(count, size));
+}
+
+void *cli_grow(void *things, size_t count, size_t size)
+{
+	return or_exit(reallocarray(things, count, size));
 }
 
 int cli_finish(enum ferry_code code, const struct ferry_status *why)

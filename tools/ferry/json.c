@@ -89,6 +89,19 @@ void json_bool(struct json *json, const char *key, bool value)
 	yajl_gen_bool(write_key(json, key), value);
 }
 
+void json_null(struct json *json, const char *key)
+{
+	yajl_gen_null(write_key(json, key));
+}
+
+void json_string_or_null(struct json *json, const char *key, const char *value)
+{
+	if (*value)
+		json_string(json, key, value);
+	else
+		json_null(json, key);
+}
+
 void json_open_object(struct json *json, const char *key)
 {
 	yajl_gen_map_open(write_key(json, key));

@@ -18,6 +18,9 @@ void json_integer(struct json *json, const char *key, int64_t value);
 /* Six significant digits; null if it is not finite. */
 void json_number(struct json *json, const char *key, double value);
 void json_bool(struct json *json, const char *key, bool value);
+void json_null(struct json *json, const char *key);
+/* null in place of "". */
+void json_string_or_null(struct json *json, const char *key, const char *value);
 
 void json_open_object(struct json *json, const char *key);
 void json_close_object(struct json *json);

@@ -3,9 +3,11 @@
 #include "units.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 struct unit {
 	const char *name;
@@ -115,6 +117,23 @@ struct figure format_duration(double seconds)
 	static const char *const names[] = { "ns", "us", "ms", "s", NULL };
 
 	return format_scaled(seconds * 1e9, 1000, names);
+}
+
+struct figure format_age(uint64_t ns)
+{
+	unsigned int seconds = MIN(ns / NS_PER_SECOND, UINT_MAX), minutes = seconds / 60;
+	unsigned int hours = minutes / 60;
+	struct figure figure;
+
+	if (hours >= 24)
+		snprintf(figure.text, sizeof(figure.text), "%ud %uh", hours / 24, hours % 24);
+	else if (hours)
+		snprintf(figure.text, sizeof(figure.text), "%uh %um", hours, minutes % 60);
+	else if (minutes)
+		snprintf(figure.text, sizeof(figure.text), "%um %us", minutes, seconds % 60);
+	else
+		snprintf(figure.text, sizeof(figure.text), "%us", seconds);
+	return figure;
 }
 
 struct figure format_speed(double bytes_per_second)

@@ -25,6 +25,7 @@ struct figure {
 
 struct figure format_size(uint64_t bytes); /* "64 MiB" */
 struct figure format_duration(double seconds); /* "1.25 ms" */
+struct figure format_age(uint64_t ns); /* "3h 20m" */
 struct figure format_speed(double bytes_per_second); /* "12.3 GB/s" */
 
 #endif
