@@ -3,6 +3,7 @@
 
 TOOL_SOURCES := $(sort $(wildcard tools/ferry/*.c))
 YAJL_LDLIBS ?= -lyajl
+TOOL_LDLIBS = $(YAJL_LDLIBS) -ldl -lm
 
 all: $(BUILD)/bin/ferry
 
@@ -10,7 +11,7 @@ $(BUILD)/bin/ferry: $(call objects,$(TOOL_SOURCES)) $(BUILD)/lib/libferry.so
 	$(call say,LD)
 	@mkdir -p $(@D)
 	$(Q)$(LINK) -o $@ $(filter %.o,$^) -L$(BUILD)/lib -lferry -Wl,-rpath,'$$ORIGIN/../lib' \
-		$(YAJL_LDLIBS) -ldl -lm
+		$(TOOL_LDLIBS)
 
 # These benchmarks time the bare driver beside Ferry.
 ifeq ($(CUDA),1)

@@ -171,7 +171,8 @@ enum ferry_code session_examine(struct session *session, struct report *report, 
 		return code;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(kinds) && !code; i++)
-		code = try_kind(session, report, kinds[i], both_ways, why);
+		if (kinds[i].to != MEMORY_SECOND_GPU || transport == FERRY_TRANSPORT_SHM)
+			code = try_kind(session, report, kinds[i], both_ways, why);
 	for (size_t i = 0; i < ARRAY_SIZE(demands) && !code; i++) {
 		const struct trial trial = { .from = demands[i].memory,
 					     .to = demands[i].memory,
