@@ -89,6 +89,14 @@ static const struct ferry_catalog_entry catalog[FERRY_LIBRARY_COUNT] = {
 		"nl-route", "libnl-route-3", "FERRY_LIBNL_ROUTE", { 200 }, "rtnl_route_alloc",
 		.remedy = "install the package libnl-route-3-200",
 	},
+	[FERRY_LIBRARY_PMIX] = {
+		"pmix", "libpmix", "FERRY_LIBPMIX", { 2 }, "PMIx_Init",
+		.remedy = "install the package libpmix2, or add the launcher's PMIx to FERRY_LIBRARY_PATH",
+	},
+	[FERRY_LIBRARY_YAJL] = {
+		"yajl", "libyajl", "FERRY_LIBYAJL", { 2 }, "yajl_tree_parse",
+		.remedy = "install the package libyajl2",
+	},
 };
 /* clang-format on */
 

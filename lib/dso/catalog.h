@@ -5,7 +5,7 @@
 
 #include <ferry/loader.h>
 
-#define FERRY_LIBRARY_COUNT (FERRY_LIBRARY_NL_ROUTE + 1)
+#define FERRY_LIBRARY_COUNT (FERRY_LIBRARY_YAJL + 1)
 
 struct ferry_catalog_entry {
 	const char *name;

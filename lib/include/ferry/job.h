@@ -75,13 +75,17 @@ struct ferry_store {
  * @store: For FERRY_JOB_STORE. It is copied.
  * @members: Entries "NAME=ADDRESS" or "ADDRESS" in the order of their ranks, between commas or white
  *           space, with comments from "#" to the end of the line; or TF_CONFIG's JSON; or "@PATH"
- *           for a file with either. Default: FERRY_MEMBERS, and then TF_CONFIG.
+ *           for a file with either. "NAME=" is a member that only dials.
+ *           Default: FERRY_MEMBERS, and then TF_CONFIG.
  * @self: Which of @members this process is: a name, or a rank in digits. Default: the node's name,
  *        TF_CONFIG's task, FERRY_RANK, and then the rank that a launcher has set.
  * @network: Without a list, where to listen: interfaces such as "eth1" or "ib*", or subnets such as
  *           "10.1.0.0/16", between commas and best first. Default: FERRY_NETWORK.
  * @advertise: Without a list, the "HOST" or "HOST:PORT" that the others dial, if that is not where
  *             the node listens. Default: FERRY_ADVERTISE.
+ * @port_offset: Added to every port of @members, which may be those of TensorFlow's own servers.
+ *               Default: FERRY_PORT_OFFSET.
+ * @reserved: Zero.
  */
 struct ferry_job_options {
 	size_t size;
@@ -93,6 +97,7 @@ struct ferry_job_options {
 	const char *self;
 	const char *network;
 	const char *advertise;
+	uint32_t port_offset, reserved;
 };
 
 /**

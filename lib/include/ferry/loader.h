@@ -21,6 +21,8 @@ enum ferry_library {
 	FERRY_LIBRARY_IBVERBS = 7,
 	FERRY_LIBRARY_NL = 8,
 	FERRY_LIBRARY_NL_ROUTE = 9,
+	FERRY_LIBRARY_PMIX = 10,
+	FERRY_LIBRARY_YAJL = 11,
 };
 
 /* The native code of a status whose source is FERRY_SOURCE_LOADER. */

@@ -222,6 +222,27 @@ enum ferry_code ferry_address_resolve(const char *address, bool to_listen, uint6
 	return FERRY_OK;
 }
 
+enum ferry_code ferry_address_split(const char *address, struct ferry_address_parts *parts,
+				    struct ferry_status *why)
+{
+	struct query query = { 0 };
+	enum ferry_code code = FERRY_OK;
+
+	if (!strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX))) {
+		code = parse_path(address, &query.found, why);
+	} else {
+		const char *fault = parse(address, false, &query);
+
+		if (fault)
+			code = mistyped(address, fault, why);
+	}
+	if (code)
+		return code;
+	memcpy(parts->host, query.host, sizeof(parts->host));
+	parts->port = strtoul(query.port, NULL, 10);
+	return FERRY_OK;
+}
+
 bool ferry_endpoint_is_local(const struct ferry_endpoint *endpoint)
 {
 	const struct in6_addr *ipv6 = &endpoint->ipv6.sin6_addr;

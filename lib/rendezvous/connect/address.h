@@ -31,6 +31,15 @@ struct ferry_endpoints {
 enum ferry_code ferry_address_resolve(const char *address, bool to_listen, uint64_t deadline,
 				      struct ferry_endpoints *endpoints, struct ferry_status *why);
 
+/* An address taken apart, with no lookup. Both are empty for a unix: address. */
+struct ferry_address_parts {
+	char host[256]; /* without brackets */
+	unsigned int port;
+};
+
+enum ferry_code ferry_address_split(const char *address, struct ferry_address_parts *parts,
+				    struct ferry_status *why);
+
 /* Whether only this machine can reach it. */
 bool ferry_endpoint_is_local(const struct ferry_endpoint *endpoint);
 
