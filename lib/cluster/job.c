@@ -65,6 +65,12 @@ enum ferry_code ferry_job_join(const struct ferry_job_options *options, uint64_t
 	return FERRY_OK;
 }
 
+void ferry_job_shutdown(struct ferry_job *job)
+{
+	if (job)
+		ferry_node_shutdown(job->node);
+}
+
 void ferry_job_close(struct ferry_job *job)
 {
 	const struct ferry_callbacks *callbacks = job && job->node ? &job->node->callbacks : NULL;
@@ -90,6 +96,11 @@ enum ferry_code ferry_job_enter(struct ferry_job *job, struct ferry_status *why)
 	if (code)
 		return code;
 	ferry_node_enter(job->node);
+	if (job->node->closing) {
+		code = ferry_fail_closing(job->node, why);
+		ferry_node_leave(job->node);
+		return code;
+	}
 	ferry_node_unlock(job->node);
 	return FERRY_OK;
 }

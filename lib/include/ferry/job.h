@@ -123,6 +123,12 @@ FERRY_API enum ferry_code ferry_job_join(const struct ferry_job_options *options
 FERRY_API void ferry_job_close(struct ferry_job *job);
 
 /**
+ * ferry_job_shutdown() - All of ferry_job_close() but the freeing, as ferry_node_shutdown() is.
+ * @job: May be NULL, or shut down already. Its store is not called after this returns.
+ */
+FERRY_API void ferry_job_shutdown(struct ferry_job *job);
+
+/**
  * ferry_job_node() - The job's node, which only ferry_job_close() may close.
  * @job: The job.
  *
