@@ -19,6 +19,7 @@ static struct ferry_stream *new_stream(struct ferry_executor *executor, const ch
 		return NULL;
 	stream->object.executor = executor;
 	stream->id = ++last_stream_id;
+	stream->observers = 1;
 	if (name)
 		snprintf(stream->name, sizeof(stream->name), "stream \"%.47s\"", name);
 	else
@@ -111,7 +112,13 @@ static void release(struct ferry_object *object)
 		executor->ops.stream->destroy(stream);
 	pthread_mutex_destroy(&stream->lock);
 	pthread_mutex_destroy(&stream->edge_lock);
-	free(stream);
+	ferry_stream_unobserve(stream);
+}
+
+void ferry_stream_unobserve(struct ferry_stream *stream)
+{
+	if (!--stream->observers)
+		free(stream);
 }
 
 const struct ferry_object_type ferry_stream_type = { "stream", release };

@@ -14,6 +14,7 @@ struct ferry_stream {
 	int32_t priority;
 	bool adopted;
 	struct ferry_resources resources;
+	atomic_uint observers; /* each keeps the struct, for its failure alone */
 
 	/* See graph.c. */
 	_Atomic uint64_t capture; /* which capture records this stream, or 0 */
@@ -56,6 +57,14 @@ static inline enum ferry_code ferry_stream_sound(struct ferry_stream *stream,
 {
 	return unlikely(stream->failed) ? ferry_fail_with(why, &stream->failure) : FERRY_OK;
 }
+
+/* Lets ferry_stream_sound() be asked until ferry_stream_unobserve(), even if the stream is gone. */
+static inline void ferry_stream_observe(struct ferry_stream *stream)
+{
+	stream->observers++;
+}
+
+void ferry_stream_unobserve(struct ferry_stream *stream);
 
 /* Fails a stream, and gives the caller whichever failure came first. */
 enum ferry_code ferry_stream_broke(struct ferry_stream *stream, const struct ferry_status *cause,

@@ -3,12 +3,14 @@
 
 #include <ferry/event.h>
 
+#include "exec/stream.h"
 #include "rendezvous/op.h"
 
 struct ferry_gate {
 	struct ferry_executor *executor; /* of the event */
 	struct ferry_event *event;
-	uint64_t stream;
+	struct ferry_stream
+		*stream; /* observed: an event does not tell that a host function failed */
 };
 
 static void destroy_gate(void *gate)
@@ -39,14 +41,25 @@ static enum ferry_code record(struct ferry_gate *gate, struct ferry_stream *stre
 
 	if (!code && gate->executor != executor) {
 		destroy_gate(gate);
-		*gate = (struct ferry_gate){ 0 };
+		gate->event = NULL;
+		gate->executor = NULL;
 		code = ferry_event_create(executor, &gate->event, why);
 	}
 	if (code)
 		return code;
 	gate->executor = executor;
-	gate->stream = ferry_stream_id(stream);
 	return ferry_event_record(gate->event, stream, why);
+}
+
+static enum ferry_code poll_gate(struct ferry_gate *gate, bool *reached, struct ferry_status *why)
+{
+	return ferry_event_poll(gate->event, reached, why) ?: ferry_stream_sound(gate->stream, why);
+}
+
+static void put_gate(struct ferry_node *node, struct ferry_gate *gate)
+{
+	ferry_stream_unobserve(gate->stream);
+	ferry_pool_put(&node->gates.pool, gate);
 }
 
 enum ferry_code ferry_gate_make(struct ferry_request *request, struct ferry_status *why)
@@ -59,9 +72,11 @@ enum ferry_code ferry_gate_make(struct ferry_request *request, struct ferry_stat
 	ferry_node_unlock(request->node);
 	if (!request->gate)
 		return ferry_fail_no_memory(why, "an event");
+	request->gate->stream = request->options.stream;
+	ferry_stream_observe(request->gate->stream);
 	code = record(request->gate, request->options.stream, why);
 	if (!code)
-		code = ferry_event_poll(request->gate->event, &reached, why);
+		code = poll_gate(request->gate, &reached, why);
 	if (code || reached)
 		ferry_gate_discard(request);
 	return code;
@@ -70,7 +85,7 @@ enum ferry_code ferry_gate_make(struct ferry_request *request, struct ferry_stat
 void ferry_gate_discard(struct ferry_request *request)
 {
 	ferry_node_lock(request->node);
-	ferry_pool_put(&request->node->gates.pool, request->gate);
+	put_gate(request->node, request->gate);
 	ferry_node_unlock(request->node);
 	request->gate = NULL;
 }
@@ -111,7 +126,7 @@ bool ferry_gate_enter(struct ferry_op *op, struct ferry_request *request)
 	ferry_node_rouse(op->node);
 	if (!op->gate)
 		return true;
-	line = ferry_step_list(&gates->by_stream, op->gate->stream);
+	line = ferry_step_list(&gates->by_stream, op->gate->stream->id);
 	if (line) {
 		ferry_list_append(line, &op->in_line);
 	} else {
@@ -125,7 +140,7 @@ static void drop_gate(struct ferry_op *op)
 {
 	ferry_list_remove(&op->in_line);
 	if (op->gate)
-		ferry_pool_put(&op->node->gates.pool, op->gate);
+		put_gate(op->node, op->gate);
 	op->gate = NULL;
 }
 
@@ -156,7 +171,7 @@ static bool poll_first(struct ferry_list *line)
 
 	if (!op)
 		return false;
-	if (ferry_event_poll(op->gate->event, &reached, &failure)) {
+	if (poll_gate(op->gate, &reached, &failure)) {
 		ferry_status_prefix(&failure, "the work before it on its stream failed");
 		ferry_op_stop(op, &failure);
 		return true;

@@ -24,7 +24,7 @@ enum ferry_role {
 struct ferry_op {
 	/* Kept from one use of the struct to the next. */
 	struct ferry_entry entry;
-	struct ferry_bytes inline_bytes; /* on their way to a GPU; or a publication's strides */
+	struct ferry_bytes inline_bytes; /* on their way to a GPU */
 	struct ferry_fetch *fetch;
 
 	struct ferry_node *node;

@@ -3,7 +3,6 @@
 
 #include <ferry/publish.h>
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/tensor.h"
 #include "rendezvous/op.h"
@@ -90,25 +89,11 @@ static bool is_whole_allocation(const struct ferry_op *op)
 	       label->bytes > FERRY_MAX_COPIED_LOAN_BYTES;
 }
 
-/* Labels leave strides behind, and a slice needs them. */
-static bool keep_strides(struct ferry_op *op, const struct ferry_label *given)
-{
-	size_t size = given->tensor.rank * sizeof(*given->tensor.strides);
-
-	if (!given->bytes || ferry_tensor_is_dense(&given->tensor))
-		return true;
-	if (!ferry_bytes_fit(&op->inline_bytes, size))
-		return false;
-	op->entry.label.tensor.strides = memcpy(op->inline_bytes.data, given->tensor.strides, size);
-	return true;
-}
-
 static enum ferry_code post(struct ferry_request *request, struct ferry_op **handle,
 			    struct ferry_status *why)
 {
 	const struct ferry_label *label = &request->label;
 	struct ferry_node *node = request->node;
-	struct ferry_status failure;
 	enum ferry_code code;
 	struct ferry_op *op;
 
@@ -119,11 +104,6 @@ static enum ferry_code post(struct ferry_request *request, struct ferry_op **han
 	if (code)
 		return code;
 	ferry_list_init(&op->readers);
-	if (!keep_strides(op, label)) {
-		ferry_fail_no_memory(&failure, "its strides");
-		ferry_op_stop(op, &failure);
-		return FERRY_OK;
-	}
 	op->froze = is_whole_allocation(op);
 	if (op->froze)
 		ferry_region_freeze(op->held);
@@ -153,7 +133,5 @@ enum ferry_code ferry_publish(struct ferry_node *node, const char *name, uint64_
 	ferry_node_lock(node);
 	code = post(&request, op, why);
 	ferry_node_unlock(node);
-	if (unlikely(request.gate) && !code)
-		ferry_gate_discard(&request);
 	return code ? ferry_request_fail(&request, code, why) : FERRY_OK;
 }

@@ -169,4 +169,51 @@ TEST_F(linked, an_operation_outlives_its_queue)
 	EXPECT_DONE(recv);
 }
 
+TEST_F(linked, a_queue_takes_an_operation_after_it_was_posted)
+{
+	struct ferry_op *pending = post_recv(self->to_a, "later", NULL, NULL), *next = NULL;
+	struct ferry_op *done = post_send(self->to_a, "x", VECTOR("", 0), NULL);
+	struct ferry_queue *queue;
+
+	ASSERT_OK(ferry_queue_open(self->nodes.b, &queue, &last));
+	EXPECT_DONE(done);
+	ASSERT_OK(ferry_queue_add(queue, pending, &last));
+	ASSERT_OK(ferry_queue_add(queue, done, &last));
+	EXPECT_EQ(FERRY_FAILED_PRECONDITION, ferry_queue_add(queue, done, &last));
+	EXPECT_EQ(
+		FERRY_INVALID_ARGUMENT,
+		ferry_queue_add(queue, post_send(self->to_b, "later", VECTOR("", 0), NULL), &last));
+	for (int i = 0; i < 2; i++) {
+		ASSERT_OK(ferry_queue_next(queue, PATIENCE_NS, &next, &last));
+		EXPECT_EQ(i ? pending : done, next);
+		ferry_op_release(next);
+		EXPECT_STREQ(i ? "later" : "x", ferry_op_key(next));
+	}
+}
+
+TEST_F(linked, a_node_that_is_shut_down_refuses_work_and_keeps_its_results)
+{
+	struct ferry_op *done = post_recv(self->to_a, "x", NULL, NULL);
+	struct ferry_op *pending = post_recv(self->to_a, "y", NULL, NULL);
+	struct ferry_node *node = self->nodes.b, *successor;
+	struct ferry_peer *peer;
+
+	post_send(self->to_b, "x", VECTOR(pattern_new(LARGE, 1), LARGE), NULL);
+	EXPECT_DONE(done);
+	ferry_node_shutdown(node);
+	ferry_node_shutdown(node);
+	EXPECT_OUTCOME(FERRY_CANCELLED, pending);
+	EXPECT_TRUE(pattern_holds(result_of(done).tensor.data, LARGE, 1));
+	EXPECT_OUTCOME(FERRY_CANCELLED,
+		       post_send(self->to_a, "x", VECTOR(pattern_new(LARGE, 1), LARGE), NULL));
+	EXPECT_EQ(FERRY_CANCELLED, ferry_node_accept(node, PATIENCE_NS, &peer, &last));
+	EXPECT_EQ(FERRY_CANCELLED, ferry_node_connect(node, NULL, PATIENCE_NS, &peer, &last));
+	EXPECT_EQ(FERRY_CANCELLED, ferry_node_connect(node, ferry_node_address(self->nodes.a),
+						      PATIENCE_NS, &peer, &last));
+	ferry_peer_close(self->to_a);
+	ASSERT_OK(ferry_node_open(NODE_OPTIONS(.listen = ferry_node_address(node)), &successor,
+				  &last));
+	ferry_node_close(successor);
+}
+
 TEST_HARNESS_MAIN
