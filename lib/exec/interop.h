@@ -58,6 +58,13 @@ enum ferry_code ferry_gpu_pin(struct ferry_executor *executor, void *data, size_
 			      uint32_t flags, struct ferry_status *why);
 void ferry_gpu_unpin(struct ferry_executor *executor, void *data);
 
+/*
+ * Lets ferry_stream_id() and ferry_stream_check() be called until the second of these, even if the
+ * stream is destroyed meanwhile.
+ */
+void ferry_stream_observe(struct ferry_stream *stream);
+void ferry_stream_unobserve(struct ferry_stream *stream);
+
 struct ferry_ipc_handle {
 	uint8_t bytes[64];
 };

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/options.h"
+#include "exec/interop.h"
 
 static _Atomic uint64_t last_stream_id;
 
@@ -113,6 +114,11 @@ static void release(struct ferry_object *object)
 	pthread_mutex_destroy(&stream->lock);
 	pthread_mutex_destroy(&stream->edge_lock);
 	ferry_stream_unobserve(stream);
+}
+
+void ferry_stream_observe(struct ferry_stream *stream)
+{
+	stream->observers++;
 }
 
 void ferry_stream_unobserve(struct ferry_stream *stream)

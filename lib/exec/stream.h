@@ -58,14 +58,6 @@ static inline enum ferry_code ferry_stream_sound(struct ferry_stream *stream,
 	return unlikely(stream->failed) ? ferry_fail_with(why, &stream->failure) : FERRY_OK;
 }
 
-/* Lets ferry_stream_sound() be asked until ferry_stream_unobserve(), even if the stream is gone. */
-static inline void ferry_stream_observe(struct ferry_stream *stream)
-{
-	stream->observers++;
-}
-
-void ferry_stream_unobserve(struct ferry_stream *stream);
-
 /* Fails a stream, and gives the caller whichever failure came first. */
 enum ferry_code ferry_stream_broke(struct ferry_stream *stream, const struct ferry_status *cause,
 				   struct ferry_status *why);

@@ -3,7 +3,7 @@
 
 #include <ferry/event.h>
 
-#include "exec/stream.h"
+#include "exec/interop.h"
 #include "rendezvous/op.h"
 
 struct ferry_gate {
@@ -53,7 +53,7 @@ static enum ferry_code record(struct ferry_gate *gate, struct ferry_stream *stre
 
 static enum ferry_code poll_gate(struct ferry_gate *gate, bool *reached, struct ferry_status *why)
 {
-	return ferry_event_poll(gate->event, reached, why) ?: ferry_stream_sound(gate->stream, why);
+	return ferry_event_poll(gate->event, reached, why) ?: ferry_stream_check(gate->stream, why);
 }
 
 static void put_gate(struct ferry_node *node, struct ferry_gate *gate)
@@ -126,7 +126,7 @@ bool ferry_gate_enter(struct ferry_op *op, struct ferry_request *request)
 	ferry_node_rouse(op->node);
 	if (!op->gate)
 		return true;
-	line = ferry_step_list(&gates->by_stream, op->gate->stream->id);
+	line = ferry_step_list(&gates->by_stream, ferry_stream_id(op->gate->stream));
 	if (line) {
 		ferry_list_append(line, &op->in_line);
 	} else {
