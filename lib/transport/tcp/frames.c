@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Frames of writes, straight from the source to a socket and from a socket into the window. A write
- * is issued only once its last byte is in a socket, so one that was padded never is.
+ * is not issued before its last byte is in a socket, so one that was padded never is.
  */
 #include <endian.h>
 #include <inttypes.h>
@@ -69,9 +69,10 @@ static void frame_sent(struct ferry_tcp_stream *stream)
 	stream->out.write = NULL;
 	if (!write || --write->in_flight || write->posted < write->bytes)
 		return;
-	write->issued = true;
-	write->done = true;
-	ferry_tcp_announce(stream->tcp);
+	if (ferry_tcp_lends(stream->tcp, write))
+		ferry_tcp_await_receipts(stream->tcp, write);
+	else
+		ferry_tcp_issue(stream->tcp, write);
 }
 
 enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *sent,
@@ -83,12 +84,17 @@ enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *se
 		{ (char *)(&stream->out.head + 1) - head_left, head_left },
 		{ (void *)stream->out.data, stream->out.left },
 	};
+	bool lend = stream->out.write && ferry_tcp_lends(stream->tcp, stream->out.write);
 	enum ferry_code code;
 
 	if (!stream->out.write)
 		parts[1] = (struct iovec){ padding, MIN(stream->out.left, sizeof(padding)) };
 	begin_touching(stream, stream->out.write);
-	code = ferry_channel_send(&stream->channel, parts + !head_left, 2 - !head_left, sent, why);
+	if (lend)
+		code = ferry_tcp_splice(&stream->channel, parts, sent, why);
+	else
+		code = ferry_channel_send(&stream->channel, parts + !head_left, 2 - !head_left,
+					  sent, why);
 	end_touching(stream);
 	if (code)
 		return code;

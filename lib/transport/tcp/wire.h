@@ -12,6 +12,9 @@
 enum ferry_tcp_kind {
 	FERRY_TCP_MESSAGE = 1, /* padded to a multiple of 8 bytes; only on the trunk */
 	FERRY_TCP_WRITE = 2,
+	/* Heads alone, and only on a lane. */
+	FERRY_TCP_ASK = 3,
+	FERRY_TCP_RECEIPT = 4, /* all that came before an ASK on this lane has been read */
 };
 
 /*
