@@ -147,4 +147,110 @@ TEST_F_TIMEOUT(gpus, random_views_within_one_process, 300)
 	receive_views(_metadata, self->nodes.to_a, self->nodes.to_b);
 }
 
+#define BLOCK_BYTES 256
+
+struct shuffle {
+	struct ferry_op *send, *recv;
+};
+
+/* Between two pools of @count blocks, which are left to the end of the process. */
+static struct shuffle post_shuffle(struct nodes *nodes, struct ferry_device source, size_t count)
+{
+	int64_t *indices = shuffled(count + 1, 1);
+	void *from = NULL, *to = NULL;
+	struct shuffle posted;
+
+	ferry_alloc(source, (count + 1) * BLOCK_BYTES, &from, &last);
+	ferry_alloc(GPU, (count + 1) * BLOCK_BYTES, &to, &last);
+	posted.send = post_send(nodes->to_b, "x", POOL_ON(source, from, count + 1, BLOCK_BYTES),
+				OPTIONS(.blocks = BLOCKS(0, count, indices)));
+	posted.recv = post_recv(nodes->to_a, "x", POOL_ON(GPU, to, count + 1, BLOCK_BYTES),
+				OPTIONS(.blocks = BLOCKS(0, count, indices + 1)));
+	free(indices);
+	return posted;
+}
+
+FIXTURE(standin)
+{
+	struct nodes nodes;
+	const struct cuda_standin *driver;
+};
+
+FIXTURE_SETUP(standin)
+{
+	if (!FERRY_WITH_CUDA)
+		SKIP(return, "needs cuda-build: built with CUDA=0");
+	self->driver = cuda_standin_select();
+	ASSERT_NE(NULL, self->driver);
+	ASSERT_OK(nodes_open(&self->nodes, NULL));
+}
+
+FIXTURE_TEARDOWN(standin)
+{
+	nodes_close(&self->nodes);
+}
+
+TEST_F(standin, any_number_of_blocks_take_one_kernel_and_no_other_copy)
+{
+	const struct cuda_standin *driver = self->driver;
+
+	for (unsigned int round = 1; round <= 3; round++) {
+		struct shuffle posted = post_shuffle(&self->nodes, GPU, 4 << 4 * (round - 1));
+		struct ferry_result got = result_of(posted.recv);
+
+		EXPECT_TRUE(got.path == FERRY_PATH_LOCAL && !got.copies) TH_LOG("%s", last.message);
+		EXPECT_EQ(round, ferry_counter_read(FERRY_COUNTER_GATHER_KERNELS));
+		EXPECT_EQ(round, driver->calls("cuLaunchKernel"));
+	}
+	EXPECT_EQ(0, driver->calls("cuMemcpyDtoDAsync") + driver->calls("cuMemcpyHtoDAsync"));
+	EXPECT_EQ(1, driver->calls("cuModuleLoadDataEx"));
+	EXPECT_EQ(1, driver->calls("cuMemHostAlloc"));
+}
+
+TEST_F(standin, a_kernel_is_let_to_reach_another_gpu_or_the_blocks_are_staged)
+{
+	const struct ferry_device other = { FERRY_PLATFORM_CUDA, 1 };
+	const int peer_access_unsupported = 217;
+
+	self->driver->fail("cuCtxEnablePeerAccess", 1, peer_access_unsupported);
+	EXPECT_EQ(1, result_of(post_shuffle(&self->nodes, other, 64).recv).copies);
+	EXPECT_EQ(FERRY_PATH_LOCAL, result_of(post_shuffle(&self->nodes, other, 64).recv).path);
+	EXPECT_EQ(2, self->driver->calls("cuCtxEnablePeerAccess"));
+}
+
+TEST_F(standin, a_cancelled_list_keeps_both_pools_until_its_kernel_has_run)
+{
+	struct shuffle posted;
+
+	self->driver->pause(true);
+	posted = post_shuffle(&self->nodes, GPU, 64);
+	ASSERT_TRUE(in_time(ferry_counter_read(FERRY_COUNTER_GATHER_KERNELS)));
+	ferry_op_cancel(posted.recv);
+	ferry_op_cancel(posted.send);
+	ASSERT_TRUE(nodes_sync(&self->nodes));
+	EXPECT_FALSE(ferry_op_done(posted.recv) || ferry_op_done(posted.send));
+	self->driver->pause(false);
+	EXPECT_OUTCOME(FERRY_CANCELLED, posted.recv);
+	EXPECT_OUTCOME(FERRY_CANCELLED, posted.send);
+}
+
+TEST_F(standin, a_call_that_the_driver_refuses_fails_one_transfer_with_its_code)
+{
+	static const char *const calls[] = { "cuModuleLoadDataEx", "cuModuleGetFunction",
+					     "cuMemHostAlloc", "cuLaunchKernel" };
+	const int out_of_memory = 2;
+
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+		struct shuffle posted;
+
+		self->driver->fail(calls[i], 1, out_of_memory);
+		posted = post_shuffle(&self->nodes, GPU, 64);
+		EXPECT_NE(FERRY_OK, outcome(posted.recv));
+		EXPECT_NE(FERRY_OK, outcome(posted.send));
+		EXPECT_TRUE(last.source == FERRY_SOURCE_CUDA && last.native == out_of_memory)
+		TH_LOG("%s: %s", calls[i], last.message);
+	}
+	EXPECT_DONE(post_shuffle(&self->nodes, GPU, 64).recv);
+}
+
 TEST_HARNESS_MAIN
