@@ -50,7 +50,9 @@ static void cache_make(struct cache *cache, int64_t pool_pages)
 
 	*cache = (struct cache){
 		.shape = { LAYERS, 2, pool_pages, PAGE_TOKENS, HEAD_SIZE },
-		.pool = { .dtype = { FERRY_DTYPE_BFLOAT, 16, 1 }, .rank = 5, .shape = cache->shape },
+		.pool = { .dtype = { FERRY_DTYPE_BFLOAT, 16, 1 },
+			  .rank = 5,
+			  .shape = cache->shape },
 	};
 	must(ferry_tensor_bytes(&cache->pool, &bytes, &why));
 	must(ferry_alloc(cache->pool.device, bytes, &cache->pool.data, &why));

@@ -93,6 +93,7 @@ static void sweep(struct ferry_alarm *alarm)
 	struct ferry_node *node = container_of(alarm, struct ferry_node, sweep);
 	uint64_t now = ferry_now();
 	struct ferry_peer *peer;
+	bool remain;
 
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		ferry_route_sweep(&peer->route, now);
@@ -103,7 +104,8 @@ static void sweep(struct ferry_alarm *alarm)
 	ferry_pool_trim(&node->arrivals);
 	ferry_pool_trim(&node->gates.pool);
 	ferry_pool_trim(&node->shelf.readers);
-	if (ferry_cache_sweep(now) || !ferry_list_empty(&node->peers))
+	remain = ferry_cache_sweep(now);
+	if (ferry_layouts_sweep(now) || remain || !ferry_list_empty(&node->peers))
 		ferry_node_keep_sweeping(node);
 	ferry_board_write(node);
 }
@@ -302,6 +304,7 @@ void ferry_node_close(struct ferry_node *node)
 	ferry_any_destroy(&node->any);
 	ferry_shelf_destroy(&node->shelf);
 	ferry_aborts_clear(&node->aborts);
+	ferry_layouts_sweep(0);
 	ferry_tally_close(&node->tally);
 	ferry_loop_close(&node->loop);
 	pthread_mutex_destroy(&node->shutdown_lock);

@@ -56,8 +56,8 @@ static inline size_t ferry_layout_index_count(const struct ferry_layout_form *fo
 struct ferry_layout *ferry_layout_get(size_t index_count);
 /* Accepts NULL. */
 void ferry_layout_put(struct ferry_layout *layout);
-/* Frees the spare ones that have been idle for too long; with @now 0, all of them. */
-void ferry_layouts_sweep(uint64_t now);
+/* Frees the spare ones that have been idle for too long, or all if @now is 0. True if any remain. */
+bool ferry_layouts_sweep(uint64_t now);
 
 /* layout.c. Works out bytes, span and origin from the form. False if one is above INT64_MAX. */
 bool ferry_layout_measure(struct ferry_layout *layout);

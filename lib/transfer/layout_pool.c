@@ -61,10 +61,11 @@ void ferry_layout_put(struct ferry_layout *layout)
 	pthread_mutex_unlock(&lock);
 }
 
-void ferry_layouts_sweep(uint64_t now)
+bool ferry_layouts_sweep(uint64_t now)
 {
 	uint64_t timeout_ns = ferry_cache_idle_timeout_ns();
 	struct ferry_layout *layout, *next;
+	bool remain = false;
 
 	pthread_mutex_lock(&lock);
 	for (size_t i = 0; i < SIZE_CLASSES; i++) {
@@ -76,6 +77,8 @@ void ferry_layouts_sweep(uint64_t now)
 				free(layout);
 			}
 		}
+		remain |= !ferry_list_empty(&spare[i]);
 	}
 	pthread_mutex_unlock(&lock);
+	return remain;
 }

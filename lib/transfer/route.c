@@ -65,7 +65,6 @@ void ferry_route_sweep(struct ferry_route *route, uint64_t now)
 	sweep_staging(route, &route->staging_in, now);
 	sweep_staging(route, &route->staging_out, now);
 	ferry_copier_sweep(&route->copier, now);
-	ferry_layouts_sweep(now);
 	ferry_pool_trim(&route->inbound_pool);
 }
 

@@ -11,7 +11,8 @@
 /* Up to this length, finding a run costs more than copying it, so they are copied by the row. */
 #define TINY_RUN_BYTES 64
 /* A shorter run does not pay for the fence that follows streaming stores. */
-#define STREAMING_RUN_BYTES (2 * KIB)
+#define STREAMING_RUN_BYTES KIB
+#define PREFETCH_BYTES 256
 #define RANGES_PER_READ 512
 
 static inline size_t step_of(const struct ferry_layout *layout, uint32_t dimension, uint64_t place)
@@ -175,7 +176,9 @@ void ferry_runs_copy(struct ferry_runs *runs, char *to, const char *from, bool s
 		if (even)
 			continue;
 		bytes = ferry_runs_next(runs, SIZE_MAX, &to_at, &from_at);
-		__builtin_prefetch(from + runs->from.at);
+		/* The CPU foresees only the rest of a run. */
+		for (size_t at = 0; at < MIN(runs->from.left, PREFETCH_BYTES); at += CACHE_LINE)
+			__builtin_prefetch(from + runs->from.at + at);
 		if (streaming && bytes >= STREAMING_RUN_BYTES)
 			ferry_stream_copy(to + to_at, from + from_at, bytes);
 		else

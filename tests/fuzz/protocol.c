@@ -82,30 +82,59 @@ static void *reserve(struct run *run, size_t size)
 	return size <= run->far->max_message ? run->far->ops->reserve(run->far, size) : NULL;
 }
 
+static void say(struct run *run, const struct ferry_message *message)
+{
+	void *room = reserve(run, ferry_message_size(message));
+
+	if (!room)
+		return;
+	ferry_message_encode(message, room);
+	run->far->ops->commit(run->far, ferry_message_size(message));
+}
+
+/* A destination that has a tensor's halves the other way round, or one like it. */
+static void say_layout(struct run *run)
+{
+	unsigned int bits = take(&run->input, 1);
+	const uint32_t indices[] = { 1, bits >> 6 };
+	const int64_t half = sizes[bits & 3] / 2;
+	const struct ferry_layout_form form = { half, 2, 1, 0, { { 2, half } } };
+	union ferry_message_body body = { .layout = { take_field(&run->input), ~bits >> 2 & 3 } };
+
+	body.layout.bytes = offsetof(struct ferry_layout_form, dimensions[1]);
+	say(run, &(struct ferry_message){ FERRY_MESSAGE_LAYOUT, &body, .bytes = &form });
+	body.layout.bytes = sizeof(indices);
+	if (!(bits & 16))
+		say(run, &(struct ferry_message){ FERRY_MESSAGE_LAYOUT, &body, .bytes = indices });
+}
+
 static void say_message(struct run *run)
 {
 	unsigned int bits = take(&run->input, 1);
 	uint64_t fields[sizeof(union ferry_message_body) / sizeof(uint64_t)] = { 0 };
 	union ferry_message_body body;
-	struct ferry_message message = { 1 + bits % 32 % FERRY_MESSAGE_ABORTED, &body };
+	struct ferry_message message = { 1 + bits % 32 % FERRY_MESSAGE_REFUSE, &body };
 	struct ferry_label label;
-	void *room;
 
+	/* The types that are not in use stand for this one too. */
+	if (message.type == FERRY_MESSAGE_LAYOUT ||
+	    (message.type > FERRY_MESSAGE_ASK_LAYOUT && message.type < FERRY_MESSAGE_FETCH)) {
+		say_layout(run);
+		return;
+	}
 	for (size_t i = 0; i < (ferry_message_size(&message) - 8) / sizeof(uint64_t); i++)
 		fields[i] = take_field(&run->input);
 	memcpy(&body, fields, sizeof(body));
-	if (message.type <= FERRY_MESSAGE_OFFER || message.type == FERRY_MESSAGE_EXPECT) {
+	if (message.type <= FERRY_MESSAGE_OFFER || message.type == FERRY_MESSAGE_EXPECT ||
+	    message.type == FERRY_MESSAGE_FETCH) {
 		label = take_label(&run->input);
 		message.label = &label;
-		message.bytes = message.type == FERRY_MESSAGE_INLINE ? zeros : NULL;
+		if (message.type == FERRY_MESSAGE_INLINE || message.type == FERRY_MESSAGE_FETCH)
+			message.bytes = zeros;
 	} else if (bits >> 7) {
 		message.failure = &failure;
 	}
-	room = reserve(run, ferry_message_size(&message));
-	if (!room)
-		return;
-	ferry_message_encode(&message, room);
-	run->far->ops->commit(run->far, ferry_message_size(&message));
+	say(run, &message);
 }
 
 static void say_bytes(struct run *run)
@@ -172,6 +201,25 @@ static enum ferry_code allocate(struct ferry_tensor *tensor, size_t bytes, void 
 	return FERRY_OK;
 }
 
+/* Its two halves the other way round, which are long runs; or all of it backwards. */
+static void add_gaps(struct ferry_tensor *tensor, struct ferry_op_options *options, bool backwards)
+{
+	static const int64_t back = -1;
+	static int64_t indices[MAX_BYTES];
+	static struct ferry_blocks blocks;
+	int64_t count = *tensor->shape;
+
+	if (backwards) {
+		tensor->data = (char *)tensor->data + count - 1;
+		tensor->strides = &back;
+		return;
+	}
+	for (int64_t i = 0; i < count; i++)
+		indices[i] = i < count / 2 ? i + count / 2 : i - count / 2;
+	blocks = (struct ferry_blocks){ sizeof(blocks), 0, count, indices };
+	options->blocks = &blocks;
+}
+
 static void post(struct run *run, bool is_send)
 {
 	struct posted *posted = &run->posted[run->post_count++];
@@ -190,6 +238,8 @@ static void post(struct run *run, bool is_send)
 	else if (!allocates && label.bytes)
 		posted->data = calloc(1, label.bytes);
 	label.tensor.data = posted->data;
+	if (bits & 8 && !allocates && label.bytes)
+		add_gaps(&label.tensor, &options, bits & 16);
 	if ((is_send ? ferry_send : ferry_recv)(run->peer, label.key,
 						allocates ? NULL : &label.tensor, &options,
 						&posted->op, NULL))

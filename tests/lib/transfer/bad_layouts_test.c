@@ -21,15 +21,16 @@ FIXTURE_TEARDOWN(two)
 	nodes_close(&self->nodes);
 }
 
-#define EXPECT_REFUSED(post, text, tensor, list)                                      \
-	do {                                                                          \
+#define EXPECT_REFUSED(post, text, tensor, list)                                               \
+	do {                                                                                   \
 		EXPECT_EQ(NULL, post(self->nodes.to_b, "x", tensor, OPTIONS(.blocks = list))); \
-		EXPECT_EQ(FERRY_INVALID_ARGUMENT, last.code);                         \
-		EXPECT_TOLD(text);                                                    \
+		EXPECT_EQ(FERRY_INVALID_ARGUMENT, last.code);                                  \
+		EXPECT_TOLD(text);                                                             \
 	} while (0)
 
-#define LIST(...) \
-	BLOCKS(0, sizeof((int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t), ((int64_t[]){ __VA_ARGS__ }))
+#define LIST(...)                                                       \
+	BLOCKS(0, sizeof((int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t), \
+	       ((int64_t[]){ __VA_ARGS__ }))
 
 static char memory[4 * KIB];
 
@@ -48,7 +49,8 @@ TEST_F(two, a_bad_list_is_refused_with_its_fault)
 	EXPECT_REFUSED(post_recv, "block 99999 twice", POOL(memory, 100000), LIST(99999, 0, 99999));
 	EXPECT_REFUSED(post_send, "axis is 2", pool, BLOCKS(2, 1, indices));
 	EXPECT_REFUSED(post_send, "no indices", pool, BLOCKS(0, 1, NULL));
-	EXPECT_REFUSED(post_send, "limit is 4194304", pool, BLOCKS(0, FERRY_MAX_BLOCKS + 1, indices));
+	EXPECT_REFUSED(post_send, "limit is 4194304", pool,
+		       BLOCKS(0, FERRY_MAX_BLOCKS + 1, indices));
 	EXPECT_REFUSED(post_send, "limit is 4294967295", POOL(memory, 1LL << 32), LIST(0));
 	EXPECT_REFUSED(post_send, "ferry_blocks.size", pool, &(struct ferry_blocks){ 0 });
 	EXPECT_REFUSED(post_recv, "no pool", NULL, LIST(0));
@@ -71,7 +73,8 @@ TEST_F(two, a_bad_list_is_refused_with_its_fault)
 
 TEST_F(two, a_destination_may_not_overlap_itself_and_a_source_may)
 {
-	static const int64_t strides[][2] = { { 0, 1 }, { 4, 0 }, { 3, 1 }, { 1, 1 }, { -3, 1 }, { 2, 3 } };
+	static const int64_t strides[][2] = { { 0, 1 }, { 4, 0 },  { 3, 1 },
+					      { 1, 1 }, { -3, 1 }, { 2, 3 } };
 	struct ferry_tensor view = *POOL(memory + KIB, 4, 4);
 
 	for (size_t i = 0; i < ARRAY_SIZE(strides); i++) {
@@ -126,8 +129,24 @@ static void say_form(struct ferry_peer *peer, uint64_t send, uint32_t role,
 	say_part(peer, (struct ferry_layout_part){ send, role, bytes }, form);
 }
 
-#define PLAIN(run, count, stride) { run, 0, 1, FERRY_NO_AXIS, { { count, stride } } }
-#define LISTED(pool, count) { 8, pool, 1, 0, { { count, 8 } } }
+#define PLAIN(run, count, stride)             \
+	{                                     \
+		run, 0, 1, FERRY_NO_AXIS,     \
+		{                             \
+			{                     \
+				count, stride \
+			}                     \
+		}                             \
+	}
+#define LISTED(pool, count)              \
+	{                                \
+		8, pool, 1, 0,           \
+		{                        \
+			{                \
+				count, 8 \
+			}                \
+		}                        \
+	}
 
 TEST(a_peers_malformed_layout_ends_the_link)
 {
@@ -161,7 +180,8 @@ TEST(a_peers_malformed_layout_ends_the_link)
 		say_form(nodes.to_b, 7, cases[i].role, &cases[i].form);
 		if (cases[i].index_bytes)
 			say_part(nodes.to_b,
-				 (struct ferry_layout_part){ 7, cases[i].role, cases[i].index_bytes },
+				 (struct ferry_layout_part){ 7, cases[i].role,
+							     cases[i].index_bytes },
 				 indices);
 		else
 			say_form(nodes.to_b, 7, cases[i].role, &cases[i].form);
@@ -184,7 +204,8 @@ TEST_F(two, a_peers_layout_has_to_fit_its_offer_and_its_mapping)
 	};
 	char *to = pattern_new(64 * KIB, 0);
 	struct ferry_peer *to_b = self->nodes.to_b;
-	struct ferry_label label = { 0, "x", 1, .tensor = *VECTOR(NULL, 64 * KIB), .bytes = 64 * KIB };
+	struct ferry_label label = { 0, "x", 1, .tensor = *VECTOR(NULL, 64 * KIB),
+				     .bytes = 64 * KIB };
 	struct ferry_region *region;
 	void *from;
 

@@ -84,7 +84,9 @@ static const char *move_blocks(struct nodes *nodes, char *from, size_t block_byt
 	ferry_free(to);
 	free(from_indices);
 	free(to_indices);
-	return !got.path ? last.message : right ? text : "the ends disagree, or the bytes are wrong";
+	return !got.path ? last.message :
+	       right	 ? text :
+			   "the ends disagree, or the bytes are wrong";
 }
 
 static bool has_module(void)
@@ -132,7 +134,8 @@ TEST_F(linked, blocks_that_follow_on_in_both_ends_move_as_one)
 			      OPTIONS(.blocks = BLOCKS(1, 12, to_indices))));
 	EXPECT_DONE(send);
 	for (size_t at = 0; at < layers * layer_bytes; at += layer_bytes)
-		EXPECT_TRUE(blocks_match(to + at, to_indices, from + at, from_indices, 12, 4 * KIB));
+		EXPECT_TRUE(
+			blocks_match(to + at, to_indices, from + at, from_indices, 12, 4 * KIB));
 	if (variant->transport == FERRY_TRANSPORT_VERBS) {
 		EXPECT_EQ(runs, ferry_counter_read(FERRY_COUNTER_RDMA_WRITES));
 		EXPECT_EQ(1, ferry_counter_read(FERRY_COUNTER_RDMA_BATCHES));
@@ -191,7 +194,8 @@ TEST_F(linked, an_empty_list_and_packed_elements_move_too)
 	EXPECT_DONE(post_recv(self->to_a, "x", POOL(NULL, 0, 1), NULL));
 
 	nibbles.dtype = (struct ferry_dtype){ FERRY_DTYPE_FLOAT4_E2M1FN, 4, 1 };
-	post_send(self->to_b, "x", &nibbles, OPTIONS(.blocks = BLOCKS(0, 2, ((int64_t[]){ 2, 0 }))));
+	post_send(self->to_b, "x", &nibbles,
+		  OPTIONS(.blocks = BLOCKS(0, 2, ((int64_t[]){ 2, 0 }))));
 	nibbles.data = to;
 	EXPECT_DONE(post_recv(self->to_a, "x", &nibbles,
 			      OPTIONS(.blocks = BLOCKS(0, 2, ((int64_t[]){ 1, 2 })))));

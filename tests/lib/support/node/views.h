@@ -51,9 +51,12 @@ bool view_has_received(const struct view *destination, bool whole_rows);
 int64_t *shuffled(size_t range, unsigned int seed);
 
 /* Bytes of some shape, valid to the end of the enclosing block. */
-#define POOL_ON(device, data, ...)                                              \
-	(&(struct ferry_tensor){ data, device, { FERRY_DTYPE_UINT, 8, 1 },      \
-				 sizeof((int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t), (int64_t[]){ __VA_ARGS__ } })
+#define POOL_ON(device, data, ...)                                                     \
+	(&(struct ferry_tensor){ data,                                                 \
+				 device,                                               \
+				 { FERRY_DTYPE_UINT, 8, 1 },                           \
+				 sizeof((int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t), \
+				 (int64_t[]){ __VA_ARGS__ } })
 #define POOL(data, ...) POOL_ON(HOST, data, __VA_ARGS__)
 
 #define BLOCKS(axis, count, indices) \

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Layouts. A caller's strides and blocks are refused with a reason, or give runs that lie where a
+ * plain loop finds the elements, also once they have crossed the wire. A peer's parts are refused,
+ * or give runs that stay inside the span by which the mapping is checked.
+ */
+#include <string.h>
+
+#include "fuzz/input.h"
+#include "transfer/runs.h"
+#include "transfer/transfer.h"
+#include "transport/shm/shm.h"
+
+#define MAX_RANK 4
+#define MAX_INDICES 40
+/* Only so much of a tensor is walked. */
+#define MAX_BYTES 2048
+#define SEND 1
+
+static struct ferry_shm_link shm = { .link.max_message = 128 };
+
+/* Mostly small, and sometimes near where arithmetic overflows. */
+static int64_t take_number(struct input *input)
+{
+	unsigned int bits = take(input, 1);
+
+	if (bits < 224)
+		return bits % 32 - (bits < 192 ? 0 : 32);
+	if (bits < 248)
+		return (int64_t)(((uint64_t)1 << take(input, 1) % 64) - bits % 2);
+	return (int64_t)take(input, 8);
+}
+
+static void loop_back(struct ferry_route *route, const struct ferry_layout_part *part,
+		      const void *bytes)
+{
+	require(!ferry_layout_arrive(route, part, bytes, NULL, NULL));
+}
+
+/* Gives each byte's place in the span. Returns how many, from @offset on. */
+static size_t walk(const struct ferry_layout *layout, size_t offset, size_t *places)
+{
+	size_t count = MIN(layout->bytes - offset, MAX_BYTES), to_at, from_at, bytes;
+	struct ferry_runs runs;
+
+	ferry_runs_begin(&runs, NULL, layout, offset, count);
+	while ((bytes = ferry_runs_next(&runs, 100, &to_at, &from_at))) {
+		require(from_at < layout->span && bytes <= layout->span - from_at);
+		for (size_t i = 0; i < bytes; i++)
+			places[to_at + i] = from_at + i;
+	}
+	return count;
+}
+
+static uintptr_t address_of(const struct ferry_tensor *pool, const struct ferry_blocks *blocks,
+			    size_t offset)
+{
+	uint64_t element = (unsigned __int128)offset * 8 / pool->dtype.bits;
+	__int128 bits = (unsigned __int128)offset * 8 % pool->dtype.bits;
+
+	for (uint32_t i = pool->rank; i--;) {
+		bool listed = blocks && blocks->axis == i;
+		uint64_t count = listed ? blocks->count : (uint64_t)pool->shape[i];
+		int64_t place =
+			listed ? blocks->indices[element % count] : (int64_t)(element % count);
+
+		bits += (__int128)place * pool->strides[i] * pool->dtype.bits;
+		element /= count;
+	}
+	return (uintptr_t)pool->data + (uintptr_t)(bits / 8);
+}
+
+static int compare(const void *a, const void *b)
+{
+	return (*(const size_t *)a > *(const size_t *)b) -
+	       (*(const size_t *)a < *(const size_t *)b);
+}
+
+static void from_caller(struct input *input, struct ferry_route *route)
+{
+	int64_t shape[MAX_RANK], strides[MAX_RANK], indices[MAX_INDICES], travels[FERRY_MAX_RANK];
+	unsigned int bits = take(input, 1);
+	struct ferry_tensor pool = { (void *)((uintptr_t)1 << 46),
+				     .dtype = { FERRY_DTYPE_UINT, 4 << bits % 4, 1 },
+				     1 + bits / 4 % MAX_RANK, shape, strides };
+	struct ferry_blocks list = { sizeof(list), bits >> 4 & 3, take(input, 1) % MAX_INDICES,
+				     indices };
+	const struct ferry_blocks *blocks = bits & 64 ? &list : NULL;
+	struct ferry_tensor tensor = pool;
+	struct ferry_status why = { 0 };
+	struct ferry_end end = { 0 };
+	struct ferry_layout *arrived;
+	size_t places[MAX_BYTES], offset, count;
+	bool destination = bits & 128;
+
+	for (uint32_t i = 0; i < pool.rank; i++) {
+		shape[i] = take_number(input);
+		strides[i] = take_number(input);
+	}
+	for (size_t i = 0; blocks && i < list.count; i++)
+		indices[i] = take_number(input);
+	if (ferry_tensor_bytes(&pool, &end.bytes, NULL))
+		return;
+	if (ferry_end_lay_out(&end, &tensor, blocks, destination, travels, &why)) {
+		require(why.code == FERRY_INVALID_ARGUMENT && why.message[0] && !end.layout);
+		return;
+	}
+	offset = end.bytes ? take(input, 8) % end.bytes : 0;
+	if (!end.layout) {
+		require(!end.bytes ||
+			(uintptr_t)end.data + offset == address_of(&pool, blocks, offset));
+		return;
+	}
+	ferry_layout_send(route, SEND, FERRY_LAYOUT_AHEAD, end.layout);
+	arrived = ferry_layout_claim(route, SEND);
+	require(arrived && arrived->bytes == end.bytes && arrived->span == end.span);
+	count = walk(arrived, offset, places);
+	for (size_t i = 0; i < count; i++)
+		require((uintptr_t)end.data + places[i] == address_of(&pool, blocks, offset + i));
+	qsort(places, count, sizeof(*places), compare);
+	for (size_t i = 1; destination && i < count; i++)
+		require(places[i] != places[i - 1]);
+	ferry_layout_put(arrived);
+	ferry_layout_put(end.layout);
+}
+
+/* Returns its size. */
+static size_t take_part(struct input *input, struct ferry_layout_form *form, bool as_form)
+{
+	uint32_t indices[MAX_INDICES], count = take(input, 1) % MAX_INDICES;
+
+	if (!as_form) {
+		for (uint32_t i = 0; i < count; i++)
+			indices[i] = take_number(input);
+		memcpy(form, indices, count * sizeof(*indices));
+		return count * sizeof(*indices);
+	}
+	form->run_bytes = take_number(input);
+	form->pool_blocks = take_number(input);
+	form->rank = take_number(input);
+	form->axis = take_number(input);
+	for (uint32_t i = 0; i < count % MAX_RANK; i++) {
+		form->dimensions[i].count = take_number(input);
+		form->dimensions[i].stride = take_number(input);
+	}
+	return offsetof(struct ferry_layout_form, dimensions) +
+	       count % MAX_RANK * sizeof(*form->dimensions);
+}
+
+static void from_peer(struct input *input, struct ferry_route *route)
+{
+	struct ferry_layout_form form = { 0 };
+	struct ferry_status why = { 0 };
+	size_t places[MAX_BYTES];
+
+	while (input->left) {
+		unsigned int bits = take(input, 1);
+		struct ferry_layout_part part = {
+			bits & 1, bits >> 1 & 3, take_part(input, &form, bits & 8) + (bits > 250)
+		};
+		struct ferry_layout *layout;
+
+		if (ferry_layout_arrive(route, &part, &form, NULL, &why)) {
+			require(why.code == FERRY_DATA_LOSS && why.message[0]);
+			return;
+		}
+		layout = ferry_layout_claim(route, SEND);
+		if (layout)
+			walk(layout, take(input, 8) % layout->bytes, places);
+		ferry_layout_put(layout);
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const struct ferry_route_hooks hooks = { .layout = loop_back };
+	struct ferry_route route = { &shm.link, &shm, &hooks };
+	struct input input = { data, size };
+
+	ferry_layout_exchange_init(&route.layouts);
+	if (take(&input, 1) & 1)
+		from_caller(&input, &route);
+	else
+		from_peer(&input, &route);
+	ferry_layout_exchange_destroy(&route.layouts);
+	return 0;
+}
