@@ -7,7 +7,7 @@
 
 #include "base/tensor.h"
 #include "rendezvous/op.h"
-#include "transfer/runs.h"
+#include "base/runs.h"
 
 static void drop_allocation(struct ferry_op *op)
 {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/status.h"
-#include "transfer/runs.h"
+#include "base/runs.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The wire is little-endian, and messages are copied as they lie in memory."

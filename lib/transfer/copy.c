@@ -10,7 +10,7 @@
 #include "base/thread.h"
 #include "exec/interop.h"
 #include "transfer/gather.h"
-#include "transfer/runs.h"
+#include "base/runs.h"
 #include "transport/shm/shm.h"
 
 /* Copied under the node's lock, in about the time that handing it to a thread would take. */

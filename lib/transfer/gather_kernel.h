@@ -7,7 +7,7 @@
 #ifndef FERRY_TRANSFER_GATHER_KERNEL_H
 #define FERRY_TRANSFER_GATHER_KERNEL_H
 
-#include "transfer/layout.h"
+#include "base/layout.h"
 
 #define FERRY_GATHER_KERNEL "ferry_gather"
 

@@ -16,7 +16,7 @@ void ferry_window_open(struct ferry_inbound *inbound)
 	struct ferry_link *link = inbound->route->link;
 
 	inbound->window = (struct ferry_window){ destination->data, destination->bytes,
-						 destination->registration, destination->span };
+						 destination->registration, destination->layout };
 	inbound->window_open = true;
 	link->ops->open_window(link, &inbound->window);
 	ferry_count(FERRY_COUNTER_GRANTS, 1);
@@ -56,7 +56,7 @@ enum ferry_step ferry_grant_begin(struct ferry_inbound *inbound, struct ferry_st
 	inbound->phase = direct ? FERRY_INBOUND_WINDOW : FERRY_INBOUND_STAGING;
 	if (direct && !inbound->window_open) {
 		ferry_window_open(inbound);
-		if (inbound->destination->layout)
+		if (inbound->destination->layout && route->link->writes_unseen)
 			ferry_layout_send(route, inbound->offer.send, FERRY_LAYOUT_DESTINATION,
 					  inbound->destination->layout);
 		grant(inbound, 0, &inbound->window);

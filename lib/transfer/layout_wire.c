@@ -122,7 +122,7 @@ static bool read_form(struct ferry_layout_form *form, const void *bytes, size_t 
 static bool suits_link(const struct ferry_route *route, uint32_t role)
 {
 	if (role == FERRY_LAYOUT_DESTINATION)
-		return route->link->scatters;
+		return route->link->writes_unseen;
 	return route->shm && (role == FERRY_LAYOUT_AHEAD || role == FERRY_LAYOUT_ASKED);
 }
 

@@ -85,12 +85,6 @@ static void free_served(struct ferry_outbound *outbound, struct ferry_served *se
 	ferry_pool_put(&outbound->route->served_pool, served);
 }
 
-static size_t next_run(struct ferry_write *write, size_t most, size_t *to_at, size_t *from_at)
-{
-	return ferry_runs_next(&container_of(write, struct ferry_piece, write)->runs, most, to_at,
-			       from_at);
-}
-
 static void write_piece(struct ferry_outbound *outbound, struct ferry_piece *piece,
 			const char *data, const struct ferry_layout *layout, void *registration)
 {
@@ -98,12 +92,16 @@ static void write_piece(struct ferry_outbound *outbound, struct ferry_piece *pie
 	const struct ferry_grant *grant = &piece->served->grant;
 	struct ferry_link *link = outbound->route->link;
 
-	piece->write = (struct ferry_write){ data, piece->bytes, registration, grant->window,
-					     to_layout ? 0 : piece->offset - grant->offset };
-	if (to_layout || layout) {
-		ferry_runs_begin(&piece->runs, to_layout, layout, piece->offset, piece->bytes);
-		piece->write.next_run = next_run;
-	}
+	piece->write = (struct ferry_write){
+		.data = data,
+		.bytes = piece->bytes,
+		.registration = registration,
+		.window = grant->window,
+		.offset = to_layout ? 0 : piece->offset - grant->offset,
+		.layout = layout,
+		.window_layout = to_layout,
+		.first = piece->offset,
+	};
 	piece->state = FERRY_PIECE_WRITING;
 	link->ops->write(link, &piece->write);
 }

@@ -6,7 +6,6 @@
 #ifndef FERRY_TRANSFER_STAGING_H
 #define FERRY_TRANSFER_STAGING_H
 
-#include "transfer/runs.h"
 #include "transfer/transfer.h"
 
 #define FERRY_NO_SLOT (-1)
@@ -26,7 +25,6 @@ struct ferry_piece {
 		struct {
 			struct ferry_served *served;
 			struct ferry_write write;
-			struct ferry_runs runs; /* of a write with gaps */
 		};
 		struct ferry_window window;
 	};

@@ -4,8 +4,8 @@
  * bytes into windows that the other end has opened. It knows no keys and makes no CUDA calls.
  *
  * Unless it says otherwise, every operation runs under the node's lock, never blocks, and allocates
- * nothing in the steady state. A link calls back only for a write's next run. Otherwise it sets flags
- * that the node polls, and a thread of its own that sets one then calls ferry_loop_kick().
+ * nothing in the steady state. A link never calls back: it sets flags that the node polls, and a
+ * thread of its own that sets one then calls ferry_loop_kick().
  */
 #ifndef FERRY_TRANSPORT_LINK_H
 #define FERRY_TRANSPORT_LINK_H
@@ -14,6 +14,7 @@
 #include <stdatomic.h>
 
 #include "base/list.h"
+#include "base/runs.h"
 #include "memory/region.h"
 #include "transport/loop.h"
 
@@ -34,7 +35,7 @@ struct ferry_window {
 	char *data;
 	size_t bytes;
 	void *registration; /* from register_region(), if the link has that */
-	size_t span; /* that the bytes are scattered over, if they are; otherwise 0 */
+	const struct ferry_layout *layout; /* if it has gaps; @data is then its lowest byte */
 
 	struct ferry_window_name name;
 	_Atomic size_t arrived; /* the link's own */
@@ -47,11 +48,11 @@ struct ferry_write {
 	void *registration;
 	struct ferry_window_name window;
 	size_t offset; /* in the window */
-	/*
-	 * NULL unless the write has gaps, which takes link->scatters. Gives its next 1 to @most bytes,
-	 * with where they go, from @offset on, and where they are, from @data on.
-	 */
-	size_t (*next_run)(struct ferry_write *write, size_t most, size_t *to_at, size_t *from_at);
+	/* With a layout, @data is the source's lowest byte. */
+	const struct ferry_layout *layout;
+	/* The window's, only if link->writes_unseen; otherwise its own end scatters. @offset is 0. */
+	const struct ferry_layout *window_layout;
+	size_t first; /* with either, the byte of the tensor at which the write begins */
 
 	/* All of it is on its way, so a message sent now may announce it: see window_filled(). */
 	atomic_bool issued;
@@ -61,19 +62,24 @@ struct ferry_write {
 	/* The link's own. */
 	struct ferry_list link;
 	size_t posted;
+	struct ferry_runs runs;
 	unsigned int in_flight;
 	bool cancelled;
 };
 
-/* For a link. Takes up to @most of the bytes that are not posted, and says where they lie. */
+/*
+ * For a link. Takes up to @most of the bytes that are not posted, as far as the next gap. Says where
+ * they go, from write->offset on, and where they are, from write->data on.
+ */
 static inline size_t ferry_write_take(struct ferry_write *write, size_t most, size_t *to_at,
 				      size_t *from_at)
 {
-	size_t bytes = MIN(most, write->bytes - write->posted);
+	size_t bytes;
 
-	*to_at = *from_at = write->posted;
-	if (write->next_run)
-		bytes = write->next_run(write, bytes, to_at, from_at);
+	if (!write->posted)
+		ferry_runs_begin(&write->runs, write->window_layout, write->layout, write->first,
+				 write->bytes);
+	bytes = ferry_runs_next(&write->runs, most, to_at, from_at);
 	write->posted += bytes;
 	return bytes;
 }
@@ -156,7 +162,6 @@ struct ferry_link {
 	unsigned int write_copies; /* and for one that is written */
 	/* The peer's writes land without this end's help, so closing a window does not stop them. */
 	bool writes_unseen;
-	bool scatters; /* its writes and windows may have gaps */
 	/* Its messages come through descriptors, so a spinning thread has to ask epoll. */
 	bool needs_epoll;
 	bool signalled;

@@ -17,7 +17,7 @@ $(BUILD)/obj/fuzz/%.o: %.c $(BUILD)/settings
 $(BUILD)/tests/fuzz/wire: $(call fuzz_objects,lib/rendezvous/wire.c lib/base/tensor.c)
 $(BUILD)/tests/fuzz/ring: $(call fuzz_objects,lib/transport/shm/ring.c)
 $(BUILD)/tests/fuzz/layout: $(call fuzz_objects,$(wildcard lib/transfer/layout*.c) \
-	lib/transfer/indices.c lib/transfer/runs.c)
+	lib/transfer/indices.c lib/base/runs.c)
 $(BUILD)/tests/fuzz/protocol: $(call fuzz_objects,$(SIM_SOURCES) lib/base/tensor.c \
 	$(wildcard lib/rendezvous/*.c lib/transfer/*.c))
 $(BUILD)/tests/fuzz/protocol: FUZZ_LDFLAGS := $(SIM_LDFLAGS)

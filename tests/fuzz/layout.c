@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "fuzz/input.h"
-#include "transfer/runs.h"
+#include "base/runs.h"
 #include "transfer/transfer.h"
 #include "transport/shm/shm.h"
 

@@ -5,11 +5,14 @@
  */
 #include <endian.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "transport/tcp/tcp.h"
 
 /* At least a TLS record, which must be offered again in full after a short send. */
 #define FILLER_SIZE (16 * KIB)
+/* Of a source or a window with gaps, for one system call. */
+#define MAX_RUNS 256
 
 static void begin_touching(struct ferry_tcp_stream *stream, const void *write_or_window)
 {
@@ -55,7 +58,7 @@ void ferry_tcp_cut_frame(struct ferry_tcp_stream *stream, struct ferry_write *wr
 	stream->out.head_left = sizeof(stream->out.head);
 	stream->out.left = bytes;
 	stream->out.write = write;
-	stream->out.data = write->data + write->posted;
+	stream->out.at = write->posted;
 	write->posted += bytes;
 	write->in_flight++;
 	if (write->posted == write->bytes)
@@ -80,20 +83,25 @@ enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *se
 {
 	static char padding[FILLER_SIZE];
 	size_t head_left = stream->out.head_left, head_sent;
-	struct iovec parts[] = {
-		{ (char *)(&stream->out.head + 1) - head_left, head_left },
-		{ (void *)stream->out.data, stream->out.left },
-	};
-	bool lend = stream->out.write && ferry_tcp_lends(stream->tcp, stream->out.write);
+	size_t bytes = stream->out.left, runs = 1;
+	const struct ferry_write *write = stream->out.write;
+	struct iovec parts[1 + MAX_RUNS];
+	bool lend = write && ferry_tcp_lends(stream->tcp, write);
 	enum ferry_code code;
 
-	if (!stream->out.write)
-		parts[1] = (struct iovec){ padding, MIN(stream->out.left, sizeof(padding)) };
+	parts[0] = (struct iovec){ (char *)(&stream->out.head + 1) - head_left, head_left };
+	if (!write)
+		parts[1] = (struct iovec){ padding, MIN(bytes, sizeof(padding)) };
+	else if (write->layout)
+		runs = ferry_layout_list(write->data, write->layout, write->first + stream->out.at,
+					 &bytes, parts + 1, MAX_RUNS);
+	else
+		parts[1] = (struct iovec){ (char *)write->data + stream->out.at, bytes };
 	begin_touching(stream, stream->out.write);
 	if (lend)
 		code = ferry_tcp_splice(&stream->channel, parts, sent, why);
 	else
-		code = ferry_channel_send(&stream->channel, parts + !head_left, 2 - !head_left,
+		code = ferry_channel_send(&stream->channel, parts + !head_left, runs + !!head_left,
 					  sent, why);
 	end_touching(stream);
 	if (code)
@@ -101,7 +109,7 @@ enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *se
 
 	head_sent = MIN(*sent, head_left);
 	stream->out.head_left -= head_sent;
-	stream->out.data += *sent - head_sent;
+	stream->out.at += *sent - head_sent;
 	stream->out.left -= *sent - head_sent;
 	if (!stream->out.left)
 		frame_sent(stream);
@@ -137,12 +145,13 @@ enum ferry_code ferry_tcp_expect_frame(struct ferry_tcp_stream *stream,
 
 	stream->in.left = bytes;
 	stream->in.window = window;
-	stream->in.data = window ? window->data + offset : NULL;
+	stream->in.at = offset;
 	return FERRY_OK;
 }
 
-enum ferry_code ferry_tcp_advance_frame(struct ferry_tcp_stream *stream, size_t bytes,
-					struct ferry_status *why)
+/* Counts bytes of the incoming frame as in place. */
+static enum ferry_code advance_frame(struct ferry_tcp_stream *stream, size_t bytes,
+				     struct ferry_status *why)
 {
 	struct ferry_window *window = stream->in.window;
 
@@ -151,7 +160,7 @@ enum ferry_code ferry_tcp_advance_frame(struct ferry_tcp_stream *stream, size_t 
 		return FERRY_OK;
 	if (bytes > window->bytes - window->arrived)
 		return ferry_fail(why, FERRY_DATA_LOSS, "the peer wrote part of a window twice");
-	stream->in.data += bytes;
+	stream->in.at += bytes;
 	if (!stream->in.left)
 		stream->in.window = NULL;
 	window->arrived += bytes;
@@ -160,26 +169,47 @@ enum ferry_code ferry_tcp_advance_frame(struct ferry_tcp_stream *stream, size_t 
 	return FERRY_OK;
 }
 
+enum ferry_code ferry_tcp_place_frame(struct ferry_tcp_stream *stream, const char *from,
+				      size_t bytes, struct ferry_status *why)
+{
+	const struct ferry_window *window = stream->in.window;
+	struct ferry_runs runs;
+
+	if (window && window->layout) {
+		ferry_runs_begin(&runs, window->layout, NULL, stream->in.at, bytes);
+		ferry_runs_copy(&runs, window->data, from, false);
+	} else if (window) {
+		memcpy(window->data + stream->in.at, from, bytes);
+	}
+	return advance_frame(stream, bytes, why);
+}
+
 enum ferry_code ferry_tcp_receive(struct ferry_tcp_stream *stream, struct iovec *next,
 				  bool *drained, struct ferry_status *why)
 {
 	char discarded[FILLER_SIZE];
-	size_t left = stream->in.left, received;
-	struct iovec parts[] = { { stream->in.data, left }, *next };
+	const struct ferry_window *window = stream->in.window;
+	size_t left = stream->in.left, bytes = left, runs = !!left, received;
+	struct iovec parts[MAX_RUNS + 1];
 	enum ferry_code code;
 
-	if (!stream->in.window) {
-		parts[0] = (struct iovec){ discarded, MIN(left, sizeof(discarded)) };
-		if (left > sizeof(discarded))
-			parts[1].iov_len = 0;
+	if (!window) {
+		bytes = MIN(left, sizeof(discarded));
+		parts[0] = (struct iovec){ discarded, bytes };
+	} else if (window->layout) {
+		runs = ferry_layout_list(window->data, window->layout, stream->in.at, &bytes, parts,
+					 MAX_RUNS);
+	} else {
+		parts[0] = (struct iovec){ window->data + stream->in.at, bytes };
 	}
+	parts[runs] = (struct iovec){ next->iov_base, bytes == left ? next->iov_len : 0 };
 	begin_touching(stream, stream->in.window);
-	code = ferry_channel_receive(&stream->channel, parts + !left, 2 - !left, &received, why);
+	code = ferry_channel_receive(&stream->channel, parts, runs + 1, &received, why);
 	end_touching(stream);
 	if (code)
 		return code;
 
-	*drained = received < parts[0].iov_len + parts[1].iov_len;
+	*drained = received < bytes + parts[runs].iov_len;
 	next->iov_len = received - MIN(received, left);
-	return ferry_tcp_advance_frame(stream, MIN(received, left), why);
+	return advance_frame(stream, MIN(received, left), why);
 }

@@ -29,12 +29,12 @@ struct ferry_tcp_stream {
 		struct ferry_tcp_head head;
 		size_t head_left, left;
 		struct ferry_write *write; /* NULL once it is cancelled: the rest is padding */
-		const char *data;
+		size_t at; /* in the write */
 	} out;
 	struct {
 		size_t left;
 		struct ferry_window *window; /* NULL if it is closed: the rest is discarded */
-		char *data;
+		size_t at; /* in the window */
 	} in;
 };
 
@@ -101,7 +101,7 @@ static inline void ferry_tcp_announce(struct ferry_tcp *tcp)
 
 static inline bool ferry_tcp_lends(const struct ferry_tcp *tcp, const struct ferry_write *write)
 {
-	return write->bytes >= tcp->lend_bytes;
+	return write->bytes >= tcp->lend_bytes && !write->layout;
 }
 
 /* Lets go of a write that has left in full. */
@@ -118,9 +118,9 @@ enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *se
 				     struct ferry_status *why);
 enum ferry_code ferry_tcp_expect_frame(struct ferry_tcp_stream *stream,
 				       const struct ferry_tcp_head *head, struct ferry_status *why);
-/* Counts bytes of the incoming frame as in place. */
-enum ferry_code ferry_tcp_advance_frame(struct ferry_tcp_stream *stream, size_t bytes,
-					struct ferry_status *why);
+/* Puts bytes of the incoming frame in place, and counts them. */
+enum ferry_code ferry_tcp_place_frame(struct ferry_tcp_stream *stream, const char *from,
+				      size_t bytes, struct ferry_status *why);
 /*
  * Receives more of the frame, if there is one, and what follows it into @next, whose length becomes
  * how much that was. *@drained says that the socket had no more.

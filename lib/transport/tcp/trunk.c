@@ -174,10 +174,9 @@ static enum ferry_code parse_write(struct ferry_tcp_trunk *trunk, size_t *at,
 		return code;
 	*at += sizeof(head);
 	bytes = MIN(stream->in.left, trunk->received - *at);
-	if (stream->in.window)
-		memcpy(stream->in.data, trunk->inbox + *at, bytes);
+	code = ferry_tcp_place_frame(stream, trunk->inbox + *at, bytes, why);
 	*at += bytes;
-	return ferry_tcp_advance_frame(stream, bytes, why);
+	return code;
 }
 
 /* Moves @bytes at @at down over the writes that were taken out before them. */

@@ -346,7 +346,6 @@ enum ferry_code ferry_verbs_link_open(struct ferry_nics *nics, struct ferry_rail
 		.inline_limit = INLINE_LIMIT,
 		.inline_copies = 2,
 		.writes_unseen = true,
-		.scatters = true,
 	};
 	opened->control.fd = -1;
 	opened->nics = nics;

@@ -89,6 +89,18 @@ static const char *move_blocks(struct nodes *nodes, char *from, size_t block_byt
 			   "the ends disagree, or the bytes are wrong";
 }
 
+TEST(blocks_go_through_tls_without_staging)
+{
+	struct nodes nodes = { 0 };
+
+	ASSERT_OK(nodes_open(&nodes, NODE_OPTIONS(.transport = FERRY_TRANSPORT_TCP,
+						  .secret = "a secret that is long enough",
+						  .flags = FERRY_NODE_TLS)));
+	EXPECT_STREQ("tcp/1", move_blocks(&nodes, pattern_new(2 * MIB, 1), KIB, 0));
+	EXPECT_STREQ("tcp/1", move_blocks(&nodes, pattern_new(2 * MIB, 2), 32 * KIB, 0));
+	nodes_close(&nodes);
+}
+
 static bool has_module(void)
 {
 	return !access("/dev/ferry", R_OK | W_OK);
@@ -111,7 +123,8 @@ TEST_F_TIMEOUT(linked, short_runs_are_staged_where_each_has_a_cost, 300)
 		EXPECT_STREQ("shm-staged/1", move_blocks(nodes, from, KIB, FERRY_PATH_SHM_STAGED));
 	} else if (variant->transport == FERRY_TRANSPORT_TCP) {
 		EXPECT_STREQ("tcp-staged/3", move_blocks(nodes, from, 256, 0));
-		EXPECT_NE(NULL, strstr(move_blocks(nodes, from, 256, FERRY_PATH_TCP), "has gaps"));
+		EXPECT_STREQ("tcp/1", move_blocks(nodes, heap, KIB, 0));
+		EXPECT_STREQ("tcp/1", move_blocks(nodes, from, 256, FERRY_PATH_TCP));
 	} else {
 		EXPECT_STREQ("verbs/0", move_blocks(nodes, from, KIB, 0));
 		EXPECT_STREQ("verbs-staged/2", move_blocks(nodes, from, 256, 0));

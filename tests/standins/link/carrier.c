@@ -79,16 +79,22 @@ static void post_frame(struct end *end)
 static void fill_window(struct end *to, const struct packet *frame)
 {
 	struct ferry_window *window = to->windows[frame->window % FERRY_MAX_WINDOWS];
+	const struct ferry_layout *layout;
+	struct ferry_runs runs;
+	size_t limit;
 
 	if (!window || window->name.address != frame->window) {
 		if (to->link.writes_unseen && !sim_network.hostile_peer)
 			sim_fail("late write: %zu bytes land in a closed window", frame->bytes);
 		return;
 	}
-	if (frame->offset + frame->bytes > (window->span ?: window->bytes) ||
-	    window->arrived + frame->bytes > window->bytes)
+	/* A NIC is told the place in memory, and a socket's reader the place in the tensor. */
+	layout = to->link.writes_unseen ? NULL : window->layout;
+	limit = window->layout && !layout ? window->layout->span : window->bytes;
+	if (frame->offset + frame->bytes > limit || window->arrived + frame->bytes > window->bytes)
 		sim_fail("a write runs past its window, or repeats another");
-	memcpy(window->data + frame->offset, frame->source, frame->bytes);
+	ferry_runs_begin(&runs, layout, NULL, frame->offset, frame->bytes);
+	ferry_runs_copy(&runs, window->data + (layout ? 0 : frame->offset), frame->source, false);
 	window->arrived += frame->bytes;
 	if (window->arrived == window->bytes)
 		end_announce(to);

@@ -133,7 +133,8 @@ static void open_window(struct ferry_link *link, struct ferry_window *window)
 	struct end *end = end_of(link);
 	size_t slot = 0;
 
-	check_registered(link, window->registration, window->data, window->span ?: window->bytes);
+	check_registered(link, window->registration, window->data,
+			 window->layout ? window->layout->span : window->bytes);
 	while (end->windows[slot])
 		if (++slot == FERRY_MAX_WINDOWS)
 			sim_fail("more than %d windows are open", FERRY_MAX_WINDOWS);
@@ -162,8 +163,8 @@ static void post_write(struct ferry_link *link, struct ferry_write *write)
 {
 	struct end *end = end_of(link);
 
-	if (!write->bytes || (write->next_run && !link->scatters))
-		sim_fail("a write has no bytes, or has gaps that the link does not take");
+	if (!write->bytes || (write->window_layout && !link->writes_unseen))
+		sim_fail("a write has no bytes, or scatters on a link whose other end does that");
 	ferry_list_append(&end->writes, &write->link);
 	sim_wake(end->connection);
 }
@@ -230,7 +231,6 @@ void sim_link_pair(struct ferry_link *links[2])
 			.max_message = FERRY_MIN_MAX_MESSAGE + sim_network.inline_limit,
 			.inline_limit = sim_network.inline_limit,
 			.writes_unseen = unseen,
-			.scatters = unseen,
 			.needs_epoll = !unseen,
 		};
 		end->connection = connection;

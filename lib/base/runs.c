@@ -1,19 +1,16 @@
 // SPDX-License-Identifier: MIT
-#include "transfer/runs.h"
+#include "base/runs.h"
 
 #include <string.h>
-#include <sys/uio.h>
 
 #include "base/counters.h"
 #include "base/stream_copy.h"
-#include "transport/shm/shm.h"
 
 /* Up to this length, finding a run costs more than copying it, so they are copied by the row. */
 #define TINY_RUN_BYTES 64
 /* A shorter run does not pay for the fence that follows streaming stores. */
 #define STREAMING_RUN_BYTES KIB
 #define PREFETCH_BYTES 256
-#define RANGES_PER_READ 512
 
 static inline size_t step_of(const struct ferry_layout *layout, uint32_t dimension, uint64_t place)
 {
@@ -187,46 +184,6 @@ void ferry_runs_copy(struct ferry_runs *runs, char *to, const char *from, bool s
 	ferry_count(FERRY_COUNTER_RUNS_COPIED, copied);
 }
 
-/* Entry 0 is the link's. */
-struct ranges {
-	struct iovec list[RANGES_PER_READ];
-	size_t count;
-};
-
-static void add_range(struct ranges *ranges, uintptr_t address, size_t bytes)
-{
-	struct iovec *last = &ranges->list[ranges->count - 1];
-
-	if (ranges->count > 1 && (uintptr_t)last->iov_base + last->iov_len == address)
-		last->iov_len += bytes;
-	else
-		ranges->list[ranges->count++] = (struct iovec){ (void *)address, bytes };
-}
-
-int ferry_runs_read(struct ferry_runs *runs, char *to, const struct ferry_shm_link *shm,
-		    uint64_t from)
-{
-	struct ranges local, remote;
-	size_t copied = 0;
-	int error = 0;
-
-	while (runs->left && !error) {
-		size_t before = runs->left, to_at, from_at;
-
-		local.count = remote.count = 1;
-		for (; runs->left && MAX(local.count, remote.count) < RANGES_PER_READ; copied++) {
-			size_t bytes = ferry_runs_next(runs, SIZE_MAX, &to_at, &from_at);
-
-			add_range(&local, (uintptr_t)to + to_at, bytes);
-			add_range(&remote, from + from_at, bytes);
-		}
-		error = ferry_shm_read_ranges(shm, local.list, local.count, remote.list,
-					      remote.count, before - runs->left);
-	}
-	ferry_count(FERRY_COUNTER_RUNS_COPIED, copied);
-	return error;
-}
-
 void ferry_layout_copy(char *to, const struct ferry_layout *to_layout, const char *from,
 		       const struct ferry_layout *from_layout)
 {
@@ -234,4 +191,19 @@ void ferry_layout_copy(char *to, const struct ferry_layout *to_layout, const cha
 
 	ferry_runs_begin(&runs, to_layout, from_layout, 0, (to_layout ?: from_layout)->bytes);
 	ferry_runs_copy(&runs, to, from, false);
+}
+
+size_t ferry_layout_list(const char *data, const struct ferry_layout *layout, size_t offset,
+			 size_t *bytes, struct iovec *parts, size_t most)
+{
+	struct ferry_runs runs;
+	size_t count, to_at, from_at;
+
+	ferry_runs_begin(&runs, NULL, layout, offset, *bytes);
+	for (count = 0; count < most && runs.left; count++) {
+		parts[count].iov_len = ferry_runs_next(&runs, SIZE_MAX, &to_at, &from_at);
+		parts[count].iov_base = (char *)data + from_at;
+	}
+	*bytes -= runs.left;
+	return count;
 }

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Walking two ends together, in runs that have no gap in either. Needs no lock. */
-#ifndef FERRY_TRANSFER_RUNS_H
-#define FERRY_TRANSFER_RUNS_H
+#ifndef FERRY_BASE_RUNS_H
+#define FERRY_BASE_RUNS_H
 
-#include "transfer/layout.h"
+#include <sys/uio.h>
 
-struct ferry_shm_link;
+#include "base/layout.h"
 
 /* A place in one end. A row is all of a layout's innermost dimension. */
 struct ferry_cursor {
@@ -33,12 +33,15 @@ size_t ferry_runs_next(struct ferry_runs *runs, size_t most, size_t *to_at, size
 /* Copies all that is left; with @streaming, long runs bypass the cache. */
 void ferry_runs_copy(struct ferry_runs *runs, char *to, const char *from, bool streaming);
 
-/* The same from a peer's address space. Returns 0 or an errno. */
-int ferry_runs_read(struct ferry_runs *runs, char *to, const struct ferry_shm_link *shm,
-		    uint64_t from);
-
 /* Copies a whole tensor of which one end or both have a layout. */
 void ferry_layout_copy(char *to, const struct ferry_layout *to_layout, const char *from,
 		       const struct ferry_layout *from_layout);
+
+/*
+ * Lists where *@bytes of a tensor lie, from @offset on, in at most @most parts. Returns how many
+ * it took, and cuts *@bytes to what they hold.
+ */
+size_t ferry_layout_list(const char *data, const struct ferry_layout *layout, size_t offset,
+			 size_t *bytes, struct iovec *parts, size_t most);
 
 #endif
