@@ -12,6 +12,13 @@
 #define SHARE_BYTES (64 * KIB)
 /* Below this, staging is cheaper than registering for one transfer. */
 #define REGISTER_ONCE_BYTES (256 * KIB)
+/*
+ * process_vm_readv() pins and copies a page at a time, at a third of the speed of a plain copy.
+ * Staging makes two plain copies side by side, and wins until the reader has more threads than
+ * the slots can keep busy.
+ */
+#define STAGE_RATHER_BYTES (4 * MIB)
+#define STAGE_RATHER_THREADS (FERRY_STAGING_SLOTS / 2)
 
 #define FORCED "this node was opened with FERRY_NODE_FORCE_COPY"
 
@@ -331,6 +338,10 @@ enum ferry_code ferry_path_choose(const struct ferry_route *route, const struct 
 	/* Between a GPU and pageable memory the driver would stage the copy, and block. */
 	if (source_on_gpu == ferry_device_is_host(destination->device))
 		common &= ~FERRY_PATH_BIT(FERRY_PATH_LOCAL);
+	if (common & FERRY_PATH_BIT(FERRY_PATH_SHM_STAGED) &&
+	    destination->bytes >= STAGE_RATHER_BYTES &&
+	    route->copier.threads <= STAGE_RATHER_THREADS)
+		common &= ~FERRY_PATH_BIT(FERRY_PATH_SHM_READ);
 	for_each_path() {
 		if (common & FERRY_PATH_BIT(row->path)) {
 			*path = row->path;

@@ -71,7 +71,7 @@ static void forbid_reading(struct ferry_peer *peer)
 
 TEST_F(paths, on_one_machine)
 {
-	OPEN(.transport = FERRY_TRANSPORT_AUTO);
+	OPEN(.copy_threads = 5);
 	EXPECT_STREQ("inline/1", MOVE(self->allocated, SMALL));
 	EXPECT_STREQ("shm-map/0", MOVE(self->allocated, BYTES));
 	EXPECT_STREQ("shm-map/0", MOVE((char *)self->allocated + 1, BYTES));
@@ -80,6 +80,19 @@ TEST_F(paths, on_one_machine)
 		     MOVE(pattern_new(BYTES, 0), BYTES));
 	EXPECT_EQ(2, ferry_counter_read(FERRY_COUNTER_COPIES));
 	EXPECT_EQ(SMALL + 3 * BYTES, ferry_counter_read(FERRY_COUNTER_BYTES_RECEIVED));
+}
+
+TEST_F(paths, with_few_threads_a_large_tensor_is_staged_rather_than_read)
+{
+	bool shared = !ferry_module_check(NULL);
+	char *from = pattern_new(4 * MIB, 0);
+
+	OPEN(.copy_threads = 4);
+	EXPECT_STREQ(shared ? "shm-share/0" : "shm-read/0", MOVE(from, 4 * MIB - 1));
+	EXPECT_STREQ(shared ? "shm-share/0" : "shm-staged/1", MOVE(from, 4 * MIB));
+	EXPECT_STREQ("shm-read/0", move(&self->nodes, from, 4 * MIB, FERRY_PATH_SHM_READ, 0));
+	EXPECT_STREQ("shm-read/0", move(&self->nodes, from, 4 * MIB, 0, FERRY_PATH_SHM_READ));
+	EXPECT_STREQ("shm-map/0", MOVE(self->allocated, 4 * MIB));
 }
 
 TEST_F(paths, a_receiver_that_may_not_read_the_sender_gets_it_staged)
