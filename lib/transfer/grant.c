@@ -48,6 +48,8 @@ enum ferry_step ferry_grant_begin(struct ferry_inbound *inbound, struct ferry_st
 	struct ferry_route *route = inbound->route;
 	bool direct = ferry_paths_are_direct(inbound->destination->paths);
 
+	route->slots_met_gpu |=
+		inbound->offer.on_gpu || !ferry_device_is_host(inbound->destination->device);
 	if (route->shm)
 		inbound->outcome.copies = 1;
 	else

@@ -93,6 +93,9 @@ void ferry_staging_release(struct ferry_route *route, struct ferry_staging *stag
 	ferry_region_put(staging->region);
 	if (!route->shm)
 		munmap(staging->data, total_bytes(staging));
+	/* A GPU whose driver has pinned the pages would go on using the old ones. */
+	else if (staging == &route->staging_in && !route->slots_met_gpu)
+		madvise(staging->data, total_bytes(staging), MADV_REMOVE);
 	*staging = (struct ferry_staging){ 0 };
 }
 

@@ -129,6 +129,7 @@ struct ferry_route {
 	const struct ferry_route_hooks *hooks;
 	bool same_process, force_copy;
 	bool severed;
+	bool slots_met_gpu; /* so either end may have pinned the incoming ones */
 
 	struct ferry_copier copier;
 	struct ferry_staging staging_in, staging_out;

@@ -95,6 +95,32 @@ TEST_F(paths, with_few_threads_a_large_tensor_is_staged_rather_than_read)
 	EXPECT_STREQ("shm-map/0", MOVE(self->allocated, 4 * MIB));
 }
 
+/* Sweeps the receiver's route as if it had long been idle, and counts the slots' pages. */
+static size_t slot_pages_after_idling(struct ferry_peer *peer)
+{
+	unsigned char resident[FERRY_SHM_STAGING_BYTES / (4 * KIB)] = { 0 };
+	size_t pages = 0;
+
+	ferry_node_lock(peer->node);
+	for (int i = 0; i < 2; i++)
+		ferry_route_sweep(&peer->route, ferry_now() + i * 3600 * NS_PER_S);
+	if (mincore(peer->route.shm->in->staging, FERRY_SHM_STAGING_BYTES, resident))
+		pages = SIZE_MAX;
+	ferry_node_unlock(peer->node);
+	for (size_t i = 0; i < sizeof(resident); i++)
+		pages += resident[i] & 1;
+	return pages;
+}
+
+TEST_F(paths, idle_shared_slots_give_their_memory_back)
+{
+	OPEN(.flags = FERRY_NODE_FORCE_COPY);
+	for (int i = 0; i < 2; i++) {
+		EXPECT_STREQ("shm-staged/1", MOVE(self->allocated, BYTES));
+		EXPECT_EQ(0, slot_pages_after_idling(self->nodes.to_a));
+	}
+}
+
 TEST_F(paths, a_receiver_that_may_not_read_the_sender_gets_it_staged)
 {
 	OPEN(.copy_threads = 1);
