@@ -161,6 +161,7 @@ static enum ferry_code post(enum ferry_role role, struct ferry_peer *peer, const
 		code = check_selection(&selection, why);
 	if (!code && role == FERRY_ROLE_BORROW)
 		code = check_borrow(&request, why);
+	request.end.fetched = true;
 	if (!code && request.end.bytes)
 		code = ferry_end_prepare(&request.peer->route, &request.end, true, why);
 	if (code)

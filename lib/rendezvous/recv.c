@@ -56,7 +56,7 @@ static enum ferry_code allocate(struct ferry_op *op, struct ferry_status *why)
 	if (code)
 		return code;
 	op->end = (struct ferry_end){ own->tensor.data, own->bytes, own->tensor.device,
-				      .demand = op->options.path };
+				      .demand = op->options.path, .fetched = op->end.fetched };
 	return ferry_recv_prepare_late(op, why);
 }
 

@@ -15,7 +15,7 @@
 /*
  * process_vm_readv() pins and copies a page at a time, at a third of the speed of a plain copy.
  * Staging makes two plain copies side by side, and wins until the reader has more threads than
- * the slots can keep busy.
+ * the slots can keep busy. A publisher is spared, since it would copy for each of its readers.
  */
 #define STAGE_RATHER_BYTES (4 * MIB)
 #define STAGE_RATHER_THREADS (FERRY_STAGING_SLOTS / 2)
@@ -338,7 +338,7 @@ enum ferry_code ferry_path_choose(const struct ferry_route *route, const struct 
 	/* Between a GPU and pageable memory the driver would stage the copy, and block. */
 	if (source_on_gpu == ferry_device_is_host(destination->device))
 		common &= ~FERRY_PATH_BIT(FERRY_PATH_LOCAL);
-	if (common & FERRY_PATH_BIT(FERRY_PATH_SHM_STAGED) &&
+	if (common & FERRY_PATH_BIT(FERRY_PATH_SHM_STAGED) && !destination->fetched &&
 	    destination->bytes >= STAGE_RATHER_BYTES &&
 	    route->copier.threads <= STAGE_RATHER_THREADS)
 		common &= ~FERRY_PATH_BIT(FERRY_PATH_SHM_READ);

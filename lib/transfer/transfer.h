@@ -42,6 +42,7 @@ struct ferry_end {
 	struct ferry_device device;
 	uint32_t paths; /* the FERRY_PATH_BIT of each path that it can and may take */
 	enum ferry_path demand;
+	bool fetched; /* a destination whose source serves any number of readers */
 	struct ferry_region *region;
 	void *registration;
 	/* Both are 0 unless it is strided or a list of blocks. @data is then its lowest byte. */

@@ -95,6 +95,21 @@ TEST_F(paths, with_few_threads_a_large_tensor_is_staged_rather_than_read)
 	EXPECT_STREQ("shm-map/0", MOVE(self->allocated, 4 * MIB));
 }
 
+TEST_F(paths, a_publisher_is_read_however_few_the_threads)
+{
+	const struct ferry_tensor *targets[] = { VECTOR(self->allocated, 4 * MIB), NULL };
+	struct ferry_op *op;
+
+	OPEN(.copy_threads = 1);
+	ASSERT_OK(ferry_publish(self->nodes.a, "w", 1, VECTOR(pattern_new(4 * MIB, 1), 4 * MIB),
+				NULL, &op, &last));
+	for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
+		ASSERT_OK(ferry_fetch(self->nodes.to_a, "w", NULL, targets[i], NULL, &op, &last));
+		EXPECT_EQ(ferry_module_check(NULL) ? FERRY_PATH_SHM_READ : FERRY_PATH_SHM_SHARE,
+			  result_of(op).path);
+	}
+}
+
 /* Sweeps the receiver's route as if it had long been idle, and counts the slots' pages. */
 static size_t slot_pages_after_idling(struct ferry_peer *peer)
 {
