@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * ferry._core: the library's handles as Python objects, which _core.pyi describes. What needs no C
+ * is in the package's Python files.
+ *
+ * Each object holds what it depends on, so a node is freed only after its last peer and operation.
+ * A call that may wait or take a node's lock is made without the GIL.
+ */
+#ifndef FERRY_PYTHON_CORE_H
+#define FERRY_PYTHON_CORE_H
+
+#define Py_LIMITED_API 0x030a0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <ferry/ferry.h>
+
+#define WITHOUT_GIL(statement)                               \
+	do {                                                 \
+		PyThreadState *thread = PyEval_SaveThread(); \
+		statement;                                   \
+		PyEval_RestoreThread(thread);                \
+	} while (0)
+
+#define HANDLE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
+
+struct node_object {
+	PyObject base;
+	struct ferry_node *node;
+	struct ferry_queue *queue;
+	struct ferry_job *job; /* which owns @node, if there is one */
+	PyObject *store;
+};
+
+struct peer_object {
+	PyObject base;
+	struct node_object *node;
+	struct ferry_peer *peer;
+	/* Calls that use @peer now. If it is closed meanwhile, the last of them gives it up. */
+	unsigned int calls;
+	bool closed;
+};
+
+struct op_object {
+	PyObject base;
+	struct node_object *node;
+	struct ferry_op *op;
+	PyObject *buffer; /* held until the operation is known to have completed */
+	bool done;
+};
+
+/* A View of the package, as the library takes it. It borrows from that tuple. */
+struct view {
+	struct ferry_tensor tensor;
+	int64_t shape[FERRY_MAX_RANK], strides[FERRY_MAX_RANK];
+	PyObject *owner;
+	int readonly;
+};
+
+extern PyType_Spec node_spec, peer_spec, op_spec;
+extern PyTypeObject *node_type, *peer_type, *op_type;
+extern PyMethodDef node_functions[], job_functions[], post_functions[], dlpack_functions[],
+	memory_functions[];
+
+/* convert.c. The to_*() functions are converters for PyArg_ParseTuple(). */
+PyObject *raise_status(const struct ferry_status *why);
+PyObject *raise_code(enum ferry_code code, const char *message);
+PyObject *from_text(const char *text);
+PyObject *from_tensor(PyObject *owner, const struct ferry_tensor *tensor, bool readonly);
+int to_uint64(PyObject *object, void *number);
+int to_device(PyObject *object, void *device);
+int to_view(PyObject *object, void *view);
+int to_indices(PyObject *tuple, int64_t indices[FERRY_MAX_RANK], uint32_t *count);
+void free_handle(void *object);
+
+/* node.c */
+int to_node_options(PyObject *object, void *options);
+PyObject *node_adopt(struct ferry_node *node, struct ferry_job *job, PyObject *store);
+
+/* peer.c */
+PyObject *peer_adopt(struct node_object *node, struct ferry_peer *peer);
+bool peer_enter(struct peer_object *self);
+void peer_leave(struct peer_object *self);
+
+/* memory.c */
+PyObject *memory_adopt(void *data);
+int to_stream(PyObject *object, void *stream);
+
+#endif

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+/* Allocations, registrations and streams. Each is a capsule that releases it when it goes. */
+#include "core.h"
+
+#include <unistd.h>
+
+#define MEMORY "ferry memory"
+#define STREAM "ferry stream"
+
+static void free_memory(PyObject *capsule)
+{
+	void *data = PyCapsule_GetPointer(capsule, MEMORY);
+
+	WITHOUT_GIL(ferry_free(data));
+}
+
+PyObject *memory_adopt(void *data)
+{
+	PyObject *capsule = PyCapsule_New(data, MEMORY, free_memory);
+
+	if (!capsule)
+		WITHOUT_GIL(ferry_free(data));
+	return capsule;
+}
+
+static PyObject *allocate(PyObject *module, PyObject *args)
+{
+	struct ferry_status why;
+	enum ferry_code code;
+	struct view view;
+	size_t bytes;
+	void *data;
+
+	if (!PyArg_ParseTuple(args, "O&", to_view, &view))
+		return NULL;
+	if (ferry_tensor_bytes(&view.tensor, &bytes, &why))
+		return raise_status(&why);
+	WITHOUT_GIL(code = ferry_alloc(view.tensor.device, bytes, &data, &why));
+	if (code)
+		return raise_status(&why);
+	return Py_BuildValue("NN", data ? memory_adopt(data) : Py_NewRef(Py_None),
+			     PyLong_FromVoidPtr(data));
+}
+
+static PyObject *register_memory(PyObject *module, PyObject *args)
+{
+	struct ferry_device device;
+	struct ferry_status why;
+	enum ferry_code code;
+	uint64_t data, bytes;
+
+	if (!PyArg_ParseTuple(args, "O&O&O&", to_device, &device, to_uint64, &data, to_uint64,
+			      &bytes))
+		return NULL;
+	WITHOUT_GIL(code = ferry_register(device, (void *)data, bytes, &why));
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
+static PyObject *deregister_memory(PyObject *module, PyObject *address)
+{
+	struct ferry_status why;
+	enum ferry_code code;
+	uint64_t data;
+
+	if (!to_uint64(address, &data))
+		return NULL;
+	WITHOUT_GIL(code = ferry_deregister((void *)data, &why));
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
+static PyObject *flush_cache(PyObject *module, PyObject *unused)
+{
+	WITHOUT_GIL(ferry_cache_flush());
+	Py_RETURN_NONE;
+}
+
+/* Its context is the process that made it, because a forked child must not call CUDA. */
+static void destroy_stream(PyObject *capsule)
+{
+	struct ferry_stream *stream = PyCapsule_GetPointer(capsule, STREAM);
+
+	if ((intptr_t)PyCapsule_GetContext(capsule) == getpid())
+		WITHOUT_GIL(ferry_stream_destroy(stream));
+}
+
+static enum ferry_code open_stream(struct ferry_device device, bool adopt, void *native,
+				   struct ferry_stream **stream, struct ferry_status *why)
+{
+	struct ferry_executor *executor;
+	enum ferry_code code = ferry_executor_get(device, &executor, why);
+
+	if (code)
+		return code;
+	return adopt ? ferry_stream_adopt(executor, native, stream, why) :
+		       ferry_stream_create(executor, NULL, stream, why);
+}
+
+static PyObject *make_stream(PyObject *module, PyObject *args)
+{
+	struct ferry_stream *stream;
+	struct ferry_device device;
+	struct ferry_status why;
+	PyObject *given, *capsule;
+	enum ferry_code code;
+	uint64_t native = 0;
+
+	if (!PyArg_ParseTuple(args, "O&O", to_device, &device, &given) ||
+	    (given != Py_None && !to_uint64(given, &native)))
+		return NULL;
+	WITHOUT_GIL(code = open_stream(device, given != Py_None, (void *)native, &stream, &why));
+	if (code)
+		return raise_status(&why);
+	capsule = PyCapsule_New(stream, STREAM, destroy_stream);
+	if (!capsule) {
+		WITHOUT_GIL(ferry_stream_destroy(stream));
+		return NULL;
+	}
+	PyCapsule_SetContext(capsule, (void *)(intptr_t)getpid());
+	return Py_BuildValue("NN", capsule, PyLong_FromVoidPtr(ferry_stream_native(stream)));
+}
+
+int to_stream(PyObject *object, void *result)
+{
+	struct ferry_stream **stream = result;
+
+	*stream = object == Py_None ? NULL : PyCapsule_GetPointer(object, STREAM);
+	return *stream || object == Py_None;
+}
+
+PyMethodDef memory_functions[] = {
+	{ "allocate", allocate, METH_VARARGS },	      { "register", register_memory, METH_VARARGS },
+	{ "deregister", deregister_memory, METH_O },  { "flush_cache", flush_cache, METH_NOARGS },
+	{ "make_stream", make_stream, METH_VARARGS }, { 0 },
+};

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: MIT
+/* The module, and what concerns the whole process. */
+#include "core.h"
+
+PyTypeObject *node_type, *peer_type, *op_type;
+
+static PyObject *counters(PyObject *module, PyObject *unused)
+{
+	PyObject *values = PyDict_New();
+	const char *name;
+
+	for (int counter = 0; values && (name = ferry_counter_name(counter)); counter++) {
+		PyObject *value = PyLong_FromUnsignedLongLong(ferry_counter_read(counter));
+
+		if (!value || PyDict_SetItemString(values, name, value))
+			Py_CLEAR(values);
+		Py_XDECREF(value);
+	}
+	return values;
+}
+
+static PyObject *name_of(PyObject *module, PyObject *args)
+{
+	const char *kind;
+	int number;
+
+	if (!PyArg_ParseTuple(args, "si", &kind, &number))
+		return NULL;
+	if (!strcmp(kind, "path"))
+		return from_text(ferry_path_name(number));
+	if (!strcmp(kind, "transport"))
+		return from_text(ferry_transport_name(number));
+	return from_text(ferry_job_source_name(number));
+}
+
+static PyMethodDef functions[] = {
+	{ "counters", counters, METH_NOARGS },
+	{ "name_of", name_of, METH_VARARGS },
+	{ 0 },
+};
+
+static struct PyModuleDef definition = {
+	PyModuleDef_HEAD_INIT,
+	.m_name = "ferry._core",
+	.m_size = -1,
+	.m_methods = functions,
+};
+
+static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+{
+	*type = (PyTypeObject *)PyType_FromSpec(spec);
+	return *type ? PyModule_AddType(module, *type) : -1;
+}
+
+#define ADD_CONSTANT(module, name) PyModule_AddIntConstant(module, #name, FERRY_##name)
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+	PyObject *module = PyModule_Create(&definition);
+
+	if (!module || add_type(module, &node_spec, &node_type) ||
+	    add_type(module, &peer_spec, &peer_type) || add_type(module, &op_spec, &op_type) ||
+	    PyModule_AddFunctions(module, node_functions) ||
+	    PyModule_AddFunctions(module, job_functions) ||
+	    PyModule_AddFunctions(module, post_functions) ||
+	    PyModule_AddFunctions(module, dlpack_functions) ||
+	    PyModule_AddFunctions(module, memory_functions) ||
+	    PyModule_AddStringConstant(module, "VERSION", ferry_version()) ||
+	    ADD_CONSTANT(module, WITH_CUDA) || ADD_CONSTANT(module, WITH_VERBS) ||
+	    ADD_CONSTANT(module, NODE_FORCE_COPY) || ADD_CONSTANT(module, NODE_TLS) ||
+	    ADD_CONSTANT(module, NODE_MAP_GPU) || ADD_CONSTANT(module, SELECT_WAIT) ||
+	    ADD_CONSTANT(module, SELECT_OR_NEWER) || ADD_CONSTANT(module, STORE_ONE_HOST) ||
+	    ADD_CONSTANT(module, STORE_TRUSTED) || ADD_CONSTANT(module, MAX_PUBLISHED_NAME_LENGTH))
+		Py_CLEAR(module);
+	return module;
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: MIT
+/* An operation's handle. It lets go of its buffer only after the library has. */
+#include "core.h"
+
+/* Signal handlers run only between two waits, so this is how long Ctrl-C can take. */
+#define SLICE_NS 50000000u
+
+static void op_dealloc(struct op_object *self)
+{
+	WITHOUT_GIL(ferry_op_release(self->op));
+	Py_XDECREF(self->buffer);
+	Py_DECREF(&self->node->base);
+	free_handle(self);
+}
+
+static void note_done(struct op_object *self)
+{
+	self->done = true;
+	Py_CLEAR(self->buffer);
+}
+
+static bool wait_once(struct ferry_op *op, uint64_t timeout_ns)
+{
+	return ferry_op_wait(op, timeout_ns, NULL) != FERRY_DEADLINE_EXCEEDED || ferry_op_done(op);
+}
+
+static PyObject *op_wait(struct op_object *self, PyObject *timeout)
+{
+	uint64_t left_ns;
+
+	if (!to_uint64(timeout, &left_ns))
+		return NULL;
+	while (!self->done) {
+		uint64_t slice_ns = left_ns < SLICE_NS ? left_ns : SLICE_NS;
+		bool done;
+
+		WITHOUT_GIL(done = slice_ns ? wait_once(self->op, slice_ns) :
+					      ferry_op_done(self->op));
+		left_ns -= slice_ns;
+		if (done)
+			note_done(self);
+		else if (!left_ns)
+			Py_RETURN_FALSE;
+		else if (PyErr_CheckSignals())
+			return NULL;
+	}
+	Py_RETURN_TRUE;
+}
+
+/* The operation is done, or inherited by a fork, so this does not wait. */
+static PyObject *op_check(struct op_object *self, PyObject *unused)
+{
+	struct ferry_status why;
+
+	return ferry_op_wait(self->op, 0, &why) ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
+static PyObject *op_cancel(struct op_object *self, PyObject *unused)
+{
+	WITHOUT_GIL(ferry_op_cancel(self->op));
+	Py_RETURN_NONE;
+}
+
+static PyObject *op_renew(struct op_object *self, PyObject *timeout)
+{
+	struct ferry_status why;
+	enum ferry_code code;
+	uint64_t timeout_ns;
+
+	if (!to_uint64(timeout, &timeout_ns))
+		return NULL;
+	WITHOUT_GIL(code = ferry_op_renew(self->op, timeout_ns, &why));
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
+static PyObject *op_order_stream(struct op_object *self, PyObject *args)
+{
+	struct ferry_stream *stream;
+	struct ferry_status why;
+	enum ferry_code code;
+	uint64_t timeout_ns;
+
+	if (!PyArg_ParseTuple(args, "O&O&", to_stream, &stream, to_uint64, &timeout_ns))
+		return NULL;
+	WITHOUT_GIL(code = ferry_op_order_stream(self->op, stream, timeout_ns, &why));
+	if (code && code != FERRY_DEADLINE_EXCEEDED)
+		return raise_status(&why);
+	return PyBool_FromLong(!code);
+}
+
+static PyObject *op_watch(struct op_object *self, PyObject *unused)
+{
+	struct ferry_status why;
+	enum ferry_code code;
+
+	WITHOUT_GIL(code = ferry_queue_add(self->node->queue, self->op, &why));
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
+static PyObject *op_address(struct op_object *self, PyObject *unused)
+{
+	return PyLong_FromVoidPtr(self->op);
+}
+
+static PyObject *op_result(struct op_object *self, PyObject *unused)
+{
+	struct ferry_result result = { sizeof(result) };
+	struct ferry_status why;
+
+	if (ferry_op_result(self->op, &result, &why))
+		return raise_status(&why);
+	return Py_BuildValue("sIny#KN", ferry_path_name(result.path), result.copies, result.bytes,
+			     result.note ? result.note : "", result.note_bytes, result.version,
+			     PyBool_FromLong(result.tensor.flags & FERRY_TENSOR_DEAD));
+}
+
+/* Memory that cannot be taken over, such as a borrowed mapping, lasts as long as the handle. */
+static PyObject *op_take_tensor(struct op_object *self, PyObject *unused)
+{
+	struct ferry_result result = { sizeof(result) };
+	struct ferry_status why;
+	PyObject *owner, *view;
+	void *data;
+
+	if (ferry_op_result(self->op, &result, &why))
+		return raise_status(&why);
+	WITHOUT_GIL(data = ferry_op_keep_data(self->op));
+	owner = data ? memory_adopt(data) : Py_NewRef(&self->base);
+	if (!owner)
+		return NULL;
+	view = from_tensor(owner, &result.tensor, result.path == FERRY_PATH_BORROWED);
+	Py_DECREF(owner);
+	return view;
+}
+
+static PyObject *op_key(struct op_object *self, PyObject *unused)
+{
+	return from_text(ferry_op_key(self->op));
+}
+
+static PyObject *op_peer(struct op_object *self, PyObject *unused)
+{
+	struct ferry_peer *peer = ferry_op_peer(self->op);
+
+	if (!peer)
+		Py_RETURN_NONE;
+	WITHOUT_GIL(ferry_peer_hold(peer));
+	return peer_adopt(self->node, peer);
+}
+
+static PyMethodDef methods[] = {
+	{ "wait", (PyCFunction)op_wait, METH_O },
+	{ "check", (PyCFunction)op_check, METH_NOARGS },
+	{ "cancel", (PyCFunction)op_cancel, METH_NOARGS },
+	{ "renew", (PyCFunction)op_renew, METH_O },
+	{ "order_stream", (PyCFunction)op_order_stream, METH_VARARGS },
+	{ "watch", (PyCFunction)op_watch, METH_NOARGS },
+	{ "address", (PyCFunction)op_address, METH_NOARGS },
+	{ "result", (PyCFunction)op_result, METH_NOARGS },
+	{ "take_tensor", (PyCFunction)op_take_tensor, METH_NOARGS },
+	{ "key", (PyCFunction)op_key, METH_NOARGS },
+	{ "peer", (PyCFunction)op_peer, METH_NOARGS },
+	{ 0 },
+};
+
+static PyType_Slot slots[] = { { Py_tp_dealloc, op_dealloc }, { Py_tp_methods, methods }, { 0 } };
+
+PyType_Spec op_spec = { "ferry._core.Op", sizeof(struct op_object), 0, HANDLE_FLAGS, slots };

@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: MIT
+"""Ferry moves tensors by name between processes, GPUs and hosts without extra copies.
+
+with ferry.Node("a", listen="127.0.0.1:7400") as node:
+    peer = node.connect("127.0.0.1:7401")
+    peer.send("x", array).wait()    # there: peer.recv("x", into=out).wait()
+"""
+
+from . import _core
+from ._array import Array, Framework
+from ._core import counters, flush_cache
+from ._errors import (
+    Aborted,
+    AlreadyExists,
+    Cancelled,
+    DataLoss,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    Internal,
+    InvalidArgument,
+    NotFound,
+    OutOfRange,
+    PermissionDenied,
+    ResourceExhausted,
+    Unauthenticated,
+    Unavailable,
+    Unimplemented,
+    Unknown,
+)
+from ._job import Job, Member, Store
+from ._memory import Registration, empty, register
+from ._node import Node
+from ._operation import Operation, wait_all
+from ._peer import Peer
+from ._publication import Publication
+from ._state import StateTransfer
+from ._transfer import Transfer
+
+__version__: str = _core.VERSION
+WITH_CUDA: bool = bool(_core.WITH_CUDA)
+WITH_RDMA: bool = bool(_core.WITH_VERBS)
+
+__all__ = [
+    "WITH_CUDA",
+    "WITH_RDMA",
+    "Aborted",
+    "AlreadyExists",
+    "Array",
+    "Cancelled",
+    "DataLoss",
+    "DeadlineExceeded",
+    "Error",
+    "FailedPrecondition",
+    "Framework",
+    "Internal",
+    "InvalidArgument",
+    "Job",
+    "Member",
+    "Node",
+    "NotFound",
+    "Operation",
+    "OutOfRange",
+    "Peer",
+    "PermissionDenied",
+    "Publication",
+    "Registration",
+    "ResourceExhausted",
+    "StateTransfer",
+    "Store",
+    "Transfer",
+    "Unauthenticated",
+    "Unavailable",
+    "Unimplemented",
+    "Unknown",
+    "counters",
+    "empty",
+    "flush_cache",
+    "register",
+    "wait_all",
+]
+
+# Tracebacks and help() should show the names that users write.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: MIT
+"""Times, names, devices, blocks and slices, from how users write them to what the library takes."""
+
+from __future__ import annotations
+
+import array
+import itertools
+import operator
+import re
+import time
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+from . import _core
+from ._errors import InvalidArgument
+
+Timeout: TypeAlias = float | timedelta | None
+Part: TypeAlias = slice | tuple[slice, ...] | None
+Selection: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...]]
+
+HOST = -1
+FOREVER = 2**64 - 1
+_MAX_INDEX = 2**63 - 1
+
+
+def wait_ns(timeout: Timeout) -> int:
+    if timeout is None:
+        return FOREVER
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not seconds >= 0:
+        raise InvalidArgument(f"a timeout is None or at least 0 seconds, and {timeout!r} is not")
+    return int(min(seconds * 1e9, FOREVER))
+
+
+def option_ns(timeout: Timeout) -> int:
+    """For an option, where 0 means the default."""
+    return 0 if timeout is None else max(wait_ns(timeout), 1)
+
+
+class Deadline:
+    """One timeout for several calls."""
+
+    def __init__(self, timeout: Timeout) -> None:
+        limit_ns = wait_ns(timeout)
+        self._end_ns = None if limit_ns == FOREVER else time.monotonic_ns() + limit_ns
+
+    def left(self) -> float | None:
+        return None if self._end_ns is None else max(self._end_ns - time.monotonic_ns(), 0) / 1e9
+
+
+class Names:
+    """One of the library's enumerations."""
+
+    def __init__(self, kind: str) -> None:
+        names = (_core.name_of(kind, number) for number in itertools.count())
+        self._kind = kind
+        self._numbers = {name: n for n, name in enumerate(itertools.takewhile(bool, names))}
+
+    def number(self, name: str | None) -> int:
+        if name is None:
+            return 0
+        if name not in self._numbers:
+            known = ", ".join(map(str, self._numbers))
+            raise InvalidArgument(f"there is no {self._kind} {name!r}; there are {known}")
+        return self._numbers[name]
+
+
+PATHS = Names("path")
+TRANSPORTS = Names("transport")
+SOURCES = Names("source")
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == HOST else f"cuda:{device}"
+
+
+def device_number(device: object, current_gpu: Any) -> int:
+    """Takes "cpu", "cuda", "cuda:1", a GPU's number, or a device of PyTorch, CuPy or JAX."""
+    if device is None:
+        return HOST
+    if type(device).__module__.startswith("cupy"):
+        device = int(device)  # type: ignore[call-overload]
+    if type(device) is int:
+        device = f"cuda:{device}"
+    match = re.fullmatch(r"(cpu|TFRT_CPU_\d+|cpu:\d+)|cuda(?::(\d{1,9}))?", str(device))
+    if not match:
+        raise InvalidArgument(f"the device is 'cpu', 'cuda' or 'cuda:N', and {device!r} is not")
+    return HOST if match[1] else int(match[2] or current_gpu())
+
+
+def block_list(blocks: Any, axis: int) -> tuple[int, bytes] | None:
+    if blocks is None:
+        return None
+    if not 0 <= axis < 64:
+        raise InvalidArgument(f"the axis of the blocks is from 0 to 63, and {axis} is not")
+    if hasattr(blocks, "is_cuda"):
+        blocks = blocks.cpu().numpy()
+    elif hasattr(blocks, "__cuda_array_interface__") and hasattr(blocks, "get"):
+        blocks = blocks.get()
+    if hasattr(blocks, "dtype"):
+        if blocks.ndim != 1 or (blocks.size and blocks.dtype.kind not in "iu"):
+            form = f"{blocks.dtype}{list(blocks.shape)}"
+            raise InvalidArgument(f"blocks are one dimension of integers, and {form} is not")
+        return axis, blocks.__array__().astype("int64", copy=False).tobytes()
+    try:
+        return axis, array.array("q", iter(blocks)).tobytes()
+    except (TypeError, OverflowError) as error:
+        raise InvalidArgument(f"blocks are a sequence of indices: {error}") from None
+
+
+def _start_and_length(part: object) -> tuple[int, int]:
+    if isinstance(part, slice) and part.step in (None, 1):
+        start = operator.index(part.start or 0)
+        stop = start if part.stop is None else operator.index(part.stop)
+        if 0 <= start <= stop <= _MAX_INDEX:
+            return start, -1 if part.stop is None else stop - start
+    raise InvalidArgument(f"a part is made of slices with 0 <= start <= stop and no step: {part!r}")
+
+
+def selection(version: int | None, at_least: int | None, wait: bool, part: Part) -> Selection:
+    if version is not None and at_least is not None:
+        raise InvalidArgument("give either a version or at_least")
+    if version == 0:
+        raise InvalidArgument("versions count from 1, and None is the newest")
+    flags = (_core.SELECT_WAIT if wait else 0) | (0 if at_least is None else _core.SELECT_OR_NEWER)
+    parts = () if part is None else part if isinstance(part, tuple) else (part,)
+    ranges = [_start_and_length(each) for each in parts]
+    starts = tuple(start for start, _ in ranges)
+    return version or at_least or 0, flags, starts, tuple(length for _, length in ranges)

@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: MIT
+"""Views of memory, and the arrays that Ferry allocates or borrows."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+from . import _core, _dtypes
+from ._arguments import HOST, device_name
+from ._errors import InvalidArgument
+
+Framework: TypeAlias = Literal["ferry", "numpy", "torch", "cupy", "jax"]
+FRAMEWORKS: tuple[Framework, ...] = get_args(Framework)
+
+_DL_CPU, _DL_CUDA = 1, 2
+
+
+class View(NamedTuple):
+    """Where a tensor is. The memory lasts as long as `owner`. Strides count elements."""
+
+    owner: object
+    data: int
+    device: int
+    dtype: _dtypes.DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    readonly: bool
+
+    @property
+    def nbytes(self) -> int:
+        _, bits, lanes = self.dtype
+        return (math.prod(self.shape) * bits * lanes + 7) // 8
+
+    @property
+    def is_dense(self) -> bool:
+        return not self.nbytes or all(
+            self.shape[axis] == 1 or stride == math.prod(self.shape[axis + 1 :])
+            for axis, stride in enumerate(self.strides or ())
+        )
+
+
+class Array:
+    """Memory of Ferry's with a type and a shape. Frameworks view it through DLPack, without a copy.
+
+    The memory goes with the last of those views, which may outlive the node.
+    """
+
+    __slots__ = ("__weakref__", "_view")
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> str:
+        """A name such as "float32" or "bfloat16"."""
+        return _dtypes.name_of(self._view.dtype)
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or a name such as "cuda:0"."""
+        return device_name(self._view.device)
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.nbytes
+
+    @property
+    def readonly(self) -> bool:
+        return self._view.readonly
+
+    def numpy(self) -> Any:
+        """View it as a NumPy array. bfloat16 and float8 need the package ml_dtypes."""
+        numpy, view = import_module("numpy"), self._on_host("NumPy")
+        special = self.dtype.startswith(("bfloat", "float8"))
+        dtype = numpy.dtype(
+            getattr(import_module("ml_dtypes"), self.dtype) if special else self.dtype
+        )
+        interface = {
+            "version": 3,
+            # NumPy takes no null pointer, even for no elements.
+            "data": (view.data or 1, view.readonly),
+            "typestr": f"|V{dtype.itemsize}",
+            "shape": view.shape,
+            "strides": view.strides and tuple(each * dtype.itemsize for each in view.strides),
+        }
+        return numpy.asarray(SimpleNamespace(__array_interface__=interface, of=self)).view(dtype)
+
+    def torch(self) -> Any:
+        """View it as a PyTorch tensor. Those cannot be read-only: never write a borrowed one."""
+        torch, view = import_module("torch"), self._view
+        if not self.dtype.startswith("float8"):
+            return torch.from_dlpack(_core.to_capsule(view, False))
+        # Older releases have these types, but not in DLPack.
+        as_bytes = torch.from_dlpack(_core.to_capsule(view._replace(dtype=_dtypes.UINT8), False))
+        return as_bytes.view(getattr(torch, self.dtype))
+
+    def cupy(self) -> Any:
+        """View it as a CuPy array."""
+        return import_module("cupy").from_dlpack(self)
+
+    def jax(self) -> Any:
+        """View it as a JAX array, after which nothing may write it."""
+        return import_module("jax.dlpack").from_dlpack(Array(self._view._replace(readonly=False)))
+
+    def tobytes(self) -> bytes:
+        """Copy its bytes."""
+        view = self._on_host("bytes")
+        if not view.is_dense:
+            return bytes(self.numpy().tobytes())
+        return bytes((ctypes.c_char * view.nbytes).from_address(view.data))
+
+    def _on_host(self, needer: str) -> View:
+        if self._view.device != HOST:
+            raise TypeError(f"{self!r} cannot be viewed as {needer}, which has no GPU memory")
+        return self._view
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if dtype is None:
+            return self.numpy().copy() if copy else self.numpy()
+        return import_module("numpy").array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DL_CPU, 0) if self._view.device == HOST else (_DL_CUDA, self._view.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        # Ferry has no work queued on an array that it has handed out, so any stream may use it.
+        versioned = max_version is not None and max_version[0] >= 1
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a ferry.Array is exported only where it is, and without a copy")
+        if self.readonly and not versioned:
+            raise BufferError("only DLPack 1.0 can tell that an array is read-only")
+        return _core.to_capsule(self._view, versioned)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a ferry.Array cannot be pickled or copied: use numpy() or torch() first")
+
+    def __repr__(self) -> str:
+        access = ", read-only" if self.readonly else ""
+        return f"<ferry.Array {self.dtype}{list(self.shape)} on {self.device}{access}>"
+
+
+def check_framework(framework: Framework, device: int | None = None) -> None:
+    """Refuses before a tensor is taken what would fail after it."""
+    if framework not in FRAMEWORKS:
+        raise InvalidArgument(
+            f"there is no framework {framework!r}; there are {', '.join(FRAMEWORKS)}"
+        )
+    if device is not None and framework == ("cupy" if device == HOST else "numpy"):
+        raise InvalidArgument(f"{framework} has no arrays on {device_name(device)}")
+    import_module(framework)
+
+
+def convert(array: Array, framework: Framework) -> Any:
+    return array if framework == "ferry" else getattr(array, framework)()

@@ -1,0 +1,320 @@
+# SPDX-License-Identifier: MIT
+"""A node: one process's end of its connections."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from . import _core, _state, _views
+from ._arguments import TRANSPORTS, Deadline, Timeout, option_ns, wait_ns
+from ._array import Framework, check_framework
+from ._background import Call, interruptibly
+from ._errors import Aborted, DeadlineExceeded, Error, InvalidArgument
+from ._operation import T, called_back
+from ._peer import Peer
+from ._publication import Publication
+from ._transfer import SLICE_NS, Transfer, Verb, destination, post
+from ._watcher import Watcher
+
+Options: TypeAlias = tuple[str | None, str | None, str | None, int, int, int, int, int, int]
+
+CONNECT_TIMEOUT = 60.0
+_ACCEPT_POLL = 0.01
+
+_open_nodes: set[Node] = set()
+
+
+class Node:
+    """Opens a node, which stays open until close(), the end of a `with` block, or exit.
+
+    name:             what peers and messages call it. By default "HOSTNAME:PID"
+    listen:           "HOST:PORT" or "unix:PATH". Port 0 picks a free one
+    secret:           what peers must know, beyond one user and machine. By default $FERRY_SECRET
+    transport:        use only "shm", "verbs" or "tcp"
+    framework:        as what a receive without `into` gives its tensor
+    tls:              carry what crosses TCP in TLS. Both ends must ask for it
+    force_copy:       never give a peer access to a tensor's memory
+    map_gpu:          let the CPU write small tensors straight into GPU memory
+    copy_threads:     how many threads share a large copy
+    tcp_connections:  how many connections share a large tensor
+    peer_timeout:     a peer that is silent for this long is lost. By default 15 s
+    grace:            how long cancelling and closing wait for a peer. By default 5 s
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        listen: str | None = None,
+        *,
+        secret: str | None = None,
+        transport: str | None = None,
+        framework: Framework = "ferry",
+        tls: bool = False,
+        force_copy: bool = False,
+        map_gpu: bool = False,
+        copy_threads: int = 0,
+        tcp_connections: int = 0,
+        peer_timeout: Timeout = None,
+        grace: Timeout = None,
+    ) -> None:
+        check_framework(framework)
+        if copy_threads < 0 or tcp_connections < 0:
+            raise InvalidArgument("a number of threads or connections cannot be negative")
+        flags = (
+            (_core.NODE_TLS if tls else 0)
+            | (_core.NODE_FORCE_COPY if force_copy else 0)
+            | (_core.NODE_MAP_GPU if map_gpu else 0)
+        )
+        counts, times = (copy_threads, tcp_connections), (option_ns(peer_timeout), option_ns(grace))
+        self._handle = self._open(
+            (name, listen, secret, TRANSPORTS.number(transport), flags, *counts, *times)
+        )
+        own_name, address, incarnation = self._handle.describe()
+        self.name: str = own_name
+        # Where it listens, with the real port.
+        self.address: str | None = address
+        self.incarnation: int = incarnation
+        self.framework: Framework = framework
+        # Guards the tables below, and is never held during a wait.
+        self._lock = threading.RLock()
+        self._closing = threading.RLock()
+        self._peers: weakref.WeakValueDictionary[int, Peer] = weakref.WeakValueDictionary()
+        # Dropping a Peer must not disconnect it, so they are held until they are found lost.
+        self._held: set[Peer] = set()
+        self._held_limit = 0
+        self._publications: dict[tuple[str, int], Publication] = {}
+        self._versions: dict[str, int] = {}
+        self._calls: set[Call[Any]] = set()
+        self._watcher = Watcher(self._handle)
+        _open_nodes.add(self)
+
+    def _open(self, options: Options) -> _core.Node:
+        return _core.open_node(options)
+
+    def _adopt(self, handle: _core.Peer) -> Peer:
+        """One connection has one Peer."""
+        with self._lock:
+            peer = self._peers.get(handle.describe()[0])
+            if peer is None:
+                if len(self._held) >= self._held_limit:
+                    self._held = {each for each in self._held if each.connected}
+                    self._held_limit = 2 * len(self._held) + 8
+                peer = Peer(self, handle)
+                self._peers[peer._address] = peer
+                self._held.add(peer)
+        return peer
+
+    def _forget(self, peer: Peer) -> None:
+        with self._lock:
+            self._held.discard(peer)
+            if self._peers.get(peer._address) is peer:
+                del self._peers[peer._address]
+
+    def _start(self, work: Callable[[], T]) -> Call[T]:
+        """Runs work that ends when the node is closed."""
+        call = Call(work)
+        self._calls.add(call)
+        call.when_done(functools.partial(self._calls.discard, call))
+        return call
+
+    def _dial(self, address: str | None, timeout: Timeout) -> Callable[[], Peer]:
+        timeout_ns = wait_ns(timeout)
+        return lambda: self._adopt(self._handle.connect(address, timeout_ns))
+
+    def connect(self, address: str | None = None, timeout: Timeout = CONNECT_TIMEOUT) -> Peer:
+        """Connect to the node that listens there, or to this one. Either side may start first.
+
+        Two nodes share one connection, so connecting again gives the same Peer until that is lost.
+        """
+        return interruptibly(self._dial(address, timeout))
+
+    async def connect_async(
+        self, address: str | None = None, timeout: Timeout = CONNECT_TIMEOUT
+    ) -> Peer:
+        """As connect(), for asyncio."""
+        call = self._start(self._dial(address, timeout))
+        await called_back(call.when_done)
+        return call.result()
+
+    def _accept(self, deadline: Deadline, slice_ns: int) -> Peer | None:
+        handle = self._handle.accept(min(wait_ns(deadline.left()), slice_ns))
+        if handle is None and deadline.left() == 0:
+            raise DeadlineExceeded(f"nobody connected to {self.address} in time")
+        return handle and self._adopt(handle)
+
+    def accept(self, timeout: Timeout = None) -> Peer:
+        """Take the next peer that has connected."""
+        deadline = Deadline(timeout)
+        while not (peer := self._accept(deadline, SLICE_NS)):
+            pass
+        return peer
+
+    async def accept_async(self, timeout: Timeout = None) -> Peer:
+        """As accept(), for asyncio. Cancelling it loses no peer."""
+        import asyncio
+
+        deadline = Deadline(timeout)
+        while not (peer := self._accept(deadline, 0)):
+            await asyncio.sleep(_ACCEPT_POLL)
+        return peer
+
+    def recv_any(
+        self,
+        prefix: str = "",
+        into: Any = None,
+        *,
+        step: int = 0,
+        timeout: Timeout = None,
+        path: str | None = None,
+        stream: Any = None,
+        blocks: Any = None,
+        axis: int = 0,
+        device: object = None,
+        framework: Framework | None = None,
+    ) -> Transfer[Any]:
+        """As Peer.recv(), from any peer and under any key with a prefix. See `key` and `peer`."""
+        where = destination(self, into, stream, device, framework)
+        return post(
+            Verb.RECV_ANY,
+            self,
+            None,
+            prefix,
+            *where,
+            step=step,
+            timeout=timeout,
+            path=path,
+            blocks=blocks,
+            axis=axis,
+        )
+
+    def _publish(
+        self, name: str, version: int | None, make: Callable[[int], Publication]
+    ) -> Publication:
+        if not isinstance(name, str):
+            raise TypeError(
+                f"the first argument is a name, which is text, and not a {type(name).__name__}"
+            )
+        with self._lock:
+            last = self._versions.get(name, 0)
+            version = last + 1 if version is None else version
+            self._versions[name] = max(last, version)
+        try:
+            publication = make(version)
+        except BaseException:
+            with self._lock:
+                if self._versions[name] == version:
+                    self._versions[name] = last
+            raise
+        self._publications[name, version] = publication
+        self._watcher.watch(publication._ops[-1], functools.partial(self._retire, publication))
+        return publication
+
+    def _retire(self, publication: Publication) -> None:
+        """When a lease runs out, a state dict's tensors go with its manifest."""
+        publication.withdraw()
+        place = publication.name, publication.version
+        if self._publications.get(place) is publication:
+            self._publications.pop(place, None)
+
+    def publish(
+        self,
+        name: str,
+        tensor: Any,
+        version: int | None = None,
+        *,
+        lease: Timeout = None,
+        stream: Any = None,
+        note: bytes | str = b"",
+    ) -> Publication:
+        """Let any peer fetch a tensor, which must stay unchanged until it is withdrawn.
+
+        The version is by default one above the highest so far. Older ones go on standing.
+        """
+        operand = _views.operand(tensor, stream)
+        data = note.encode() if isinstance(note, str) else note
+        return self._publish(
+            name, version, lambda n: Publication(self, name, n, operand, (), lease, data)
+        )
+
+    def publish_state_dict(
+        self,
+        name: str,
+        state: Any,
+        version: int | None = None,
+        *,
+        lease: Timeout = None,
+        stream: Any = None,
+    ) -> Publication:
+        """As publish(), for what Peer.send_state_dict() takes. Each tensor is also "NAME/KEY"."""
+        return self._publish(
+            name, version, lambda n: _state.publish(self, name, n, state, lease, stream)
+        )
+
+    def withdraw(self, name: str, version: int | None = None) -> None:
+        """Withdraw that version of a name, or all of them, as Publication.withdraw() does."""
+        for (its_name, its_version), publication in self._publications.copy().items():
+            if its_name == name and version in (None, its_version):
+                publication.withdraw()
+
+    def abort_step(self, step: int, cause: str | BaseException = "the step was aborted") -> None:
+        """Fail a step's operations, here and at every peer, until cleanup_step().
+
+        They fail with the cause if it is one of Ferry's exceptions, and otherwise with Aborted.
+        """
+        error = cause if isinstance(cause, Error) else Aborted()
+        message = str(cause) if isinstance(cause, str | Error) else repr(cause)
+        self._handle.abort_step(step, error.code, message, error.native)
+
+    def cleanup_step(self, step: int | None) -> None:
+        """Forget a step, or with None all, on this node. What is pending fails with Aborted."""
+        self._handle.cleanup_step(step)
+
+    @property
+    def closed(self) -> bool:
+        """It also counts as closed in a forked child."""
+        return self not in _open_nodes
+
+    def close(self) -> None:
+        """Disconnect, and cancel what is pending. Results stay valid. Any thread may call it."""
+        with self._closing:
+            if self.closed:
+                return
+            self._handle.shutdown()
+            _open_nodes.discard(self)
+            self._watcher.close()
+            for call in self._calls.copy():
+                call.thread.join()
+            self._held = set()
+
+    def __enter__(self) -> Node:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = ", closed" if self.closed else f" on {self.address}" if self.address else ""
+        return f"<ferry.Node {self.name!r}{state}>"
+
+
+@atexit.register
+def _close_all() -> None:
+    """Lets completed sends leave, and stops all writing before the interpreter frees tensors."""
+    for node in _open_nodes.copy():
+        node.close()
+
+
+def _disown_all() -> None:
+    for node in _open_nodes:
+        # Another thread may have held these, and it is not in the child.
+        node._lock, node._closing = threading.RLock(), threading.RLock()
+    _open_nodes.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,241 @@
+# SPDX-License-Identifier: MIT
+"""A connection to another node, and all that can be posted on it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from . import _core, _state, _tickets, _views
+from ._arguments import Part, Timeout, selection
+from ._array import Framework
+from ._errors import Error
+from ._state import Destination, StateTransfer
+from ._transfer import Transfer, Verb, destination, post
+
+if TYPE_CHECKING:
+    from ._node import Node
+
+
+class Peer:
+    """The other end of a connection, from Node.connect(), Node.accept() or Job.peer().
+
+    No call waits for the peer: each gives an operation. They share these options.
+
+    step:       keys match only within a step, which can be aborted as a whole
+    timeout:    the operation fails with DeadlineExceeded that many seconds after it is posted
+    path:       fail rather than take any other path than this one, such as "cuda-ipc"
+    stream:     whose work comes first. By default the framework's current one; False for none
+    blocks:     only these indices of the dimension `axis` travel, in this order
+    device:     where a receive without `into` allocates. By default "cpu"
+    framework:  as what it gives that memory. By default the node's
+    """
+
+    def __init__(self, node: Node, handle: _core.Peer) -> None:
+        self.node = node
+        self._handle = handle
+        self._address, name, incarnation, transport, note = handle.describe()
+        self.name: str = name
+        self.incarnation: int = incarnation
+        self.transport: str = transport
+        # Why each faster transport was passed over.
+        self.transport_note: str = note
+        self._inbox = _tickets.Inbox()
+
+    def send(
+        self,
+        key: str,
+        tensor: Any,
+        *,
+        step: int = 0,
+        timeout: Timeout = None,
+        path: str | None = None,
+        stream: Any = None,
+        blocks: Any = None,
+        axis: int = 0,
+        note: bytes | str = b"",
+        dead: bool = False,
+    ) -> Transfer[None]:
+        """Offer a tensor, which must stay unchanged until the operation completes.
+
+        The receiver gets `note`, of up to 256 bytes. Of a `dead` tensor it gets only None.
+        """
+        return post(
+            Verb.SEND_DEAD if dead else Verb.SEND,
+            self.node,
+            self,
+            key,
+            _views.operand(tensor, stream),
+            step=step,
+            timeout=timeout,
+            path=path,
+            note=note,
+            blocks=blocks,
+            axis=axis,
+        )
+
+    def recv(
+        self,
+        key: str,
+        into: Any = None,
+        *,
+        step: int = 0,
+        timeout: Timeout = None,
+        path: str | None = None,
+        stream: Any = None,
+        blocks: Any = None,
+        axis: int = 0,
+        device: object = None,
+        framework: Framework | None = None,
+    ) -> Transfer[Any]:
+        """Ask for the next tensor that is sent under a key. Waiting gives `into`, or a new array.
+
+        If `into` has another type or shape, nothing is written and the send stays for the next.
+        """
+        where = destination(self.node, into, stream, device, framework)
+        return post(
+            Verb.RECV,
+            self.node,
+            self,
+            key,
+            *where,
+            step=step,
+            timeout=timeout,
+            path=path,
+            blocks=blocks,
+            axis=axis,
+        )
+
+    def fetch(
+        self,
+        name: str,
+        into: Any = None,
+        *,
+        version: int | None = None,
+        at_least: int | None = None,
+        wait: bool = False,
+        part: Part = None,
+        timeout: Timeout = None,
+        path: str | None = None,
+        stream: Any = None,
+        blocks: Any = None,
+        axis: int = 0,
+        device: object = None,
+        framework: Framework | None = None,
+    ) -> Transfer[Any]:
+        """Copy what the peer has published: that version, or the newest, or a `part` of it.
+
+        The newest may be required to be `at_least` some version. If there is none, the operation
+        fails with NotFound, unless it is to `wait` for one.
+        """
+        which = selection(version, at_least, wait, part)
+        where = destination(self.node, into, stream, device, framework)
+        return post(
+            Verb.FETCH,
+            self.node,
+            self,
+            name,
+            *where,
+            timeout=timeout,
+            path=path,
+            blocks=blocks,
+            axis=axis,
+            selection=which,
+        )
+
+    def borrow(
+        self,
+        name: str,
+        *,
+        version: int | None = None,
+        at_least: int | None = None,
+        wait: bool = False,
+        part: Part = None,
+        timeout: Timeout = None,
+        framework: Framework | None = None,
+    ) -> Transfer[Any]:
+        """As fetch(), but map a ferry.empty() host array of a peer on this machine, read-only.
+
+        It stays as it is for as long as it is viewed, even if the publisher dies.
+        """
+        which = selection(version, at_least, wait, part)
+        where = destination(self.node, None, None, None, framework)
+        return post(Verb.BORROW, self.node, self, name, *where, timeout=timeout, selection=which)
+
+    def send_state_dict(
+        self, key: str, state: Any, *, step: int = 0, timeout: Timeout = None, stream: Any = None
+    ) -> StateTransfer[None]:
+        """Offer a nested dict of tensors and plain values, or what has a state_dict().
+
+        It completes once the receiver has all of it.
+        """
+        return _tickets.send(self, key, state, step, timeout, stream)
+
+    def recv_state_dict(
+        self,
+        key: str,
+        into: Any = None,
+        *,
+        strict: bool = True,
+        step: int = 0,
+        timeout: Timeout = None,
+        path: str | None = None,
+        stream: Any = None,
+        device: object = None,
+        framework: Framework | None = None,
+    ) -> StateTransfer[Any]:
+        """Ask for the next state dict under a key. Waiting gives it.
+
+        The tensors of `into`, a state dict or a module, are written in place, and only if all fit.
+        Unless it is `strict`, tensors that `into` lacks are left out. Without `into` they are new,
+        and of the sender's framework by default. A receive that fails leaves the send for the next.
+        """
+        where = Destination(self.node, into, strict, device, framework, stream)
+        return self._inbox.recv(self, key, where, step, timeout, path)
+
+    def fetch_state_dict(
+        self,
+        name: str,
+        into: Any = None,
+        *,
+        strict: bool = True,
+        version: int | None = None,
+        at_least: int | None = None,
+        wait: bool = False,
+        timeout: Timeout = None,
+        path: str | None = None,
+        stream: Any = None,
+        device: object = None,
+        framework: Framework | None = None,
+    ) -> StateTransfer[Any]:
+        """Copy one whole version of a published state dict. See fetch() and recv_state_dict()."""
+        which = selection(version, at_least, wait, None)
+        where = Destination(self.node, into, strict, device, framework, stream)
+        return _state.fetch(self, name, which, where, timeout, path)
+
+    def check(self) -> None:
+        """Raise the reason if the peer is lost or closed."""
+        self._handle.check()
+
+    @property
+    def connected(self) -> bool:
+        try:
+            self.check()
+        except Error:
+            return False
+        return True
+
+    def close(self) -> None:
+        """Disconnect, which cancels the pending operations. A job's members stay connected."""
+        self.node._forget(self)
+        self._handle.close()
+
+    def __enter__(self) -> Peer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return (
+            f"<ferry.Peer {self.name!r} over {self.transport}{'' if self.connected else ', gone'}>"
+        )

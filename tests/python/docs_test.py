@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Runs the examples of docs/python.md, and the benchmark that it names."""
+
+import re
+import subprocess
+import sys
+
+from helpers import LONG, ROOT, need, run_script
+
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+PAIR = """
+a, b = ferry.Node("a"), ferry.Node("b", "127.0.0.1:0")
+to_b, to_a = a.connect(b.address), b.accept()
+"""
+
+
+def test_the_first_two_examples_are_the_ends_of_one_transfer(spawn, tmp_path):
+    def without_ports(code):
+        return re.sub(r"127\.0\.0\.1:(\d+)", rf"unix:{tmp_path}/\1", code)
+
+    sender = spawn(without_ports(EXAMPLES[0]))
+    assert run_script(without_ports(EXAMPLES[1])) == "[0. 1. 2. 3.]\n"
+    assert sender.wait(LONG) == 0
+
+
+def test_the_other_examples_run_in_turn(tmp_path):
+    need("torch")
+    assert len(EXAMPLES) > 6
+    job = {"FERRY_MEMBERS": f"unix:{tmp_path}/0", "FERRY_RANK": "0"}
+    assert run_script(PAIR + "\n".join(EXAMPLES[2:]) + "print('end')", **job) == "end\n"
+
+
+def test_the_benchmark_reports_each_size():
+    need("torch")
+    sizes = ["4096", "1000000"]
+    argv = [
+        sys.executable,
+        ROOT / "tests/python/bench.py",
+        "--device=cpu",
+        "--rounds=2",
+        "--count=2",
+    ]
+    printed = subprocess.check_output([*argv, "--bytes", *sizes], text=True, timeout=2 * LONG)
+    assert [line.split()[0] for line in printed.splitlines()] == ["bytes", *sizes]
