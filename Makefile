@@ -73,6 +73,7 @@ help:
 	@echo 'python     the Python package, in $(BUILD)/python'
 	@echo 'examples   the programs in docs/examples'
 	@echo 'tests      the test programs; tests/run builds and runs them'
+	@echo 'bench      what tests/bench/compare needs'
 	@echo 'install    copy the libraries, headers, command and manual into PREFIX'
 	@echo 'uninstall  remove them again'
 	@echo 'deb        Debian packages, in $(BUILD)/deb'

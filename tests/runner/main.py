@@ -78,6 +78,7 @@ def set_up(batches: list[Batch], tier: str, yes: bool) -> None:
     groups = ["build", "test", "python"]
     groups += ["guest"] if places & set(suites.GUESTS) else []
     groups += ["all", "deb"] if tier != "default" else []
+    groups += ["long"] if tier == "long" else []
     groups += ["debug"] if "debug" in places else []
     status = subprocess.run(["tools/setup", *(["--yes"] if yes else []), *groups]).returncode
     if status:
