@@ -37,7 +37,8 @@ static enum ferry_code call_allocator(struct ferry_op *op, struct ferry_status *
 
 enum ferry_code ferry_recv_prepare_late(struct ferry_op *op, struct ferry_status *why)
 {
-	if (op->peer->link->ops->register_region && op->end.bytes >= FERRY_SLOW_REGISTRATION_BYTES)
+	if (op->peer->link->ops->register_region &&
+	    ferry_end_extent(&op->end) >= FERRY_SLOW_REGISTRATION_BYTES)
 		return FERRY_OK;
 	return ferry_end_prepare(&op->peer->route, &op->end, true, why);
 }

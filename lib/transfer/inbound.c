@@ -149,7 +149,7 @@ static enum ferry_step choose(struct ferry_inbound *inbound, struct ferry_status
 	if (*path == FERRY_PATH_INLINE)
 		return ferry_pull_begin(inbound, why);
 	if (!inbound->destination->paths && !inbound->preparer.done &&
-	    inbound->destination->bytes >= FERRY_SLOW_REGISTRATION_BYTES)
+	    ferry_end_extent(inbound->destination) >= FERRY_SLOW_REGISTRATION_BYTES)
 		return begin_preparing(inbound, why);
 	if (ferry_path_choose(inbound->route, &inbound->offer, inbound->destination, path, why))
 		return FERRY_STEP_FAILED;

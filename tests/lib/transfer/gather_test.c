@@ -147,6 +147,43 @@ TEST_F_TIMEOUT(gpus, random_views_within_one_process, 300)
 	receive_views(_metadata, self->nodes.to_a, self->nodes.to_b);
 }
 
+/* The kernel divides otherwise from 2^32 on. The stand-in would need as much host memory. */
+TEST(blocks_beyond_four_gibibytes_find_their_place)
+{
+	const size_t count = 4200, kinds = 7, tail = 64;
+	int64_t *to_indices, from_indices[4200];
+	struct ferry_executor *executor;
+	struct nodes nodes = { 0 };
+	char *sent, *from, *to, found[64];
+
+	if (!FERRY_WITH_CUDA)
+		SKIP(return, "needs cuda-build: built with CUDA=0");
+	if (access("/dev/nvidiactl", F_OK))
+		SKIP(return, "needs gpu: there is no NVIDIA device");
+	sent = pattern_new(kinds * MIB, 1);
+	to_indices = shuffled(count, 1);
+	for (size_t i = 0; i < count; i++)
+		from_indices[i] = i % kinds;
+	ASSERT_OK(ferry_executor_get(GPU, &executor, &last));
+	ASSERT_OK(ferry_alloc(GPU, kinds * MIB, (void **)&from, &last));
+	ASSERT_OK(ferry_alloc(GPU, count * MIB, (void **)&to, &last));
+	ASSERT_OK(ferry_copy_to_device(executor, (struct ferry_buffer){ from, kinds * MIB }, sent,
+				       kinds * MIB, PATIENCE_NS, &last));
+	ASSERT_OK(nodes_open(&nodes, NULL));
+	post_send(nodes.to_b, "x", POOL_ON(GPU, from, kinds, MIB),
+		  OPTIONS(.blocks = BLOCKS(0, count, from_indices)));
+	EXPECT_DONE(post_recv(nodes.to_a, "x", POOL_ON(GPU, to, count, MIB),
+			      OPTIONS(.blocks = BLOCKS(0, count, to_indices))));
+	for (size_t i = 0; i < count; i++) {
+		const struct ferry_buffer end = { to + (to_indices[i] + 1) * MIB - tail, tail };
+
+		ASSERT_OK(ferry_copy_to_host(executor, found, end, tail, PATIENCE_NS, &last));
+		ASSERT_EQ(0, memcmp(found, sent + (from_indices[i] + 1) * MIB - tail, tail));
+	}
+	nodes_close(&nodes);
+	free(to_indices);
+}
+
 #define BLOCK_BYTES 256
 
 struct shuffle {
