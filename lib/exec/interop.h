@@ -30,9 +30,11 @@ struct ferry_pointer {
 	bool legacy_ipc; /* ferry_gpu_ipc_export() works */
 	bool shareable_fd; /* ferry_segment_export() works */
 	int32_t ordinal;
-	uint64_t buffer_id; /* never reused in this process */
+	uint64_t buffer_id; /* never reused in this process; each VMM mapping has its own */
 	void *base; /* of the allocation; for VMM memory, of the reservation */
 	size_t bytes;
+	void *segment; /* of VMM memory: the one mapping that holds the address */
+	size_t segment_bytes;
 };
 
 /*
@@ -41,6 +43,9 @@ struct ferry_pointer {
  */
 enum ferry_code ferry_pointer_describe(const void *address, struct ferry_pointer *pointer,
 				       struct ferry_status *why);
+
+/* The buffer id alone, which is quicker to get. 0 where there is no buffer. */
+uint64_t ferry_pointer_buffer_id(const void *address);
 
 /* Holds the UUID, the PCI address and the features, and lasts as long as the executor. */
 const struct ferry_device_info *ferry_executor_info(const struct ferry_executor *executor);

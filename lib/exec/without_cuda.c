@@ -28,6 +28,11 @@ enum ferry_code ferry_pointer_describe(const void *address, struct ferry_pointer
 	return FERRY_OK;
 }
 
+uint64_t ferry_pointer_buffer_id(const void *address)
+{
+	return 0;
+}
+
 enum ferry_code ferry_gpu_ipc_export(struct ferry_executor *executor, const void *address,
 				     struct ferry_ipc_handle *handle, struct ferry_status *why)
 {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The registration cache. It keeps only memory whose loss it can see: host ranges that the module
- * watches, and GPU allocations, whose buffer id is checked on each hit. An entry that goes stale
+ * watches, and GPU memory, whose buffer ids are checked on each hit. An entry that goes stale
  * while it is in use is dropped from the index and serves its operations to their end.
  */
 #include <errno.h>
@@ -12,13 +12,14 @@
 #include "base/options.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "exec/interop.h"
 #include "memory/index.h"
 #include "memory/pages.h"
 
 #define DEFAULT_IDLE_TIMEOUT_NS (30 * NS_PER_S)
 
 static _Atomic uint64_t idle_timeout_ns = DEFAULT_IDLE_TIMEOUT_NS;
-static _Atomic uint64_t configured_idle_bytes;
+static _Atomic uint64_t configured_idle_bytes, flushes;
 /* Worked out at each pin, because the process may change its limits. */
 static _Atomic size_t idle_limit = SIZE_MAX;
 
@@ -261,6 +262,44 @@ static enum ferry_code use_hit(struct ferry_region *hit, struct ferry_device dev
 	return FERRY_OK;
 }
 
+/* A hit checks every segment of an entry, so one that is much too long does not serve. */
+static bool most_is_past(const struct ferry_region *entry, const char *end)
+{
+	return entry->backing->segments[(entry->backing->count - 1) / 2].base >= end;
+}
+
+static struct ferry_region *hold_vmm_entry(const struct ferry_pointer *first, const char *data,
+					   size_t bytes)
+{
+	struct ferry_region *entry, *next;
+
+	ferry_index_lock();
+	for (entry = ferry_index_find_vmm(first->segment, NULL); entry; entry = next) {
+		next = ferry_index_find_vmm(first->segment, entry);
+		if (!ferry_region_holds(entry, data, bytes) || most_is_past(entry, data + bytes))
+			continue;
+		if (!ferry_region_stale(entry)) {
+			ferry_index_hold(entry);
+			break;
+		}
+		drop(entry, FERRY_COUNTER_CACHE_INVALIDATIONS);
+	}
+	ferry_index_unlock();
+	return entry;
+}
+
+static enum ferry_code get_on_gpu(const void *data, size_t bytes, struct ferry_device device,
+				  struct ferry_region **region, struct ferry_status *why)
+{
+	struct ferry_region *hit = NULL;
+	struct ferry_pointer pointer;
+
+	if (!ferry_pointer_describe(data, &pointer, NULL) && pointer.kind == FERRY_POINTER_VMM)
+		hit = hold_vmm_entry(&pointer, data, bytes);
+	return hit ? use_hit(hit, device, false, region, why) :
+		     add_entry(data, bytes, device, region, why);
+}
+
 enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_device device,
 				 bool pin, struct ferry_region **region, struct ferry_status *why)
 {
@@ -288,7 +327,7 @@ enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_de
 	ferry_index_unlock();
 
 	if (!ferry_device_is_host(device))
-		return add_entry(data, bytes, device, region, why);
+		return get_on_gpu(data, bytes, device, region, why);
 	if (!pin)
 		return FERRY_NOT_FOUND;
 	if (neighbour)
@@ -332,6 +371,7 @@ void ferry_cache_flush(void)
 {
 	struct ferry_region *region, *next;
 
+	flushes++;
 	ferry_index_lock();
 	ferry_list_for_each(region, &ferry_index.others, link)
 		if (region->indexed && region->kind == FERRY_MEMORY_CACHED)
@@ -339,6 +379,11 @@ void ferry_cache_flush(void)
 	ferry_list_for_each_safe(region, next, &ferry_index.idle, link)
 		drop(region, FERRY_COUNTER_CACHE_EVICTIONS);
 	ferry_index_unlock();
+}
+
+uint64_t ferry_cache_flushes(void)
+{
+	return flushes;
 }
 
 uint64_t ferry_cache_idle_timeout_ns(void)

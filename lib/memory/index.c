@@ -19,6 +19,7 @@ struct ferry_index ferry_index = {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ferry_list ended = FERRY_LIST_INIT(ended);
 static void *tree;
+static struct ferry_hash vmm_entries;
 
 /* Ranges that overlap are equal, which is a total order on ranges that do not. */
 static int compare_ranges(const void *left, const void *right)
@@ -58,6 +59,28 @@ struct ferry_region *ferry_index_find(const void *data, size_t bytes)
 	return found ? *found : NULL;
 }
 
+struct ferry_region *ferry_index_find_vmm(const void *base, struct ferry_region *after)
+{
+	struct ferry_hash_node *node = ferry_hash_find(
+		&vmm_entries, ferry_hash_number((uintptr_t)base), after ? &after->by_start : NULL);
+
+	return node ? container_of(node, struct ferry_region, by_start) : NULL;
+}
+
+static bool may_overlap(const struct ferry_region *region)
+{
+	return region->backing && region->kind == FERRY_MEMORY_CACHED;
+}
+
+static void unindex(struct ferry_region *region)
+{
+	if (may_overlap(region))
+		ferry_hash_remove(&vmm_entries, &region->by_start);
+	else
+		tdelete(region, &tree, compare_ranges);
+	region->indexed = false;
+}
+
 void ferry_index_track(struct ferry_region *region)
 {
 	ferry_list_append(&ferry_index.others, &region->link);
@@ -85,11 +108,14 @@ enum ferry_code ferry_index_make_way(const struct ferry_region *region, struct f
 
 enum ferry_code ferry_index_add(struct ferry_region *region, struct ferry_status *why)
 {
-	enum ferry_code code = ferry_index_make_way(region, why);
+	enum ferry_code code = may_overlap(region) ? FERRY_OK : ferry_index_make_way(region, why);
 
 	if (code)
 		return code;
-	if (!tsearch(region, &tree, compare_ranges))
+	if (may_overlap(region))
+		ferry_hash_add(&vmm_entries, &region->by_start,
+			       ferry_hash_number((uintptr_t)region->base));
+	else if (!tsearch(region, &tree, compare_ranges))
 		return ferry_fail_no_memory(why, "the index of regions");
 	region->indexed = true;
 	return FERRY_OK;
@@ -128,8 +154,7 @@ void ferry_index_drop(struct ferry_region *region)
 	if (!region->indexed)
 		return;
 	ferry_index_hold(region);
-	tdelete(region, &tree, compare_ranges);
-	region->indexed = false;
+	unindex(region);
 	ferry_index_release(region);
 }
 
@@ -147,11 +172,12 @@ static void disown(struct ferry_region *region)
 		return;
 	}
 	if (region->indexed)
-		tdelete(region, &tree, compare_ranges);
-	region->indexed = false;
+		unindex(region);
 	ferry_list_remove(&region->link);
-	if (!region->users)
+	if (!region->users) {
+		free(region->backing);
 		free(region);
+	}
 }
 
 static _Thread_local bool locked_for_fork;
@@ -182,6 +208,7 @@ static void forget_everything(void)
 	ferry_list_init(&ferry_index.others);
 	ferry_list_init(&ended);
 	tree = NULL;
+	vmm_entries = (struct ferry_hash){ 0 };
 	ferry_index_lock();
 }
 

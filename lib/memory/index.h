@@ -2,6 +2,9 @@
 /*
  * The index of regions, for the memory layer alone. Indexed regions do not overlap; host and GPU
  * addresses share one space. A region lasts while it is indexed or has users.
+ *
+ * Cache entries of VMM memory are the exception. Neighbouring tensors share segments, so these
+ * entries may overlap anything, and are found by their start instead.
  */
 #ifndef FERRY_MEMORY_INDEX_H
 #define FERRY_MEMORY_INDEX_H
@@ -24,6 +27,13 @@ void ferry_region_disown(struct ferry_region *region);
 /* Fills in a GPU region's identity, having checked that it lies in one allocation of its device. */
 enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_allocation,
 				      struct ferry_status *why);
+
+/* backing.c. Lists the segments under a region of VMM memory, whose start @first describes. */
+struct ferry_pointer;
+enum ferry_code ferry_backing_list(struct ferry_region *region, const struct ferry_pointer *first,
+				   struct ferry_status *why);
+/* Whether each segment is still mapped where it was. */
+bool ferry_backing_intact(const struct ferry_backing *backing);
 
 /* Has the module pin a host region, making room in the cache if it has to. */
 enum ferry_code ferry_region_pin(struct ferry_region *region, struct ferry_status *why);
@@ -54,6 +64,9 @@ void ferry_index_unlock(void);
 
 /* Any indexed region that overlaps the range. */
 struct ferry_region *ferry_index_find(const void *data, size_t bytes);
+
+/* The next cache entry of VMM memory that starts at @base. @after is NULL to begin with. */
+struct ferry_region *ferry_index_find_vmm(const void *base, struct ferry_region *after);
 
 /* Takes charge of a new region without making it findable. */
 void ferry_index_track(struct ferry_region *region);

@@ -59,6 +59,7 @@ void ferry_region_destroy(struct ferry_region *region)
 	close_dmabuf(region->dmabuf);
 	if (region->kind == FERRY_MEMORY_ALLOCATED)
 		ferry_allocation_release(region);
+	free(region->backing);
 	free(region);
 }
 
@@ -87,6 +88,8 @@ enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_al
 				  region->bytes, region->base, pointer.bytes, pointer.base);
 	region->buffer_id = pointer.buffer_id;
 	region->ipc_capable = pointer.legacy_ipc;
+	if (pointer.kind == FERRY_POINTER_VMM)
+		return ferry_backing_list(region, &pointer, why);
 	if (pointer.kind != FERRY_POINTER_DEVICE) {
 		/* Its pages can change under one buffer id, so it is never cached. */
 		if (region->kind == FERRY_MEMORY_CACHED)
@@ -103,13 +106,12 @@ enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_al
 
 bool ferry_region_stale(const struct ferry_region *region)
 {
-	struct ferry_pointer pointer;
-
 	if (ferry_device_is_host(region->device))
 		return ferry_pin_stale(&region->pin);
-	return region->kind == FERRY_MEMORY_CACHED &&
-	       (ferry_pointer_describe(region->base, &pointer, NULL) || !pointer.on_device ||
-		pointer.buffer_id != region->buffer_id);
+	if (region->kind != FERRY_MEMORY_CACHED)
+		return false;
+	return region->backing ? !ferry_backing_intact(region->backing) :
+				 ferry_pointer_buffer_id(region->base) != region->buffer_id;
 }
 
 static enum ferry_code export_dmabuf(const struct ferry_region *region, int *fd,

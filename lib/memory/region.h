@@ -10,9 +10,25 @@
 #include <ferry/memory.h>
 #include <stdatomic.h>
 
+#include "base/hash.h"
 #include "base/list.h"
 #include "base/status.h"
 #include "memory/module.h"
+
+/* One mapping of VMM memory, as it was when a region was made. */
+struct ferry_backing_segment {
+	char *base;
+	size_t bytes;
+	uint64_t buffer_id;
+};
+
+/* The mappings under a region of VMM memory, in order and with no gap. */
+struct ferry_backing {
+	char *reservation;
+	size_t reservation_bytes;
+	uint32_t count;
+	struct ferry_backing_segment segments[];
+};
 
 struct ferry_region {
 	/* Fixed for the region's life. */
@@ -23,7 +39,8 @@ struct ferry_region {
 	uint64_t id; /* never reused in this process */
 	int memfd; /* -1 unless it is a shareable allocation */
 	uint64_t buffer_id; /* CUDA's */
-	bool ipc_capable;
+	struct ferry_backing *backing; /* NULL unless it is VMM memory */
+	bool ipc_capable; /* another process can map it: by a handle, or segment by segment */
 	bool can_be_staged; /* it holds tensors, and is not itself a staging buffer */
 
 	/* It is frozen while it is published, and for good once it has been lent. */
@@ -37,6 +54,7 @@ struct ferry_region {
 	bool indexed;
 	uint64_t idle_since; /* 0 until a sweep finds it idle, so that using it reads no clock */
 	struct ferry_region *successor; /* held by a registration that it has replaced */
+	struct ferry_hash_node by_start; /* of a cache entry of VMM memory */
 	struct ferry_list link;
 	struct ferry_list slots;
 };
@@ -119,6 +137,10 @@ enum ferry_code ferry_region_dmabuf(struct ferry_region *region, int *fd, struct
  */
 enum ferry_code ferry_region_share(struct ferry_region *region, int *fd, struct ferry_status *why);
 
+/* A new descriptor of one of a region's segments. Fails if that is no longer mapped. */
+enum ferry_code ferry_region_share_segment(const struct ferry_region *region, uint32_t index,
+					   int *fd, struct ferry_status *why);
+
 /*
  * Writes a few bytes of a GPU region with the CPU, through the GPU's BAR, and returns once they
  * have arrived. False if the module, NVIDIA's driver or the kind of memory does not allow it.
@@ -140,5 +162,8 @@ bool ferry_cache_make_room(void);
 bool ferry_cache_sweep(uint64_t now);
 
 uint64_t ferry_cache_idle_timeout_ns(void);
+
+/* Counts ferry_cache_flush(), so that a sweep can drop what other layers have kept since before. */
+uint64_t ferry_cache_flushes(void);
 
 #endif

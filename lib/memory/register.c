@@ -92,6 +92,17 @@ enum ferry_code ferry_deregister(void *data, struct ferry_status *why)
 	return code;
 }
 
+static struct ferry_region *find_vmm_in(struct ferry_list *regions, const void *address)
+{
+	struct ferry_region *region;
+
+	ferry_list_for_each(region, regions, link)
+		if (region->indexed && region->backing && ferry_region_holds(region, address, 1) &&
+		    !ferry_region_stale(region))
+			break;
+	return region;
+}
+
 enum ferry_code ferry_memory_query(const void *address, struct ferry_memory_info *info,
 				   struct ferry_status *why)
 {
@@ -103,6 +114,9 @@ enum ferry_code ferry_memory_query(const void *address, struct ferry_memory_info
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the answer's place is NULL");
 	ferry_index_lock();
 	region = ferry_index_find(address, 1);
+	if (!region && ferry_pointer_buffer_id(address))
+		region = find_vmm_in(&ferry_index.others, address) ?:
+				 find_vmm_in(&ferry_index.idle, address);
 	stale = region && ferry_region_stale(region);
 	if (region && !(stale && region->kind == FERRY_MEMORY_CACHED))
 		own = (struct ferry_memory_info){

@@ -58,6 +58,17 @@ static enum ferry_code mark_exported(struct ferry_route *route, struct ferry_reg
 	return FERRY_OK;
 }
 
+/* Closes @fd. */
+static enum ferry_code pass_descriptor(struct ferry_route *route, int fd,
+				       struct ferry_export *export, struct ferry_status *why)
+{
+	enum ferry_code code = ferry_shm_pass_descriptor(route->shm, fd, why);
+
+	export->has_descriptor = !code;
+	close(fd);
+	return code;
+}
+
 static enum ferry_code export_from_host(struct ferry_route *route, struct ferry_region *region,
 					struct ferry_export *export, struct ferry_status *why)
 {
@@ -66,11 +77,36 @@ static enum ferry_code export_from_host(struct ferry_route *route, struct ferry_
 
 	if (code)
 		return code;
+	export->kind = FERRY_EXPORT_HOST;
 	export->length = ferry_page_span(region->base, region->bytes);
 	export->offset = ferry_page_offset(region->base);
-	code = ferry_shm_pass_descriptor(route->shm, fd, why);
-	close(fd);
-	return code;
+	return pass_descriptor(route, fd, export, why);
+}
+
+static enum ferry_code export_segment(struct ferry_route *route, const struct ferry_region *region,
+				      struct ferry_export *export, struct ferry_status *why)
+{
+	const struct ferry_backing *backing = region->backing;
+	const struct ferry_backing_segment *last = &backing->segments[backing->count - 1], *segment;
+	uint64_t known = export->segment.id;
+	enum ferry_code code;
+	int fd;
+
+	if (export->index >= backing->count)
+		return ferry_fail(why, FERRY_OUT_OF_RANGE, "the region has no segment %u",
+				  export->index);
+	segment = &backing->segments[export->index];
+	export->kind = FERRY_EXPORT_SEGMENT;
+	export->length = last->base + last->bytes - backing->segments->base;
+	export->offset = region->base - backing->segments->base;
+	export->segment =
+		(struct ferry_exported_segment){ segment->buffer_id, (uintptr_t)segment->base,
+						 segment->bytes, (uintptr_t)backing->reservation,
+						 backing->reservation_bytes };
+	if (known == segment->buffer_id)
+		return FERRY_OK;
+	code = ferry_region_share_segment(region, export->index, &fd, why);
+	return code ? code : pass_descriptor(route, fd, export, why);
 }
 
 static enum ferry_code export_from_gpu(const struct ferry_region *region,
@@ -87,6 +123,7 @@ static enum ferry_code export_from_gpu(const struct ferry_region *region,
 		code = ferry_gpu_ipc_export(executor, region->base, &handle, why);
 	if (code)
 		return code;
+	export->kind = FERRY_EXPORT_IPC;
 	export->length = pointer.bytes;
 	export->offset = region->base - (char *)pointer.base;
 	memcpy(export->ipc_handle, handle.bytes, sizeof(export->ipc_handle));
@@ -112,7 +149,8 @@ enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferr
 	code = mark_exported(route, source->region, why);
 	if (code)
 		return code;
-	export->has_descriptor = ferry_device_is_host(source->device);
-	return export->has_descriptor ? export_from_host(route, source->region, export, why) :
-					export_from_gpu(source->region, export, why);
+	if (ferry_device_is_host(source->device))
+		return export_from_host(route, source->region, export, why);
+	return source->region->backing ? export_segment(route, source->region, export, why) :
+					 export_from_gpu(source->region, export, why);
 }

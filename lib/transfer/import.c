@@ -28,6 +28,14 @@ static struct ferry_import *find(struct ferry_route *route, uint64_t region, int
 	return NULL;
 }
 
+static void ask(struct ferry_route *route, const struct ferry_import *import)
+{
+	route->hooks->import(
+		route, &(struct ferry_import_request){ import->send, import->region, import->device,
+						       import->mirrored.count,
+						       ferry_mirrored_next_id(&import->mirrored) });
+}
+
 struct ferry_import *ferry_import_get(struct ferry_route *route, const struct ferry_offer *offer,
 				      struct ferry_device destination)
 {
@@ -39,18 +47,22 @@ struct ferry_import *ferry_import_get(struct ferry_route *route, const struct fe
 		if (!import)
 			return NULL;
 		import->device = device;
+		import->region = offer->region;
+		import->send = offer->send;
 		ferry_hash_add(&route->imports, &import->node, ferry_hash_number(offer->region));
 		ferry_list_append(&route->import_list, &import->link);
-		route->hooks->import(route, &(struct ferry_import_request){
-						    offer->send, offer->region, device });
+		ask(route, import);
 	}
 	import->users++;
 	import->used = true;
+	import->flushes = ferry_cache_flushes();
 	return import;
 }
 
 static void unmap(struct ferry_import *import)
 {
+	if (import->mirrored.mirror)
+		return;
 	if (import->from_gpu) {
 		ferry_gpu_ipc_close(import->executor, import->mapping);
 		return;
@@ -68,6 +80,7 @@ void ferry_import_put(struct ferry_import *import)
 		unmap(import);
 		ferry_count(FERRY_COUNTER_IMPORTS_CLOSED, 1);
 	}
+	ferry_mirrored_release(&import->mirrored);
 	ferry_cause_free(import->failure);
 	free(import);
 }
@@ -123,6 +136,51 @@ static enum ferry_code map_from_gpu(struct ferry_import *import, const struct fe
 	return code;
 }
 
+static enum ferry_code join_mirror(struct ferry_route *route, struct ferry_import *import,
+				   const struct ferry_export *export, struct ferry_status *why)
+{
+	enum ferry_code code = executor_of(import, &import->executor, why);
+	struct ferry_import *other;
+
+	if (code)
+		return code;
+	ferry_list_for_each(other, &route->import_list, link)
+		if (other->device == import->device &&
+		    ferry_mirrored_join(&import->mirrored, other->mirrored.mirror, export))
+			return FERRY_OK;
+	return ferry_mirrored_begin(&import->mirrored, import->executor, export, why);
+}
+
+/* Leaves the mapping NULL until the last segment is there. */
+static enum ferry_code map_segment(struct ferry_route *route, struct ferry_import *import,
+				   const struct ferry_export *export, int fd,
+				   struct ferry_status *why)
+{
+	enum ferry_code code =
+		import->mirrored.mirror ? FERRY_OK : join_mirror(route, import, export, why);
+
+	if (!code)
+		code = ferry_mirrored_extend(&import->mirrored, &export->segment, fd, why);
+	import->from_gpu = true;
+	import->mapping = code ? NULL : ferry_mirrored_data(&import->mirrored, import->length);
+	return code;
+}
+
+static enum ferry_code map(struct ferry_route *route, struct ferry_import *import,
+			   const struct ferry_export *export, int fd, struct ferry_status *why)
+{
+	import->length = export->length;
+	import->offset = export->offset;
+	if (export->kind == FERRY_EXPORT_SEGMENT && import->device >= 0)
+		return map_segment(route, import, export, fd, why);
+	if (export->kind == FERRY_EXPORT_IPC && import->device >= 0 && !import->mirrored.mirror)
+		return map_from_gpu(import, export, why);
+	if (export->kind == FERRY_EXPORT_HOST && fd >= 0 && !import->mirrored.mirror)
+		return map_from_host(import, fd, why);
+	return ferry_fail(why, FERRY_DATA_LOSS,
+			  "the peer's export of kind %u is not what was asked for", export->kind);
+}
+
 static void settle(struct ferry_import *import, const struct ferry_status *failure)
 {
 	if (!failure) {
@@ -131,6 +189,7 @@ static void settle(struct ferry_import *import, const struct ferry_status *failu
 		return;
 	}
 	ferry_log(FERRY_LOG_INFO, "a peer's memory cannot be mapped: %s", failure->message);
+	ferry_mirrored_release(&import->mirrored);
 	import->state = FERRY_IMPORT_FAILED;
 	import->failure = ferry_cause_keep(failure);
 }
@@ -145,18 +204,19 @@ void ferry_import_answered(struct ferry_route *route, const struct ferry_export 
 	/* Taken even if nobody wants it, to keep the descriptors in step with the messages. */
 	if (!failure && export->has_descriptor && ferry_shm_take_descriptor(route->shm, &fd, &why))
 		failure = &why;
-	if (import && import->state == FERRY_IMPORT_ASKED) {
-		import->length = export->length;
-		import->offset = export->offset;
+	/* An answer to an earlier import of the region may still come, and be for another segment. */
+	if (import && import->state == FERRY_IMPORT_ASKED &&
+	    export->index == import->mirrored.count) {
 		if (export->gone)
 			drop(route, import);
 		else if (failure)
 			settle(import, failure);
-		else if (fd >= 0 ? map_from_host(import, fd, &why) :
-				   map_from_gpu(import, export, &why))
+		else if (map(route, import, export, fd, &why))
 			settle(import, &why);
-		else
+		else if (import->mapping)
 			settle(import, NULL);
+		else
+			ask(route, import);
 	}
 	if (fd >= 0)
 		close(fd);
@@ -179,6 +239,7 @@ void ferry_imports_sweep(struct ferry_route *route, uint64_t now)
 			import->idle_since = now;
 		import->used = false;
 		if (route->severed || import->state == FERRY_IMPORT_FAILED ||
+		    (!import->users && import->flushes != ferry_cache_flushes()) ||
 		    now - import->idle_since >= ferry_cache_idle_timeout_ns())
 			drop(route, import);
 	}

@@ -96,7 +96,9 @@ static const char *ipc_end(const struct candidate *it)
 		return NULL;
 	if (it->route->force_copy)
 		return FORCED;
-	return it->end->region->ipc_capable ? NULL : "the source is not from cuMemAlloc()";
+	return it->end->region->ipc_capable ?
+		       NULL :
+		       "the source is neither from cuMemAlloc() nor VMM memory that was created shareable";
 }
 
 static const char *registered_end(const struct candidate *it)

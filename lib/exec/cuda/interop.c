@@ -21,13 +21,15 @@ enum ferry_code ferry_pointer_describe(const void *address, struct ferry_pointer
 		CU_POINTER_ATTRIBUTE_BUFFER_ID,
 		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
 		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+		CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+		CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
 	};
 	/* The width of some answers is not documented, so each gets the widest. */
 	uint64_t type = 0, context = 0, managed = 0, pool = 0, legacy_ipc = 0, handle_types = 0;
 	struct ferry_pointer found = { 0 };
 	void *answers[] = { &type,	 &context,	&managed,	&pool,
 			    &legacy_ipc, &handle_types, &found.ordinal, &found.buffer_id,
-			    &found.base, &found.bytes };
+			    &found.base, &found.bytes,	&found.segment, &found.segment_bytes };
 	CUresult result = CUDA_ERROR_NOT_INITIALIZED;
 
 	if (ferry_cuda_present())
@@ -55,6 +57,17 @@ enum ferry_code ferry_pointer_describe(const void *address, struct ferry_pointer
 			     (handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 	*pointer = found;
 	return FERRY_OK;
+}
+
+uint64_t ferry_pointer_buffer_id(const void *address)
+{
+	CUpointer_attribute question = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+	uint64_t id = 0;
+
+	if (!ferry_cuda_present() || ferry_cu.PointerGetAttributes(1, &question, (void *[]){ &id },
+								   ferry_cuda_address(address)))
+		return 0;
+	return id;
 }
 
 enum ferry_code ferry_gpu_ipc_export(struct ferry_executor *executor, const void *address,

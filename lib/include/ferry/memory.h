@@ -173,7 +173,8 @@ FERRY_API enum ferry_code ferry_cache_configure(const struct ferry_cache_options
 /**
  * ferry_cache_flush() - Drop every cache entry now, and tell peers to unmap them.
  *
- * An entry that a pending operation uses goes when that completes.
+ * An entry that a pending operation uses goes when that completes. This process's mappings of its
+ * peers' memory go within a second.
  */
 FERRY_API void ferry_cache_flush(void);
 

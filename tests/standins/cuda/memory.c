@@ -256,6 +256,12 @@ static CUresult answer(const struct region *region, CUpointer_attribute question
 	case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
 		*(size_t *)value = range->bytes;
 		break;
+	case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+		*(uint64_t *)value = region->start;
+		break;
+	case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+		*(size_t *)value = region->bytes;
+		break;
 	default:
 		return CUDA_ERROR_INVALID_VALUE;
 	}

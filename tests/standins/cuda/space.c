@@ -144,13 +144,14 @@ struct region *opened_region(uint64_t inode)
 	return region;
 }
 
+/* Another process's memory counts too, since a mapping keeps it from being freed. */
 size_t used_bytes(int ordinal)
 {
 	struct region *region;
 	size_t bytes = 0;
 
 	ferry_list_for_each(region, &regions, link)
-		if (region->ordinal == ordinal && region->fd >= 0 && region->kind != OPENED)
+		if (region->ordinal == ordinal && region->fd >= 0)
 			bytes += ALIGN_UP(region->bytes, GPU_PAGE);
 	return MIN(bytes, GPU_BYTES);
 }
