@@ -10,6 +10,7 @@
 #if FERRY_WITH_VERBS
 #include <sys/resource.h>
 
+#include "support/node/gpu_memory.h"
 #include "support/verbs/ends.h"
 
 #define BYTES (2 * GPU_PAGE)
@@ -139,6 +140,21 @@ TEST_F(dmabuf, a_reused_address_gets_a_new_dmabuf_and_freed_memory_is_let_go)
 
 	ASSERT_OK(CONFIGURE_CACHE(.idle_timeout_ns = FERRY_FOREVER));
 	ferry_gpu_free(self->gpu.executor, data);
+	EXPECT_NO_DMABUF();
+}
+
+TEST_F(dmabuf, vmm_segments_are_registered_once_and_again_after_a_remap)
+{
+	struct memory memory = memory_new(VMM, 2 * SEGMENT);
+	char *across = memory.data + SEGMENT - GPU_PAGE - 3;
+
+	for (unsigned int round = 0; round < 3; round++) {
+		EXPECT_EQ(FERRY_PATH_VERBS, write_gpu(self, across, BYTES, round + 1));
+		EXPECT_EQ(FERRY_PATH_VERBS, read_gpu(self, across, BYTES, round + 1));
+		EXPECT_EQ(round + 1, self->nic->dmabuf_registrations);
+		ASSERT_OK(ferry_vmm_unmap(executor(), memory.buffer, round % 2 * SEGMENT, &last));
+		ASSERT_TRUE(segment_map(memory.buffer, round % 2 * SEGMENT, SEGMENT));
+	}
 	EXPECT_NO_DMABUF();
 }
 

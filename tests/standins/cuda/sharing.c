@@ -7,6 +7,8 @@
 
 #include "space.h"
 
+#define MAX_DMABUF_SEGMENTS 64
+
 struct ipc_handle {
 	int32_t pid, fd;
 	uint64_t inode, bytes;
@@ -83,22 +85,41 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 	return entered;
 }
 
+/* Only VMM mappings join up into one range. */
+static bool list_pages(struct udmabuf_create_list *list, CUdeviceptr address, size_t bytes)
+{
+	for (CUdeviceptr end = address + bytes; address < end;) {
+		struct region *region = region_at(address);
+		size_t part;
+
+		if (!region || region->fd < 0 || (list->count && region->kind != VMM) ||
+		    list->count == MAX_DMABUF_SEGMENTS)
+			return false;
+		part = MIN(end, region->start + ALIGN_UP(region->bytes, getpagesize())) - address;
+		list->list[list->count++] = (struct udmabuf_create_item){
+			.memfd = region->fd, .offset = address - region->start, .size = part
+		};
+		address += part;
+	}
+	return true;
+}
+
 CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
 				       CUmemRangeHandleType type, unsigned long long flags)
 {
 	CALL(NEEDS_CONTEXT);
-	struct region *region = region_at(address);
-	struct udmabuf_create request = { .flags = UDMABUF_FLAGS_CLOEXEC, .size = bytes };
+	union {
+		struct udmabuf_create_list list;
+		struct udmabuf_create_item room[MAX_DMABUF_SEGMENTS + 1];
+	} request = { .list.flags = UDMABUF_FLAGS_CLOEXEC };
 	int device, fd;
 
-	REQUIRE(region && region->fd >= 0 && bytes && !((address | bytes) % getpagesize()),
+	REQUIRE(bytes && !((address | bytes) % getpagesize()) &&
+			list_pages(&request.list, address, bytes),
 		INVALID_VALUE);
-	request.memfd = region->fd;
-	request.offset = address - region->start;
-	REQUIRE(request.offset + bytes <= ALIGN_UP(region->bytes, getpagesize()), INVALID_VALUE);
 	device = open("/dev/udmabuf", O_RDWR | O_CLOEXEC);
 	REQUIRE(device >= 0, NOT_SUPPORTED);
-	fd = ioctl(device, UDMABUF_CREATE, &request);
+	fd = ioctl(device, UDMABUF_CREATE_LIST, &request);
 	close(device);
 	REQUIRE(fd >= 0, OPERATING_SYSTEM);
 	*(int *)handle = fd;
