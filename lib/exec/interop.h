@@ -12,6 +12,7 @@
 #define FERRY_EXEC_INTEROP_H
 
 #include <ferry/event.h>
+#include <ferry/kernel.h>
 #include <ferry/vmm.h>
 
 enum ferry_pointer_kind {
@@ -111,5 +112,9 @@ enum ferry_direction {
  */
 enum ferry_code ferry_gpu_copy(struct ferry_stream *stream, enum ferry_direction direction,
 			       void *to, const void *from, size_t bytes, struct ferry_status *why);
+
+/* ferry_kernel_launch(), except that a launch that the driver refuses leaves the stream sound. */
+enum ferry_code ferry_gpu_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,
+				 const struct ferry_launch *launch, struct ferry_status *why);
 
 #endif

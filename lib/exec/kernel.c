@@ -166,7 +166,8 @@ static enum ferry_code check_arguments(const struct ferry_kernel *kernel,
 }
 
 static enum ferry_code check_and_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,
-					const struct ferry_launch *given, struct ferry_status *why)
+					const struct ferry_launch *given, bool breaks_stream,
+					struct ferry_status *why)
 {
 	enum ferry_code code = ferry_stream_sound(stream, why);
 	struct ferry_launch launch;
@@ -190,15 +191,28 @@ static enum ferry_code check_and_launch(struct ferry_kernel *kernel, struct ferr
 	if (likely(!code))
 		return FERRY_OK;
 	ferry_status_prefix(why, "launching %s on %s", kernel->info.name, stream->name);
-	return checked ? ferry_stream_broke(stream, why, why) : code;
+	return checked && breaks_stream ? ferry_stream_broke(stream, why, why) : code;
 }
 
-enum ferry_code ferry_kernel_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,
-				    const struct ferry_launch *launch, struct ferry_status *why)
+static enum ferry_code launch_traced(struct ferry_kernel *kernel, struct ferry_stream *stream,
+				     const struct ferry_launch *launch, bool breaks_stream,
+				     struct ferry_status *why)
 {
 	struct ferry_status cause;
 
 	return ferry_traced(
 		ferry_executor_span(ferry_owner(stream), stream, "launch", kernel->info.name),
-		cause, why, check_and_launch(kernel, stream, launch, &cause));
+		cause, why, check_and_launch(kernel, stream, launch, breaks_stream, &cause));
+}
+
+enum ferry_code ferry_kernel_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,
+				    const struct ferry_launch *launch, struct ferry_status *why)
+{
+	return launch_traced(kernel, stream, launch, true, why);
+}
+
+enum ferry_code ferry_gpu_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,
+				 const struct ferry_launch *launch, struct ferry_status *why)
+{
+	return launch_traced(kernel, stream, launch, false, why);
 }

@@ -13,10 +13,16 @@
 
 #define MAX_MEMLOCK_RESERVE (64 * MIB)
 
+uint64_t ferry_region_new_id(void)
+{
+	static _Atomic uint64_t last_id;
+
+	return ++last_id;
+}
+
 struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct ferry_device device,
 				      enum ferry_memory_kind kind)
 {
-	static _Atomic uint64_t last_id;
 	struct ferry_region *region = malloc(sizeof(*region));
 
 	if (!region)
@@ -26,7 +32,7 @@ struct ferry_region *ferry_region_new(const void *data, size_t bytes, struct fer
 		.bytes = bytes,
 		.device = device,
 		.kind = kind,
-		.id = ++last_id,
+		.id = ferry_region_new_id(),
 		.can_be_staged = kind != FERRY_MEMORY_UNKNOWN,
 		.memfd = -1,
 		.dmabuf = -1,

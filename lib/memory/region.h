@@ -87,6 +87,9 @@ enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_de
 enum ferry_code ferry_region_get_once(const void *data, size_t bytes, struct ferry_device device,
 				      struct ferry_region **region, struct ferry_status *why);
 
+/* An id that no region has or will have. */
+uint64_t ferry_region_new_id(void);
+
 /* Accepts NULL. */
 void ferry_region_put(struct ferry_region *region);
 

@@ -7,6 +7,7 @@
 #include "base/tensor.h"
 #include "exec/interop.h"
 #include "memory/pages.h"
+#include "transfer/gpu_slots.h"
 #include "transfer/outbound.h"
 #include "transport/shm/shm.h"
 
@@ -109,23 +110,23 @@ static enum ferry_code export_segment(struct ferry_route *route, const struct fe
 	return code ? code : pass_descriptor(route, fd, export, why);
 }
 
-static enum ferry_code export_from_gpu(const struct ferry_region *region,
+static enum ferry_code export_from_gpu(struct ferry_device device, char *base,
 				       struct ferry_export *export, struct ferry_status *why)
 {
 	struct ferry_executor *executor;
 	struct ferry_ipc_handle handle;
 	struct ferry_pointer pointer;
-	enum ferry_code code = ferry_executor_get(region->device, &executor, why);
+	enum ferry_code code = ferry_executor_get(device, &executor, why);
 
 	if (!code)
-		code = ferry_pointer_describe(region->base, &pointer, why);
+		code = ferry_pointer_describe(base, &pointer, why);
 	if (!code)
-		code = ferry_gpu_ipc_export(executor, region->base, &handle, why);
+		code = ferry_gpu_ipc_export(executor, base, &handle, why);
 	if (code)
 		return code;
 	export->kind = FERRY_EXPORT_IPC;
 	export->length = pointer.bytes;
-	export->offset = region->base - (char *)pointer.base;
+	export->offset = base - (char *)pointer.base;
 	memcpy(export->ipc_handle, handle.bytes, sizeof(export->ipc_handle));
 	return FERRY_OK;
 }
@@ -141,8 +142,12 @@ enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferr
 	const uint32_t by_region = FERRY_PATH_BIT(FERRY_PATH_SHM_MAP) |
 				   FERRY_PATH_BIT(FERRY_PATH_SHM_SHARE) |
 				   FERRY_PATH_BIT(FERRY_PATH_CUDA_IPC);
+	struct ferry_gpu_slots *slots = ferry_gpu_slots_find(route, export->region);
 	enum ferry_code code;
 
+	if (slots)
+		return ferry_gpu_slots_allocate(slots, why) ?:
+			       export_from_gpu(slots->device, slots->data, export, why);
 	if (!(source->paths & by_region) || source->region->id != export->region)
 		return ferry_fail(why, FERRY_PERMISSION_DENIED,
 				  "the send did not offer that region");
@@ -151,6 +156,7 @@ enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferr
 		return code;
 	if (ferry_device_is_host(source->device))
 		return export_from_host(route, source->region, export, why);
-	return source->region->backing ? export_segment(route, source->region, export, why) :
-					 export_from_gpu(source->region, export, why);
+	return source->region->backing ?
+		       export_segment(route, source->region, export, why) :
+		       export_from_gpu(source->device, source->region->base, export, why);
 }

@@ -209,7 +209,7 @@ static enum ferry_code launch(struct ferry_gatherer *gatherer, struct ferry_stre
 	const struct ferry_launch shape = { sizeof(shape), .grid = { MIN(blocks, UINT32_MAX) },
 					    .block = { THREADS_PER_BLOCK }, .arguments = arguments,
 					    .count = ARRAY_SIZE(arguments) };
-	enum ferry_code code = ferry_kernel_launch(gatherer->kernel, stream, &shape, why);
+	enum ferry_code code = ferry_gpu_launch(gatherer->kernel, stream, &shape, why);
 
 	if (!code)
 		ferry_count(FERRY_COUNTER_GATHER_KERNELS, 1);

@@ -7,6 +7,8 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "exec/interop.h"
+#include "transfer/gpu_slots.h"
+#include "transfer/import.h"
 #include "transfer/inbound.h"
 #include "transfer/staging.h"
 
@@ -101,14 +103,39 @@ enum ferry_step ferry_grant_window(struct ferry_inbound *inbound, struct ferry_s
 	return FERRY_STEP_DONE;
 }
 
+static bool on_gpu_slots(const struct ferry_inbound *inbound)
+{
+	return inbound->outcome.path == FERRY_PATH_CUDA_STAGED;
+}
+
+static struct ferry_staging *staging_of(const struct ferry_inbound *inbound)
+{
+	return on_gpu_slots(inbound) ? &inbound->route->staging_on_gpu :
+				       &inbound->route->staging_in;
+}
+
+static enum ferry_code prepare_slots(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	struct ferry_staging *staging = staging_of(inbound);
+
+	if (!on_gpu_slots(inbound))
+		return ferry_staging_prepare(inbound->route, staging, inbound->destination->device,
+					     why);
+	staging->data = inbound->import->mapping;
+	staging->slot_bytes = inbound->import->length / FERRY_STAGING_SLOTS;
+	if (inbound->import->from_gpu && staging->slot_bytes)
+		return FERRY_OK;
+	return ferry_fail(why, FERRY_DATA_LOSS,
+			  "the peer's staging slots are not on a GPU, or are empty");
+}
+
 static enum ferry_code grant_slot(struct ferry_inbound *inbound, struct ferry_status *why)
 {
 	struct ferry_route *route = inbound->route;
-	struct ferry_staging *staging = &route->staging_in;
+	struct ferry_staging *staging = staging_of(inbound);
 	size_t left = inbound->destination->bytes - inbound->granted;
 	struct ferry_piece *piece;
-	enum ferry_code code =
-		ferry_staging_prepare(route, staging, inbound->destination->device, why);
+	enum ferry_code code = prepare_slots(inbound, why);
 
 	if (code)
 		return code;
@@ -120,7 +147,10 @@ static enum ferry_code grant_slot(struct ferry_inbound *inbound, struct ferry_st
 	piece->window = (struct ferry_window){ ferry_staging_slot(staging, piece->slot),
 					       piece->bytes, staging->registration };
 	if (route->shm)
-		piece->window.name.address = piece->window.data - staging->data;
+		piece->window.name = (struct ferry_window_name){
+			.address = piece->window.data - staging->data,
+			.keys = { on_gpu_slots(inbound) ? FERRY_GPU_SLOTS_KEY : 0 },
+		};
 	else
 		route->link->ops->open_window(route->link, &piece->window);
 	inbound->granted += piece->bytes;
@@ -144,6 +174,7 @@ static enum ferry_code empty_slot(struct ferry_inbound *inbound, struct ferry_pi
 			.from = piece->window.data,
 			.bytes = piece->bytes,
 			.to_gpu = !ferry_device_is_host(destination->device),
+			.from_gpu = on_gpu_slots(inbound),
 			.gpu = destination->device,
 			.to_layout = destination->layout,
 			.offset = piece->offset,
@@ -157,7 +188,7 @@ static enum ferry_code empty_slot(struct ferry_inbound *inbound, struct ferry_pi
 	    !ferry_copy_done(&piece->copy, &code, why))
 		return code;
 	inbound->landed += piece->bytes;
-	ferry_piece_free(route, &route->staging_in, piece);
+	ferry_piece_free(route, staging_of(inbound), piece);
 	*moved = true;
 	return code;
 }
@@ -173,7 +204,7 @@ enum ferry_step ferry_grant_staging(struct ferry_inbound *inbound, struct ferry_
 			return FERRY_STEP_FAILED;
 	if (inbound->landed == bytes)
 		return FERRY_STEP_DONE;
-	while (inbound->granted < bytes && ferry_staging_has_slot(&inbound->route->staging_in)) {
+	while (inbound->granted < bytes && ferry_staging_has_slot(staging_of(inbound))) {
 		if (grant_slot(inbound, why))
 			return FERRY_STEP_FAILED;
 		moved = true;
@@ -202,7 +233,7 @@ bool ferry_grant_drain(struct ferry_inbound *inbound)
 		} else {
 			close_window(route, &piece->window);
 		}
-		ferry_piece_free(route, &route->staging_in, piece);
+		ferry_piece_free(route, staging_of(inbound), piece);
 	}
 	if (inbound->window_open && may_write)
 		return false;

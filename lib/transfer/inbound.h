@@ -69,6 +69,8 @@ struct ferry_inbound *ferry_inbound_find(struct ferry_route *route, uint64_t sen
 
 /* pull.c */
 enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_status *why);
+/* Also for cuda-staged, which goes on with ferry_grant_begin() once its slots are mapped. */
+enum ferry_step ferry_pull_begin_import(struct ferry_inbound *inbound, struct ferry_status *why);
 enum ferry_step ferry_pull_import(struct ferry_inbound *inbound, struct ferry_status *why);
 enum ferry_step ferry_pull_copy(struct ferry_inbound *inbound, struct ferry_status *why);
 /* Returns true once a stopped pull has let go of everything. */

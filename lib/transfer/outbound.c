@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "base/tensor.h"
+#include "transfer/gpu_slots.h"
 #include "transfer/staging.h"
 #include "transfer/ticket.h"
 
@@ -33,6 +34,8 @@ void ferry_outbound_start(struct ferry_outbound *outbound, struct ferry_route *r
 		offer->region = source->region->id;
 		offer->region_offset = source->data - source->region->base;
 	}
+	if (source->paths & FERRY_PATH_BIT(FERRY_PATH_CUDA_STAGED))
+		outbound->gpu_slots = ferry_gpu_slots_offer(route, source, offer);
 	ferry_ticket_offer(route->shm->out, send);
 	if (unlikely(source->layout))
 		ferry_layout_send_ahead(outbound);
@@ -49,6 +52,18 @@ static bool within(uint64_t offset, uint64_t bytes, uint64_t size)
 	return bytes && offset < size && bytes <= size - offset;
 }
 
+static bool in_gpu_slots(const struct ferry_outbound *outbound, const struct ferry_grant *grant)
+{
+	return outbound->route->shm && grant->window.keys[0] == FERRY_GPU_SLOTS_KEY;
+}
+
+static bool in_shared_slots(struct ferry_outbound *outbound, const struct ferry_grant *grant)
+{
+	if (in_gpu_slots(outbound, grant))
+		return ferry_gpu_slots_window(outbound->gpu_slots, grant);
+	return within(grant->window.address, grant->bytes, FERRY_SHM_STAGING_BYTES);
+}
+
 bool ferry_outbound_serve(struct ferry_outbound *outbound, const struct ferry_grant *grant)
 {
 	struct ferry_route *route = outbound->route;
@@ -59,7 +74,7 @@ bool ferry_outbound_serve(struct ferry_outbound *outbound, const struct ferry_gr
 		return true;
 	if (!within(grant->offset, grant->bytes, outbound->source->bytes) ||
 	    outbound->served_count == FERRY_STAGING_SLOTS ||
-	    (route->shm && !within(grant->window.address, grant->bytes, FERRY_SHM_STAGING_BYTES)))
+	    (route->shm && !in_shared_slots(outbound, grant)))
 		return false;
 	if (outbound->destination_layout &&
 	    (outbound->granted || grant->bytes != outbound->source->bytes))
@@ -115,6 +130,7 @@ static enum ferry_code copy_piece(struct ferry_outbound *outbound, struct ferry_
 		.to = to,
 		.from = ferry_end_from(source, piece->offset),
 		.bytes = piece->bytes,
+		.to_gpu = in_gpu_slots(outbound, &piece->served->grant),
 		.from_gpu = !ferry_device_is_host(source->device),
 		.gpu = source->device,
 		.from_layout = source->layout,
@@ -136,7 +152,7 @@ static enum ferry_code begin_pieces(struct ferry_outbound *outbound, struct ferr
 	bool direct = ferry_paths_are_direct(source->paths), own_slots = !direct && !route->shm;
 	enum ferry_code code = FERRY_OK;
 
-	if (!direct && served->begun < grant->bytes)
+	if (!direct && !in_gpu_slots(outbound, grant) && served->begun < grant->bytes)
 		code = ferry_staging_prepare(route, staging, source->device, why);
 	while (!code && served->begun < grant->bytes &&
 	       (!own_slots || ferry_staging_has_slot(staging))) {
@@ -157,6 +173,9 @@ static enum ferry_code begin_pieces(struct ferry_outbound *outbound, struct ferr
 		else if (own_slots)
 			code = copy_piece(outbound, piece, ferry_staging_slot(staging, piece->slot),
 					  why);
+		else if (in_gpu_slots(outbound, grant))
+			code = copy_piece(outbound, piece,
+					  ferry_gpu_slots_window(outbound->gpu_slots, grant), why);
 		else
 			code = copy_piece(outbound, piece, staging->data + grant->window.address,
 					  why);
@@ -252,6 +271,7 @@ static bool drain(struct ferry_outbound *outbound)
 	ferry_list_remove(&outbound->link);
 	route->layouts.sent_ahead -= outbound->layout_credit;
 	ferry_layout_put(outbound->destination_layout);
+	ferry_gpu_slots_put(outbound->gpu_slots);
 	route->hooks->send_stopped(outbound, ticket == FERRY_TICKET_TAKEN ? &taken : NULL);
 	return true;
 }

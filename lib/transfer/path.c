@@ -86,14 +86,17 @@ static const char *read_end(const struct candidate *it)
 	return NULL;
 }
 
-static const char *ipc_end(const struct candidate *it)
+static const char *gpu_end(const struct candidate *it)
 {
 	if (it->on_host)
 		return "the tensor is not on a GPU";
-	if (it->route->same_process)
-		return "the peer is this process";
-	if (it->destination)
-		return NULL;
+	return it->route->same_process ? "the peer is this process" : NULL;
+}
+
+static const char *ipc_end(const struct candidate *it)
+{
+	if (it->destination || gpu_end(it))
+		return gpu_end(it);
 	if (it->route->force_copy)
 		return FORCED;
 	return it->end->region->ipc_capable ?
@@ -118,6 +121,7 @@ static const struct path {
 } paths[] = {
 	{ FERRY_PATH_LOCAL, FERRY_TRANSPORT_SHM, "local", local_end, true },
 	{ FERRY_PATH_CUDA_IPC, FERRY_TRANSPORT_SHM, "cuda-ipc", ipc_end, true },
+	{ FERRY_PATH_CUDA_STAGED, FERRY_TRANSPORT_SHM, "cuda-staged", gpu_end },
 	{ FERRY_PATH_SHM_MAP, FERRY_TRANSPORT_SHM, "shm-map", mapped_end, true },
 	{ FERRY_PATH_SHM_SHARE, FERRY_TRANSPORT_SHM, "shm-share", shared_end, true },
 	{ FERRY_PATH_SHM_READ, FERRY_TRANSPORT_SHM, "shm-read", read_end, true },

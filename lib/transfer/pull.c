@@ -111,6 +111,21 @@ static enum ferry_code let_kernel_reach(const struct ferry_inbound *inbound, con
 	return code ? code : ferry_executor_enable_peer(own, other, why);
 }
 
+enum ferry_step ferry_pull_begin_import(struct ferry_inbound *inbound, struct ferry_status *why)
+{
+	struct ferry_offer offer = inbound->offer;
+
+	if (inbound->outcome.path == FERRY_PATH_CUDA_STAGED)
+		offer.region = offer.gpu_slots;
+	inbound->import = ferry_import_get(inbound->route, &offer, inbound->destination->device);
+	if (!inbound->import) {
+		ferry_fail_no_memory(why, "an import");
+		return FERRY_STEP_FAILED;
+	}
+	inbound->phase = FERRY_INBOUND_IMPORTING;
+	return FERRY_STEP_MOVED;
+}
+
 enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_status *why)
 {
 	const struct ferry_offer *offer = &inbound->offer;
@@ -135,14 +150,7 @@ enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_sta
 	case FERRY_PATH_SHM_READ:
 		return start_copy(inbound, address, false, why);
 	default:
-		inbound->import =
-			ferry_import_get(inbound->route, offer, inbound->destination->device);
-		if (!inbound->import) {
-			ferry_fail_no_memory(why, "an import");
-			return FERRY_STEP_FAILED;
-		}
-		inbound->phase = FERRY_INBOUND_IMPORTING;
-		return FERRY_STEP_MOVED;
+		return ferry_pull_begin_import(inbound, why);
 	}
 }
 
@@ -165,14 +173,16 @@ enum ferry_step ferry_pull_import(struct ferry_inbound *inbound, struct ferry_st
 {
 	switch (inbound->import->state) {
 	case FERRY_IMPORT_MAPPED:
-		return copy_from_import(inbound, why);
+		return inbound->outcome.path == FERRY_PATH_CUDA_STAGED ?
+			       ferry_grant_begin(inbound, why) :
+			       copy_from_import(inbound, why);
 	case FERRY_IMPORT_FAILED:
 		ferry_cause_tell(inbound->import->failure, why);
 		return try_next_path(inbound, why);
 	case FERRY_IMPORT_ASK_AGAIN:
 		ferry_import_put(inbound->import);
 		inbound->import = NULL;
-		return ferry_pull_begin(inbound, why);
+		return ferry_pull_begin_import(inbound, why);
 	default:
 		return FERRY_STEP_IDLE;
 	}

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* A route's life, and one pass over its transfers. */
 #include "base/clock.h"
+#include "transfer/gpu_slots.h"
 #include "transfer/import.h"
 #include "transfer/inbound.h"
 #include "transfer/outbound.h"
@@ -19,6 +20,7 @@ void ferry_route_init(struct ferry_route *route, unsigned int copy_threads)
 	ferry_pool_init(&route->served_pool, sizeof(struct ferry_served), NULL);
 	ferry_layout_exchange_init(&route->layouts);
 	ferry_list_init(&route->import_list);
+	ferry_list_init(&route->gpu_slots);
 	pthread_mutex_init(&route->ended_lock, NULL);
 	ferry_list_init(&route->ended);
 }
@@ -62,6 +64,7 @@ static void sweep_staging(struct ferry_route *route, struct ferry_staging *stagi
 void ferry_route_sweep(struct ferry_route *route, uint64_t now)
 {
 	ferry_imports_sweep(route, now);
+	ferry_gpu_slots_sweep(route, now);
 	sweep_staging(route, &route->staging_in, now);
 	sweep_staging(route, &route->staging_out, now);
 	ferry_copier_sweep(&route->copier, now);
@@ -75,6 +78,7 @@ void ferry_route_destroy(struct ferry_route *route)
 	pthread_mutex_destroy(&route->ended_lock);
 	ferry_staging_release(route, &route->staging_in);
 	ferry_staging_release(route, &route->staging_out);
+	ferry_gpu_slots_sweep(route, 0);
 	ferry_copier_destroy(&route->copier);
 	ferry_layout_exchange_destroy(&route->layouts);
 	ferry_hash_clear(&route->inbounds);

@@ -22,7 +22,7 @@
 #include "transfer/layout_wire.h"
 #include "transport/link.h"
 
-#define FERRY_PATHS (FERRY_PATH_TCP_STAGED + 1)
+#define FERRY_PATHS (FERRY_PATH_CUDA_STAGED + 1)
 #define FERRY_PATH_BIT(path) (1u << (path))
 
 #define FERRY_STAGING_SLOTS 8
@@ -69,7 +69,10 @@ const char *ferry_layout_obstacle(const struct ferry_end *end, enum ferry_path p
 /* What a receiver needs to know of a source. */
 struct ferry_offer {
 	uint64_t send; /* its low half is below FERRY_MAX_PENDING, and unique among pending sends */
-	uint64_t address; /* only with a path that reads the sender's address space */
+	union {
+		uint64_t address; /* only with a path that reads the sender's address space */
+		uint64_t gpu_slots; /* only with cuda-staged: what to import */
+	};
 	uint64_t region, region_offset; /* only with a path that maps the region */
 	uint32_t paths;
 	uint32_t on_gpu; /* from ferry_offer_gpu() */
@@ -134,6 +137,8 @@ struct ferry_route {
 
 	struct ferry_copier copier;
 	struct ferry_staging staging_in, staging_out;
+	struct ferry_staging staging_on_gpu; /* the peer's, which each inbound has an import of */
+	struct ferry_list gpu_slots; /* this end's */
 
 	struct ferry_hash inbounds; /* by send */
 	struct ferry_list waiting, receiving, sending;
@@ -160,6 +165,7 @@ struct ferry_outbound {
 	unsigned int served_count;
 	uint32_t layout_credit; /* that sending its source's layout ahead has taken */
 	struct ferry_layout *destination_layout;
+	struct ferry_gpu_slots *gpu_slots;
 	bool stopping, granted, layout_sent;
 };
 

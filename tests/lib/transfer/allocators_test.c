@@ -53,7 +53,7 @@ static int send_views(struct ferry_peer *parent, void *argument)
 static void expect_path(struct __test_metadata *_metadata, enum ferry_transport transport,
 			enum kind from, struct ferry_result got)
 {
-	const char *local = from == MEM_ALLOC || from == VMM ? "cuda-ipc/0" : "shm-staged/1";
+	const char *local = from == MEM_ALLOC || from == VMM ? "cuda-ipc/0" : "cuda-staged/1";
 	char took[64];
 
 	snprintf(took, sizeof(took), "%s/%u", ferry_path_name(got.path), got.copies);

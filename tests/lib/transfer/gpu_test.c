@@ -11,7 +11,7 @@ static const struct move {
 } moves[] = {
 	{ FERRY_GPU, FERRY_GPU, BYTES, "cuda-ipc/0", "tcp-staged/3" },
 	{ FERRY_GPU, FERRY_GPU, SMALL, "cuda-ipc/0", "tcp-staged/3" },
-	{ POOL, FERRY_GPU, BYTES, "shm-staged/1", "tcp-staged/3" },
+	{ POOL, FERRY_GPU, BYTES, "cuda-staged/1", "tcp-staged/3" },
 	{ FERRY_GPU, MALLOC, BYTES, "shm-staged/1", "tcp-staged/2" },
 	{ MALLOC, FERRY_GPU, BYTES, "shm-staged/1", "tcp-staged/2" },
 	{ FERRY_HOST, FERRY_GPU, BYTES, "shm-map/0", "tcp-staged/2" },
