@@ -288,12 +288,25 @@ static enum ferry_code submit_alone(const struct work *work, struct ferry_status
 	return code;
 }
 
-enum ferry_code ferry_gpu_copy(struct ferry_stream *stream, enum ferry_direction direction,
-			       void *to, const void *from, size_t bytes, struct ferry_status *why)
+static enum ferry_code copy_alone(struct ferry_stream *stream, struct ferry_copy copy,
+				  struct ferry_status *why)
 {
 	struct work work = queued_on(stream);
 	struct ferry_status cause;
 
-	work.copy = (struct ferry_copy){ direction, to, from, bytes };
+	work.copy = copy;
 	return ferry_traced(span_of(&work), cause, why, submit_alone(&work, &cause));
+}
+
+enum ferry_code ferry_gpu_copy(struct ferry_stream *stream, enum ferry_direction direction,
+			       void *to, const void *from, size_t bytes, struct ferry_status *why)
+{
+	return copy_alone(stream, (struct ferry_copy){ direction, to, from, bytes }, why);
+}
+
+enum ferry_code ferry_gpu_upload(struct ferry_stream *stream, void *to, const void *from,
+				 size_t bytes, struct ferry_status *why)
+{
+	return copy_alone(stream, (struct ferry_copy){ FERRY_TO_DEVICE, to, from, bytes, true },
+			  why);
 }

@@ -113,6 +113,13 @@ enum ferry_direction {
 enum ferry_code ferry_gpu_copy(struct ferry_stream *stream, enum ferry_direction direction,
 			       void *to, const void *from, size_t bytes, struct ferry_status *why);
 
+/*
+ * The same from pinned memory to the GPU, by its copy engine if @bytes is even or large. That engine does
+ * not wait for this process to have its turn on a GPU that it shares.
+ */
+enum ferry_code ferry_gpu_upload(struct ferry_stream *stream, void *to, const void *from,
+				 size_t bytes, struct ferry_status *why);
+
 /* ferry_kernel_launch(), except that a launch that the driver refuses leaves the stream sound. */
 enum ferry_code ferry_gpu_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,
 				 const struct ferry_launch *launch, struct ferry_status *why);

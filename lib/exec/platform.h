@@ -42,6 +42,7 @@ struct ferry_copy {
 	void *to;
 	const void *from;
 	size_t bytes;
+	bool by_copy_engine; /* see ferry_gpu_upload() */
 };
 
 struct ferry_fill {

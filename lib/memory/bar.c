@@ -144,8 +144,8 @@ static void await_stores(const volatile char *last)
 bool ferry_region_store_to_gpu(struct ferry_region *region, char *to, const void *from,
 			       size_t bytes)
 {
-	/* A region for one transfer is not worth a mapping. */
-	struct bar_view *view = region->kind == FERRY_MEMORY_UNKNOWN ? NULL : view_of(region);
+	/* NVIDIA's driver promises to pin only memory from cuMemAlloc(). */
+	struct bar_view *view = region->ipc_capable && !region->backing ? view_of(region) : NULL;
 	size_t piece;
 
 	if (!view)

@@ -96,8 +96,8 @@ enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_al
 	region->ipc_capable = pointer.legacy_ipc;
 	if (pointer.kind == FERRY_POINTER_VMM)
 		return ferry_backing_list(region, &pointer, why);
-	if (pointer.kind != FERRY_POINTER_DEVICE) {
-		/* Its pages can change under one buffer id, so it is never cached. */
+	if (pointer.kind == FERRY_POINTER_MANAGED) {
+		/* It has no one device, and neither a peer nor a NIC can keep anything of it. */
 		if (region->kind == FERRY_MEMORY_CACHED)
 			region->kind = FERRY_MEMORY_UNKNOWN;
 		return FERRY_OK;
@@ -106,6 +106,8 @@ enum ferry_code ferry_region_identify(struct ferry_region *region, bool whole_al
 		region->base = pointer.base;
 		region->bytes = pointer.bytes;
 	}
+	if (pointer.kind == FERRY_POINTER_POOL)
+		return FERRY_OK;
 	/* Otherwise cuMemcpy() can return before a peer or a NIC sees its bytes. */
 	return ferry_gpu_sync_memops(executor, region->base, why);
 }

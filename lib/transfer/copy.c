@@ -127,6 +127,8 @@ static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status
 	mark->table = NULL;
 	if (!code && has_gaps(copy))
 		code = ferry_gather_launch(&gpu->gatherer, *stream, copy, &mark->table, why);
+	else if (!code && direction == FERRY_TO_DEVICE && !copy->from_pageable)
+		code = ferry_gpu_upload(*stream, copy->to, copy->from, copy->bytes, why);
 	else if (!code)
 		code = ferry_gpu_copy(*stream, direction, copy->to, copy->from, copy->bytes, why);
 	if (code) {

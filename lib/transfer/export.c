@@ -131,9 +131,17 @@ static enum ferry_code export_from_gpu(struct ferry_device device, char *base,
 	return FERRY_OK;
 }
 
-uint32_t ferry_offer_gpu(const struct ferry_end *source)
+uint32_t ferry_offer_gpu(const struct ferry_end *end)
 {
-	return !ferry_device_is_host(source->device);
+	const struct ferry_device_info *info;
+	struct ferry_executor *executor;
+
+	if (ferry_device_is_host(end->device))
+		return 0;
+	if (ferry_executor_get(end->device, &executor, NULL))
+		return 1;
+	info = ferry_executor_info(executor);
+	return ferry_hash_bytes(info->uuid, sizeof(info->uuid), 0) | 1;
 }
 
 enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferry_end *source,

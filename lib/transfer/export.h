@@ -54,8 +54,8 @@ static inline struct ferry_export ferry_export_for(const struct ferry_import_req
 	return export;
 }
 
-/* export.c. What an offer tells of a source's GPU: 0 for the host. */
-uint32_t ferry_offer_gpu(const struct ferry_end *source);
+/* export.c. Names an end's GPU alike in every process, or gives 0 for the host. Only speed rests on it. */
+uint32_t ferry_offer_gpu(const struct ferry_end *end);
 
 /* Passes the source's descriptor, if it has one. */
 enum ferry_code ferry_export_source(struct ferry_route *route, const struct ferry_end *source,

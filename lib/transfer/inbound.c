@@ -153,6 +153,8 @@ static enum ferry_step choose(struct ferry_inbound *inbound, struct ferry_status
 		return begin_preparing(inbound, why);
 	if (ferry_path_choose(inbound->route, &inbound->offer, inbound->destination, path, why))
 		return FERRY_STEP_FAILED;
+	if (inbound->offer.on_gpu)
+		inbound->route->sent_last = false;
 	if (*path == FERRY_PATH_CUDA_STAGED)
 		return ferry_pull_begin_import(inbound, why);
 	return ferry_path_pulls(*path) ? ferry_pull_begin(inbound, why) :

@@ -36,6 +36,8 @@ void ferry_outbound_start(struct ferry_outbound *outbound, struct ferry_route *r
 	}
 	if (source->paths & FERRY_PATH_BIT(FERRY_PATH_CUDA_STAGED))
 		outbound->gpu_slots = ferry_gpu_slots_offer(route, source, offer);
+	if (offer->on_gpu)
+		route->sent_last = true;
 	ferry_ticket_offer(route->shm->out, send);
 	if (unlikely(source->layout))
 		ferry_layout_send_ahead(outbound);

@@ -20,6 +20,10 @@
 #define STAGE_RATHER_BYTES (4 * MIB)
 #define STAGE_RATHER_THREADS (FERRY_STAGING_SLOTS / 2)
 
+/* Up to these, two copies across the bus take less time than one, or two, changes of turn on a GPU. */
+#define ONE_TURN_BYTES (2 * MIB)
+#define TWO_TURNS_BYTES (4 * MIB)
+
 #define FORCED "this node was opened with FERRY_NODE_FORCE_COPY"
 
 /* An end while it is prepared. */
@@ -334,6 +338,23 @@ static void append_obstacle(const struct ferry_route *route, uint32_t offered,
 	}
 }
 
+/*
+ * Processes that share a GPU take turns at it, and a copy within the GPU waits for its process's
+ * turn. A copy to or from the host does not, unless gaps make it a kernel.
+ */
+static bool host_is_faster(const struct ferry_route *route, const struct ferry_offer *offer,
+			   const struct ferry_end *destination, uint32_t common)
+{
+	if (!offer->on_gpu || offer->span || destination->layout ||
+	    offer->on_gpu != ferry_offer_gpu(destination))
+		return false;
+	if (!(common & FERRY_PATH_BIT(FERRY_PATH_CUDA_IPC)))
+		return destination->bytes <= TWO_TURNS_BYTES;
+	/* The receiver of a stream keeps its turn, and tensors that come together share one. */
+	return destination->bytes <= ONE_TURN_BYTES && route->sent_last && !destination->fetched &&
+	       route->receiving_count == 1;
+}
+
 enum ferry_code ferry_path_choose(const struct ferry_route *route, const struct ferry_offer *offer,
 				  const struct ferry_end *destination, enum ferry_path *path,
 				  struct ferry_status *why)
@@ -348,6 +369,10 @@ enum ferry_code ferry_path_choose(const struct ferry_route *route, const struct 
 	    destination->bytes >= STAGE_RATHER_BYTES &&
 	    route->copier.threads <= STAGE_RATHER_THREADS)
 		common &= ~FERRY_PATH_BIT(FERRY_PATH_SHM_READ);
+	if (common & FERRY_PATH_BIT(FERRY_PATH_SHM_STAGED) &&
+	    host_is_faster(route, offer, destination, common))
+		common &= ~(FERRY_PATH_BIT(FERRY_PATH_CUDA_IPC) |
+			    FERRY_PATH_BIT(FERRY_PATH_CUDA_STAGED));
 	for_each_path() {
 		if (common & FERRY_PATH_BIT(row->path)) {
 			*path = row->path;

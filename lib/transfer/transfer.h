@@ -134,6 +134,7 @@ struct ferry_route {
 	bool same_process, force_copy;
 	bool severed;
 	bool slots_met_gpu; /* so either end may have pinned the incoming ones */
+	bool sent_last; /* of the GPU tensors that have begun on it, in either direction */
 
 	struct ferry_copier copier;
 	struct ferry_staging staging_in, staging_out;

@@ -49,6 +49,7 @@
 	X(MemcpyHtoDAsync, 3020) \
 	X(MemcpyDtoHAsync, 3020) \
 	X(MemcpyDtoDAsync, 3020) \
+	X(Memcpy3DAsync, 3020) \
 	X(MemsetD8Async, 3020) \
 	X(MemsetD16Async, 3020) \
 	X(MemsetD32Async, 3020) \

@@ -2,6 +2,9 @@
 /* GPU memory, the executor's pool, and queued copies and fills. */
 #include "exec/cuda/driver.h"
 
+/* Below this the driver has the compute engine do a plain copy from the host. */
+#define COPY_ENGINE_BYTES (32 * KIB)
+
 static enum ferry_code cuda_alloc(struct ferry_executor *executor, enum ferry_space space,
 				  size_t bytes, void **data, struct ferry_status *why)
 {
@@ -138,6 +141,27 @@ static enum ferry_code cuda_pool_trim(struct ferry_executor *executor, struct fe
 	return pool ? CUDA_CALL(executor, why, MemPoolTrimTo, pool, 0) : FERRY_OK;
 }
 
+/* The driver gives a copy of two planes to the copy engine. @bytes is even. */
+static enum ferry_code upload_halves(struct ferry_stream *stream, void *to, const void *from,
+				     size_t bytes, struct ferry_status *why)
+{
+	const CUDA_MEMCPY3D planes = {
+		.srcMemoryType = CU_MEMORYTYPE_HOST,
+		.srcHost = from,
+		.srcPitch = bytes / 2,
+		.srcHeight = 1,
+		.dstMemoryType = CU_MEMORYTYPE_DEVICE,
+		.dstDevice = ferry_cuda_address(to),
+		.dstPitch = bytes / 2,
+		.dstHeight = 1,
+		.WidthInBytes = bytes / 2,
+		.Height = 1,
+		.Depth = 2,
+	};
+
+	return CUDA_CALL(ferry_owner(stream), why, Memcpy3DAsync, &planes, stream->native);
+}
+
 /* cuMemcpyAsync() would take a stale device address for pageable memory, and crash on it. */
 static enum ferry_code cuda_copy(struct ferry_stream *stream, const struct ferry_copy *copy,
 				 struct ferry_status *why)
@@ -145,6 +169,8 @@ static enum ferry_code cuda_copy(struct ferry_stream *stream, const struct ferry
 	CUdeviceptr to = ferry_cuda_address(copy->to), from = ferry_cuda_address(copy->from);
 	struct ferry_executor *executor = ferry_owner(stream);
 
+	if (copy->by_copy_engine && copy->bytes < COPY_ENGINE_BYTES && !(copy->bytes % 2))
+		return upload_halves(stream, copy->to, copy->from, copy->bytes, why);
 	if (copy->direction == FERRY_TO_DEVICE)
 		return CUDA_CALL(executor, why, MemcpyHtoDAsync, to, copy->from, copy->bytes,
 				 stream->native);

@@ -51,9 +51,11 @@ static int send_views(struct ferry_peer *parent, void *argument)
 }
 
 static void expect_path(struct __test_metadata *_metadata, enum ferry_transport transport,
-			enum kind from, struct ferry_result got)
+			enum ferry_path demand, enum kind from, struct ferry_result got)
 {
-	const char *local = from == MEM_ALLOC || from == VMM ? "cuda-ipc/0" : "cuda-staged/1";
+	const char *local = demand			     ? "cuda-staged/1" :
+			    from == MEM_ALLOC || from == VMM ? "cuda-ipc/0" :
+							       "shm-staged/1";
 	char took[64];
 
 	snprintf(took, sizeof(took), "%s/%u", ferry_path_name(got.path), got.copies);
@@ -79,7 +81,7 @@ static void expect_gaps_untouched(struct __test_metadata *_metadata, struct memo
 }
 
 static void receive_views(struct __test_metadata *_metadata, struct remote *remote,
-			  enum ferry_transport transport)
+			  enum ferry_transport transport, enum ferry_path demand)
 {
 	struct memory to[ARRAY_SIZE(kinds)];
 
@@ -97,11 +99,11 @@ static void receive_views(struct __test_metadata *_metadata, struct remote *remo
 			recvs[v] = post_recv(
 				remote->peer, "x",
 				VECTOR_ON(GPU, destination_of(to[j], &views[v]), views[v].bytes),
-				NULL);
+				OPTIONS(.path = demand));
 		for (size_t v = 0; v < ARRAY_SIZE(views); v++) {
 			ASSERT_EQ(FERRY_OK, outcome(recvs[v]))
 			TH_LOG("kind %d to %d: %s", kinds[i], kinds[j], last.message);
-			expect_path(_metadata, transport, kinds[i], result_of(recvs[v]));
+			expect_path(_metadata, transport, demand, kinds[i], result_of(recvs[v]));
 			EXPECT_TRUE(holds(kinds[j], destination_of(to[j], &views[v]),
 					  views[v].bytes, seed_of(i, v)))
 			TH_LOG("kind %d to %d, view %zu", kinds[i], kinds[j], v);
@@ -115,12 +117,17 @@ static void receive_views(struct __test_metadata *_metadata, struct remote *remo
 
 TEST_F_TIMEOUT(gpus, four_views_between_all_allocators_on_one_machine, 120)
 {
-	receive_views(_metadata, &self->remote, FERRY_TRANSPORT_SHM);
+	receive_views(_metadata, &self->remote, FERRY_TRANSPORT_SHM, 0);
+}
+
+TEST_F_TIMEOUT(gpus, four_views_between_all_allocators_through_gpu_slots, 120)
+{
+	receive_views(_metadata, &self->remote, FERRY_TRANSPORT_SHM, FERRY_PATH_CUDA_STAGED);
 }
 
 TEST_F_TIMEOUT(gpus, four_views_between_all_allocators_over_tcp, 120)
 {
-	receive_views(_metadata, &self->remote, FERRY_TRANSPORT_TCP);
+	receive_views(_metadata, &self->remote, FERRY_TRANSPORT_TCP, 0);
 }
 
 TEST_F_TIMEOUT(gpus, four_views_between_all_allocators_over_verbs, 120)
@@ -139,7 +146,7 @@ TEST_F_TIMEOUT(gpus, four_views_between_all_allocators_over_verbs, 120)
 			     *into = destination_of(to, &views[v]);
 
 			ASSERT_TRUE(fill(from.kind, source, views[v].bytes, seed_of(i, v)));
-			expect_path(_metadata, FERRY_TRANSPORT_VERBS, from.kind,
+			expect_path(_metadata, FERRY_TRANSPORT_VERBS, 0, from.kind,
 				    move_tensor(&self->nodes,
 						VECTOR_ON(GPU, source, views[v].bytes),
 						VECTOR_ON(GPU, into, views[v].bytes), 0));
@@ -149,7 +156,24 @@ TEST_F_TIMEOUT(gpus, four_views_between_all_allocators_over_verbs, 120)
 	}
 }
 
-/* Only the sizes matter below. The driver keeps a little for itself, such as page tables. */
+TEST_F(gpus, pool_memory_is_cached_until_it_is_freed)
+{
+	struct memory from = memory_new(POOL, MIB);
+	const struct ferry_tensor *into = VECTOR(pattern_new(KIB, 0), KIB);
+
+	ASSERT_OK(nodes_open(&self->nodes, NULL));
+	for (unsigned int round = 1; round <= 2; round++) {
+		for (size_t offset = 0; offset < MIB; offset += MIB / 2)
+			ASSERT_TRUE(move_tensor(&self->nodes,
+						VECTOR_ON(GPU, from.data + offset, KIB), into, 0)
+					    .bytes);
+		EXPECT_EQ(round, COUNTED(CACHE_MISSES));
+		memory_free(from);
+		from = memory_new(POOL, MIB);
+	}
+}
+
+/* The driver keeps a little for itself, such as page tables. */
 #define FREED_BYTES (32 * MIB)
 #define SLACK_BYTES (8 * MIB)
 

@@ -69,6 +69,22 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
 	return copy((void *)to, (void *)from, bytes, NEITHER, stream);
 }
 
+/* Only from the host, and only planes of one row that follow each other. */
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *planes, CUstream stream)
+{
+	CALL(NEEDS_CONTEXT);
+	size_t width = planes->WidthInBytes;
+
+	REQUIRE(width && planes->srcPitch >= width && planes->dstPitch >= width, INVALID_VALUE);
+	REQUIRE(planes->srcMemoryType == CU_MEMORYTYPE_HOST &&
+			planes->dstMemoryType == CU_MEMORYTYPE_DEVICE && planes->Height == 1 &&
+			planes->srcPitch * planes->srcHeight == width &&
+			planes->dstPitch * planes->dstHeight == width,
+		NOT_SUPPORTED);
+	return copy((void *)planes->dstDevice, planes->srcHost, width * planes->Depth,
+		    is_pageable(planes->srcHost) ? SOURCE : NEITHER, stream);
+}
+
 static void run_fill(const struct work *work)
 {
 	char *to = translate_or_fault(work->to, work->bytes, true);

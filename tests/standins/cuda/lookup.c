@@ -91,6 +91,7 @@ static const struct {
 	SINCE(MemRetainAllocationHandle, 11000),
 	SINCE(MemSetAccess, 10020),
 	SINCE(MemUnmap, 10020),
+	SINCE(Memcpy3DAsync, 3020),
 	SINCE(MemcpyDtoDAsync, 3020),
 	SINCE(MemcpyDtoHAsync, 3020),
 	SINCE(MemcpyHtoDAsync, 3020),
