@@ -11,12 +11,12 @@
 #include <stdlib.h>
 
 #define TIMEOUT_NS (60 * 1000000000ull)
-#define ELEMENTS (256 * 1024)
+#define ELEMENTS 65536
 
 struct exchange {
 	struct ferry_peer *peer;
-	struct ferry_tensor out, in;
 	struct ferry_op *send, *recv;
+	uint32_t out[ELEMENTS], in[ELEMENTS];
 };
 
 static struct ferry_status why;
@@ -37,19 +37,17 @@ static uint32_t element(uint32_t from, uint32_t to, uint32_t index)
 static void start(struct ferry_job *job, uint32_t other, struct exchange *exchange)
 {
 	static const int64_t shape[] = { ELEMENTS };
-	const struct ferry_tensor form = { .dtype = { FERRY_DTYPE_UINT, 32, 1 },
-					   .rank = 1,
-					   .shape = shape };
+	struct ferry_tensor tensor = { .dtype = { FERRY_DTYPE_UINT, 32, 1 },
+				       .rank = 1,
+				       .shape = shape };
 
-	exchange->out = exchange->in = form;
-	must(ferry_alloc(form.device, sizeof(uint32_t[ELEMENTS]), &exchange->out.data, &why));
-	must(ferry_alloc(form.device, sizeof(uint32_t[ELEMENTS]), &exchange->in.data, &why));
 	for (uint32_t i = 0; i < ELEMENTS; i++)
-		((uint32_t *)exchange->out.data)[i] = element(ferry_job_rank(job), other, i);
-
+		exchange->out[i] = element(ferry_job_rank(job), other, i);
 	must(ferry_job_peer(job, other, TIMEOUT_NS, &exchange->peer, &why));
-	must(ferry_recv(exchange->peer, "part", &exchange->in, NULL, &exchange->recv, &why));
-	must(ferry_send(exchange->peer, "part", &exchange->out, NULL, &exchange->send, &why));
+	tensor.data = exchange->in;
+	must(ferry_recv(exchange->peer, "part", &tensor, NULL, &exchange->recv, &why));
+	tensor.data = exchange->out;
+	must(ferry_send(exchange->peer, "part", &tensor, NULL, &exchange->send, &why));
 }
 
 static bool finish(struct ferry_job *job, uint32_t other, struct exchange *exchange)
@@ -59,8 +57,7 @@ static bool finish(struct ferry_job *job, uint32_t other, struct exchange *excha
 	must(ferry_op_wait(exchange->recv, TIMEOUT_NS, &why));
 	must(ferry_op_wait(exchange->send, TIMEOUT_NS, &why));
 	for (uint32_t i = 0; right && i < ELEMENTS; i++)
-		right = ((uint32_t *)exchange->in.data)[i] ==
-			element(other, ferry_job_rank(job), i);
+		right = exchange->in[i] == element(other, ferry_job_rank(job), i);
 	printf("%s got rank %u's part %s over %s\n", ferry_node_name(ferry_job_node(job)), other,
 	       right ? "whole" : "wrong",
 	       ferry_transport_name(ferry_peer_transport(exchange->peer)));
@@ -68,24 +65,26 @@ static bool finish(struct ferry_job *job, uint32_t other, struct exchange *excha
 	ferry_op_release(exchange->recv);
 	ferry_op_release(exchange->send);
 	ferry_peer_close(exchange->peer);
-	ferry_free(exchange->out.data);
-	ferry_free(exchange->in.data);
 	return right;
 }
 
 int main(void)
 {
+	const struct ferry_device host = { FERRY_PLATFORM_HOST };
 	struct exchange *exchanges;
 	struct ferry_job *job;
 	uint32_t rank, size;
 	bool right = true;
+	void *memory;
 
+	/* Whole lines, because the launcher mixes the output of all ranks. */
+	setvbuf(stdout, NULL, _IOLBF, 0);
 	must(ferry_job_join(NULL, TIMEOUT_NS, &job, &why));
 	rank = ferry_job_rank(job);
 	size = ferry_job_size(job);
-	exchanges = calloc(size, sizeof(*exchanges));
-	if (!exchanges)
-		return 1;
+	/* One allocation for all, because each takes a descriptor. */
+	must(ferry_alloc(host, size * sizeof(*exchanges), &memory, &why));
+	exchanges = memory;
 
 	/* Each begins with itself and goes round, so that not all dial rank 0 at once. */
 	for (uint32_t i = 0; i < size; i++)
@@ -96,6 +95,6 @@ int main(void)
 	/* Nobody leaves while another rank may still need it. */
 	must(ferry_job_barrier(job, TIMEOUT_NS, &why));
 	ferry_job_close(job);
-	free(exchanges);
+	ferry_free(memory);
 	return !right;
 }

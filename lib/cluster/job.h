@@ -89,6 +89,12 @@ enum ferry_code ferry_job_check_rank(const struct ferry_job *job, uint32_t rank,
 /* Puts such as "rank 3 (decode1)" in front of the message. */
 void ferry_job_blame(struct ferry_job *job, uint32_t rank, struct ferry_status *why);
 
+/* A timeout of 0 means not to wait for a member. The source still needs time to answer. */
+static inline uint64_t ferry_look_ns(uint64_t deadline)
+{
+	return MAX(ferry_time_left(deadline), NS_PER_S);
+}
+
 static inline uint64_t ferry_next_pause_ns(uint64_t pause_ns)
 {
 	return MIN(MAX(2 * pause_ns, NS_PER_MS), 250 * NS_PER_MS);

@@ -30,7 +30,8 @@ static enum ferry_code describe(struct ferry_job *job, uint32_t rank, uint64_t d
 {
 	const struct keys *keys = job->state;
 	struct ferry_pmix_answer card;
-	enum ferry_code code = ferry_pmix_get(rank, keys->card, deadline, &card, why);
+	enum ferry_code code = ferry_pmix_get(rank, keys->card,
+					      ferry_deadline(ferry_look_ns(deadline)), &card, why);
 
 	if (code)
 		return code;
@@ -71,7 +72,7 @@ static const struct ferry_directory directory = { describe, find, .release = fre
 static void name_the_late(const char *key, struct ferry_status *why)
 {
 	uint64_t deadline = ferry_deadline(INQUIRY_NS);
-	struct ferry_pmix_answer neighbours, unused;
+	struct ferry_pmix_answer neighbours;
 	uint32_t rank, late = 0;
 	char *rest;
 
@@ -81,8 +82,7 @@ static void name_the_late(const char *key, struct ferry_status *why)
 		return;
 	for (char *word = strtok_r(neighbours.text, ",", &rest); word;
 	     word = strtok_r(NULL, ",", &rest))
-		if (ferry_parse_number(word, &rank) &&
-		    ferry_pmix_get(rank, key, deadline, &unused, NULL) == FERRY_NOT_FOUND)
+		if (ferry_parse_number(word, &rank) && ferry_pmix_lacks(rank, key, deadline))
 			ferry_status_append(why, late++ ? ", %u" : "; this host lacks rank %u",
 					    rank);
 	if (!late && ferry_time_left(deadline))

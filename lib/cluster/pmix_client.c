@@ -184,12 +184,10 @@ enum ferry_code ferry_pmix_exchange(const char *key, const char *text, uint64_t 
 	return code ? code : call_until(&call, deadline, why);
 }
 
-static int get(struct call *call)
+static int get_with(struct call *call, const struct ferry_pmix_info *directive)
 {
-	const struct ferry_pmix_info immediate = { FERRY_PMIX_IMMEDIATE,
-						   .value = { FERRY_PMIX_BOOL, .flag = true } };
 	struct ferry_pmix_value *value = NULL;
-	int status = api.PMIx_Get(&call->proc, call->key, &immediate, 1, &value);
+	int status = api.PMIx_Get(&call->proc, call->key, directive, !!directive, &value);
 
 	if (status || !value)
 		return status ? status : FERRY_PMIX_ERR_NOT_FOUND;
@@ -201,6 +199,26 @@ static int get(struct call *call)
 	}
 	free(value);
 	return 0;
+}
+
+static int get(struct call *call)
+{
+	return get_with(call, NULL);
+}
+
+static int get_at_once(struct call *call)
+{
+	const struct ferry_pmix_info immediate = { FERRY_PMIX_IMMEDIATE,
+						   .value = { FERRY_PMIX_BOOL, .flag = true } };
+
+	return get_with(call, &immediate);
+}
+
+bool ferry_pmix_lacks(uint32_t rank, const char *key, uint64_t deadline)
+{
+	struct call call = prepare("PMIx_Get", get_at_once, rank, key);
+
+	return call_until(&call, deadline, NULL) == FERRY_NOT_FOUND;
 }
 
 enum ferry_code ferry_pmix_get(uint32_t rank, const char *key, uint64_t deadline,

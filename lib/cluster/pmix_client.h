@@ -20,7 +20,9 @@ enum ferry_code ferry_pmix_start(uint64_t deadline, struct ferry_pmix_proc *self
 enum ferry_code ferry_pmix_exchange(const char *key, const char *text, uint64_t deadline,
 				    struct ferry_status *why);
 
-/* FERRY_NOT_FOUND if this host's server does not have it now. */
+/* Whether a rank of this host has yet to publish @key. For another host's, PMIx 5 always says so. */
+bool ferry_pmix_lacks(uint32_t rank, const char *key, uint64_t deadline);
+
 enum ferry_code ferry_pmix_get(uint32_t rank, const char *key, uint64_t deadline,
 			       struct ferry_pmix_answer *answer, struct ferry_status *why);
 

@@ -43,7 +43,7 @@ static enum ferry_code put(const struct store *store, const struct entry *entry,
 {
 	struct ferry_status said = { 0 };
 	enum ferry_code code = store->given.put(store->given.context, entry->key, entry->value,
-						ferry_time_left(deadline), &said);
+						ferry_look_ns(deadline), &said);
 
 	return code ? explain(code, "setting", entry, &said, why) : FERRY_OK;
 }
@@ -56,7 +56,7 @@ static enum ferry_code get(const struct store *store, struct entry *entry, uint6
 
 	memset(entry->value, 0, sizeof(entry->value));
 	code = store->given.get(store->given.context, entry->key, entry->value,
-				ferry_time_left(deadline), &said);
+				ferry_look_ns(deadline), &said);
 	entry->value[sizeof(entry->value) - 1] = '\0';
 	return code ? explain(code, "getting", entry, &said, why) : FERRY_OK;
 }

@@ -2,7 +2,8 @@
 /*
  * Jobs. A process joins the job that a launcher or a list describes, which opens its node, and gets
  * the other members as peers by rank or by name. Two members connect when one first asks for the
- * other. The rules of <ferry/node.h> on threads and forks hold here too.
+ * other. However short a timeout is, PMIx or a store gets 1 s to answer a lookup.
+ * The rules of <ferry/node.h> on threads and forks hold here too.
  */
 #ifndef FERRY_JOB_H
 #define FERRY_JOB_H

@@ -44,6 +44,8 @@ static enum ferry_code await_welcome(struct ferry_handshake *handshake, struct f
 	}
 	if (code == FERRY_UNAVAILABLE || code == FERRY_DEADLINE_EXCEEDED)
 		ferry_status_prefix(why, "something listens there, but sent no Ferry greeting");
+	if (code == FERRY_DEADLINE_EXCEEDED)
+		ferry_status_append(why, "; it may be stopped, or out of descriptors");
 	if (code)
 		return code;
 	if (handshake->listener.kind == FERRY_GREETING_BUSY)
