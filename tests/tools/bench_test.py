@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""ferry bench latency, bandwidth and rate: what they report, never how fast they are."""
+"""The cases of ferry bench that have two ends: what they report, never how fast they are."""
 
 import re
 import signal
@@ -76,6 +76,41 @@ def test_notices_transfers_that_did_nothing(ferry, case, size):
     faults = {"LOSE_FROM": 2 + 20 + 20 + 1}
     process = bench(ferry, case, "--size", size, "--in-flight", 1, faults=faults)
     process.fails("byte 0 is not what was sent")
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_blocks(ferry, transport):
+    # Blocks of this size straddle the pieces in which they are checked.
+    options = ("--size", 5000, "--blocks", 300, "--transport", transport)
+    result = bench(ferry, "blocks", *options).result()
+    assert (result["size"], result["blocks"], result["in_flight"]) == (5000, 300, 1)
+    assert result["bytes_per_second"] == pytest.approx(20 * 300 * 5000 / result["seconds"], 1e-4)
+
+
+def test_notices_blocks_that_were_not_reordered(ferry):
+    process = bench(ferry, "blocks", "--blocks", 50, faults={"NO_BLOCKS": 1})
+    process.fails("is not what was sent")
+
+
+def test_borrow(ferry):
+    result = bench(ferry, "borrow", "--size", 100_001).result()
+    assert (result["path"], result["copies"]) == ("borrowed", 0)
+    assert result["borrow_us"] == pytest.approx(result["seconds"] / 20 * 1e6, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause", "status"),
+    [
+        ("blocks --size 12", "a multiple of 8", 2),
+        ("blocks --size 8000000T", "do not fit in memory", 2),
+        ("blocks --blocks 4194305", "--blocks", 2),
+        ("rate --blocks 2", "is for 'ferry bench blocks'", 2),
+        ("borrow --memory malloc", "only --memory ferry", 2),
+        ("borrow --transport tcp", "borrow", 1),
+    ],
+)
+def test_blocks_and_borrows_that_cannot_be(ferry, words, cause, status):
+    bench(ferry, *words.split()).fails(cause, status)
 
 
 def test_ends_started_apart(ferry):

@@ -8,6 +8,7 @@
  *   FAULT_SYNC         fsync fails
  *   FAULT_NO_TMPFILE   the file system has no O_TMPFILE
  *   FAULT_LOSE_FROM=N  a benchmark's receives, from the Nth on, succeed and write nothing
+ *   FAULT_NO_BLOCKS    receives ignore their lists of blocks
  *   FAULT_TRACE=FILE   gets the key, type and shape of each tensor sent
  */
 #undef _FORTIFY_SOURCE
@@ -101,6 +102,8 @@ enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
 
 	if (strcmp(key, "data") == 0 && reaches("FAULT_LOSE_FROM", ++receives))
 		into = NULL;
+	if (getenv("FAULT_NO_BLOCKS") && options && options->blocks)
+		options = NULL;
 	return NEXT(ferry_recv)(peer, key, into, options, op, why);
 }
 

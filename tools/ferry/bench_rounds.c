@@ -9,7 +9,12 @@
 #include <ferry/blocks.h>
 
 #include "cli.h"
+#include "interrupt.h"
 #include "measure.h"
+#include "units.h"
+
+/* A longer wait is left to the channel, which looks for signals and the other end's failure. */
+#define BRIEF_WAIT_NS (10 * NS_PER_MS)
 
 static enum ferry_code share_plan(struct bench_end *end, struct ferry_status *why)
 {
@@ -93,13 +98,6 @@ void bench_clock_stop(struct bench_clock start, struct bench_round *round)
 	round->cpu_ns += cpu_time_ns() - start.cpu_ns;
 }
 
-static inline enum ferry_code post(struct bench_end *end, enum direction direction,
-				   const struct ferry_tensor *tensor, struct ferry_op **op,
-				   struct ferry_status *why)
-{
-	return channel_post(end->channel, direction, BENCH_DATA_KEY, tensor, op, why);
-}
-
 enum ferry_code bench_retire(struct bench_end *end, struct ferry_op **op, struct bench_round *last,
 			     struct ferry_status *why)
 {
@@ -119,6 +117,27 @@ enum ferry_code bench_retire(struct bench_end *end, struct ferry_op **op, struct
 	return code;
 }
 
+/* These two go straight to the library, since at 8 bytes the channel's share of the time shows. */
+static inline enum ferry_code post(struct channel *channel, enum direction direction,
+				   const struct ferry_tensor *tensor, struct ferry_op **op,
+				   struct ferry_status *why)
+{
+	enum ferry_code code = (direction == SENDING ? ferry_send : ferry_recv)(
+		channel->peer, BENCH_DATA_KEY, tensor, &channel->data_options, op, why);
+
+	return code ? channel_check(channel, why) ?: code : interrupt_check(why);
+}
+
+static inline enum ferry_code retire(struct bench_end *end, struct ferry_op **op,
+				     struct ferry_status *why)
+{
+	if (!*op || ferry_op_wait(*op, BRIEF_WAIT_NS, NULL))
+		return bench_retire(end, op, NULL, why);
+	ferry_op_release(*op);
+	*op = NULL;
+	return FERRY_OK;
+}
+
 /* The leader sends and the follower receives, each with a window of operations in flight. */
 static enum ferry_code stream(struct bench_end *end, const struct bench_order *order,
 			      struct bench_round *round, struct ferry_status *why)
@@ -128,16 +147,18 @@ static enum ferry_code stream(struct bench_end *end, const struct bench_order *o
 	const uint64_t iterations = order->iterations, window = end->plan.in_flight;
 	const size_t stride = slots->count > 1 ? slots->stride : 0;
 	struct ferry_tensor tensor = slots->first;
+	struct ferry_op **ops = end->ops;
 	enum ferry_code code = FERRY_OK;
 	size_t slot = 0;
 
-	for (uint64_t i = 0; i < iterations + window && !code; i++) {
-		code = bench_retire(end, &end->ops[slot], i < iterations ? NULL : round, why);
+	for (uint64_t i = 0; i < iterations && !code; i++) {
 		tensor.data = slots->data + slot * stride;
-		if (!code && i < iterations)
-			code = post(end, direction, &tensor, &end->ops[slot], why);
+		code = retire(end, &ops[slot], why) ?:
+			       post(end->channel, direction, &tensor, &ops[slot], why);
 		slot = slot + 1 < window ? slot + 1 : 0;
 	}
+	for (uint64_t i = 0; i < window && !code; i++)
+		code = bench_retire(end, &ops[(slot + i) % window], round, why);
 	if (code)
 		return code;
 	/* A small send completes before it has arrived, so the follower says when the end is. */
@@ -154,18 +175,19 @@ static enum ferry_code ping_pong(struct bench_end *end, const struct bench_order
 
 	for (uint64_t i = 0; i < iterations && !code; i++) {
 		if (end->leads)
-			code = post(end, SENDING, &end->outgoing.first, sending, why);
+			code = post(end->channel, SENDING, &end->outgoing.first, sending, why);
 		/* This much overlaps with the message that is on its way. */
 		if (!code)
-			code = post(end, RECEIVING, &end->incoming.first, receiving, why);
+			code = post(end->channel, RECEIVING, &end->incoming.first, receiving, why);
 		if (!code)
-			code = bench_retire(end, sending, NULL, why);
+			code = retire(end, sending, why);
 		if (!code)
-			code = bench_retire(end, receiving, i + 1 < iterations ? NULL : round, why);
+			code = i + 1 < iterations ? retire(end, receiving, why) :
+						    bench_retire(end, receiving, round, why);
 		if (!code && !end->leads)
-			code = post(end, SENDING, &end->outgoing.first, sending, why);
+			code = post(end->channel, SENDING, &end->outgoing.first, sending, why);
 	}
-	return code ?: bench_retire(end, sending, NULL, why);
+	return code ?: retire(end, sending, why);
 }
 
 static bench_round_fn *const round_fns[] = {
