@@ -18,3 +18,6 @@ $(BUILD)/tests/bench/loopback.so: $(call objects,tests/bench/loopback.c)
 	$(Q)$(LINK) -shared -o $@ $<
 
 tests: $(BUILD)/tests/bench/loopback.so
+
+.PHONY: bench
+bench: $(BUILD)/bin/ferry $(BUILD)/tests/bench/loopback.so $(BUILD)/tests/bench/scale

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 
 from . import python_peers, ucx
-from .processes import BUILD
+from .processes import built
 from .work import MIB, Contender, RunFailed, Sample, Setting, operations
 
 
@@ -31,7 +31,7 @@ def ferry(setting: Setting) -> Contender:
         options += f" --in-flight {work.in_flight} --one-buffer"
 
     def run(seconds: float) -> Sample:
-        argv = [str(BUILD / "bin/ferry"), "bench", *options.split(), "--rounds", "1", "--json"]
+        argv = [str(built("bin/ferry")), "bench", *options.split(), "--rounds", "1", "--json"]
         done = subprocess.run([*argv, f"--duration={seconds:.6f}"], capture_output=True, text=True)
         if done.returncode:
             raise RunFailed(done.stderr.strip())

@@ -37,7 +37,8 @@ def figure(entry: Json) -> str:
         return duration(microseconds / 1e6)
     if "messages_per_second" in entry:
         return f"{number(entry['messages_per_second'] / 1e6)} M/s"
-    return f"{number(entry['bytes_per_second'] / 1e9)} GB/s"
+    speed = entry["bytes_per_second"]
+    return f"{number(speed / 1e9)} GB/s" if speed >= 1e9 else f"{number(speed / 1e6)} MB/s"
 
 
 def ratio(entry: Json) -> str:
@@ -52,3 +53,9 @@ def bound(limit: Json) -> str:
 
 def with_unit(limit: Json) -> str:
     return f"{number(limit['value'])} {limit['unit']}".replace(" %", "%")
+
+
+def disturbance(machine: Json) -> str:
+    if machine["busy_cpus"] <= max(machine["cpus"] - 2, 0) / 4 + 0.25:
+        return ""
+    return f"Other programs kept {machine['busy_cpus']:.1f} CPUs busy, which distorts the ratios"

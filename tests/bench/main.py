@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 import json
 import os
 import platform
@@ -12,6 +13,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -31,7 +33,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench/compare",
         description="Runs Ferry and its peers in turn on the same work. A ratio above 1 means that "
-        "Ferry is faster. Run make first.",
+        "Ferry is faster. Run make bench first.",
         epilog=f"rows: {', '.join(row.name for row in ROWS)}",
     )
     add = parser.add_argument
@@ -128,9 +130,13 @@ def measure(row: Row | ProgramRow, options: argparse.Namespace) -> Json:
 def compare(options: argparse.Namespace, rows: list[Row | ProgramRow]) -> Json:
     report: Json = {"machine": describe_machine(), "rows": [], "not_run": {}}
     report |= {"rounds": options.rounds, "seconds_per_run": options.duration}
-    if (busy := report["machine"]["busy_cpus"]) > max(CPUS - 2, 0) / 4 + 0.25:
-        print(f"warning: other programs keep {busy:.1f} CPUs busy, which distorts the ratios")
+    if disturbance := figures.disturbance(report["machine"]):
+        print(f"warning: {disturbance}")
     print(COLUMNS.format("row", "", "median", "threads", "CPU s/op", "ratio", "target", ""))
+    if report["machine"]["gpus"]:
+        # While nobody holds the driver open, each process that starts waits for it to load.
+        with suppress(OSError):
+            ctypes.CDLL("libcuda.so.1").cuInit(0)
     for row in rows:
         if missing := lacking(row):
             report["not_run"][row.name] = missing

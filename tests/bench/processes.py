@@ -7,13 +7,11 @@ import os
 import resource
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from .work import RunFailed
@@ -36,16 +34,9 @@ class PairRun:
     threads: int  # the most that both had at once
 
 
-@cache
 def built(name: str) -> Path:
-    """A file of the build directory that plain `make` leaves out."""
-    build = os.environ.get("BUILD", "build")
-    argv = ["make", "-s", f"BUILD={build}", f"{build}/{name}"]
-    # A build that was copied from another machine has no objects, and is taken as it is.
-    if (BUILD / "obj").exists() and subprocess.run(argv, cwd=ROOT, stdout=sys.stderr).returncode:
-        raise RunFailed(f"'{' '.join(argv)}' failed")
     if not (BUILD / name).exists():
-        raise RunFailed(f"there is no {BUILD / name}; run make tests")
+        raise RunFailed(f"there is no {BUILD / name}; run make bench")
     return BUILD / name
 
 

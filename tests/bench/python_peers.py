@@ -45,7 +45,7 @@ def nixl_settings(work: Work) -> list[Settings]:
     if work.transport == "tcp":
         choices = [default | WRITE, *(each | way for each in tuned for way in (WRITE, READ))]
     elif work.memory == "cuda":
-        choices = [default | WRITE, default | READ, tuned[0] | WRITE]
+        choices = [default | WRITE, default | READ, *(each | WRITE for each in tuned)]
     else:
         # Left to itself it makes a system call for each transfer, however small.
         segments = {"UCX_TLS": "mm,self", "UCX_MM_SEG_SIZE": "65000"}

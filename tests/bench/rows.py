@@ -50,7 +50,11 @@ def blocks(memory: str) -> Work:
 
 def gpu_ping_pong(label: str, size: int, default_ratio: float | None = None) -> Row:
     title = f"GPU ping-pong, {label[:-1]} {label[-1]}iB"
-    targets = {"ucx": 1 / 1.05, "ucx-default": default_ratio} | ENGINES
+    targets = {
+        "ucx": 1 / 1.05,
+        **({"ucx-default": default_ratio} if default_ratio else {}),
+        **ENGINES,
+    }
     return Row(f"gpu-latency-{label}", title, Work("latency", size, memory="cuda"), targets)
 
 
@@ -94,7 +98,7 @@ ROWS: list[Row | ProgramRow] = [
         "tcp-64M",
         "TCP, 64 MiB",
         stream(64 * MIB, "tcp"),
-        {"ucx": 2, "ucx-default": None} | ENGINES | {"gloo": 1},
+        {"ucx": 2} | ENGINES | {"gloo": 1},
     ),
     Row(
         "gpu-256M",
@@ -117,7 +121,7 @@ ROWS: list[Row | ProgramRow] = [
         "gpu-tcp-64M",
         "GPU over TCP, 64 MiB",
         stream(64 * MIB, "tcp", "cuda"),
-        {"ucx": 3, "ucx-default": None} | ENGINES | {"gloo": None},
+        {"ucx": 3} | ENGINES | {"gloo": None},
     ),
     ProgramRow("idle", "idle with 8 peers", programs.idle, []),
     ProgramRow(

@@ -19,7 +19,7 @@
 #define IDLE_SECONDS 15
 #define MAX_IDLE_SECONDS 3600
 /* Enough to have touched every page of a link's rings. */
-#define ECHOES_BEFORE_IDLE 20000
+#define ECHOES_BEFORE_IDLE 5000
 #define SETTLE_US 200000
 #define ROUNDS 9
 #define OPS_PER_PEER 100

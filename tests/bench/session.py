@@ -19,7 +19,7 @@ from pathlib import Path
 from .processes import ROOT
 from .work import Json, RunFailed, Sample, Work
 
-LIMIT_S = 40
+LIMIT_S = 30
 
 
 class Session:

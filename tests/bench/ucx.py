@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import packages
 from .processes import run_pair
-from .work import KIB, Contender, Pace, RunFailed, Sample, Work
+from .work import KIB, MIB, Contender, Pace, RunFailed, Sample, Work
 
 VERSION = "1.22"
 ENVIRONMENT = {"UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
@@ -41,7 +41,9 @@ def settings_to_try(work: Work) -> list[dict[str, str]]:
         segments = {"UCX_TCP_TX_SEG_SIZE": "1m", "UCX_TCP_RX_SEG_SIZE": "1m"}
         return [base, base | segments] if large else [base]
     if work.memory == "cuda":
-        return [{"UCX_TLS": "sm,self,cuda_copy,cuda_ipc"}, {"UCX_TLS": "sm,self,cuda_copy"}]
+        choices = [{"UCX_TLS": "sm,self,cuda_copy,cuda_ipc"}, {"UCX_TLS": "sm,self,cuda_copy"}]
+        # Without IPC the bytes cross PCIe twice, which only a small transfer can gain from.
+        return choices if work.size <= 4 * MIB else choices[:1]
     base = {"UCX_TLS": "sm,self"}
     # Through shared segments, both processes copy at once.
     eager = {"UCX_RNDV_THRESH": "inf", "UCX_MM_SEG_SIZE": "65000"}
