@@ -1,9 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0-only
-# The library that the ferry command's tests preload into it.
+# The libraries that the ferry command's tests preload into it, and a node for it to look at.
 
-$(BUILD)/tests/tools/faults.so: $(call objects,tests/tools/faults.c) $(BUILD)/lib/libferry.so
+$(BUILD)/obj/tests/tools/%.o: FERRY_CPPFLAGS += -Itests
+
+$(BUILD)/tests/tools/%.so: $(BUILD)/obj/tests/tools/%.o $(BUILD)/lib/libferry.so
 	$(call say,LD)
 	@mkdir -p $(@D)
 	$(Q)$(LINK) -shared -o $@ $< -ldl
 
-tests: $(BUILD)/tests/tools/faults.so
+$(BUILD)/tests/tools/node: $(BUILD)/obj/tests/tools/node.o $(BUILD)/lib/libferry.a
+	$(call say,LD)
+	@mkdir -p $(@D)
+	$(Q)$(LINK) -o $@ $^ $(LIB_LDLIBS)
+
+tests: $(addprefix $(BUILD)/tests/tools/,faults.so ailments.so node)

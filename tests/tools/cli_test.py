@@ -11,6 +11,12 @@ COMMANDS = [
     "send",
     "recv",
     "regions",
+    "doctor",
+    "devices",
+    "stats",
+    "link",
+    "link add",
+    "link del",
     "bench",
     "bench latency",
     "bench bandwidth",
@@ -22,7 +28,7 @@ COMMANDS = [
 def test_help_and_version(ferry, command):
     text = ferry.start(*command.split(), "--help").succeeds()
     assert text.startswith(f"Usage: ferry {command}")
-    assert f"  ferry {command}" in text.partition("Examples:\n")[2]
+    assert f" ferry {command}" in text.partition("Examples:\n")[2]
     version = re.search('"(.*)"', (ROOT / "lib/include/ferry/version.h").read_text())[1]
     assert ferry.start(*command.split(), "--version").succeeds() == f"ferry {version}\n"
 
@@ -42,6 +48,16 @@ def test_help_and_version(ferry, command):
         ("send --path fast", "--path takes auto, inline, .* not 'fast'"),
         ("send --buffer 1K", "at least 4 KiB"),
         ("send --secret hunter2", "never on the command line"),
+        ("doctor gpu7:7400", "after --peer"),
+        ("doctor --peer a --listen b", "exclude each other"),
+        ("doctor --listen b --json", "--json is for"),
+        ("doctor --size 0", "at least 1 byte"),
+        ("doctor --timeout 2d", "at most a day"),
+        ("doctor --secret hunter2", "never on the command line"),
+        ("stats --json --prometheus", "exclude each other"),
+        ("link add", "the interface is missing"),
+        ("link del a b", "one interface at a time"),
+        ("link add a --name ../b", "--name takes"),
         ("bench rate --memory cpu", "--memory takes"),
         ("bench rate --in-flight 65537", "from 1 to 65536"),
         ("bench rate --size 0", "at least 1 byte"),

@@ -14,12 +14,17 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BUILD", "build")
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("FERRY_CACHE") or USER_CACHE / "ferry")
 MODEL = CACHE / "models/distilgpt2/model.safetensors"
 PATIENCE_S = 240
+# Another user, who can still reach the build.
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 MIB = 1 << 20
 
 BITS = {"BOOL": 8, "BF16": 16, "C64": 64, "F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
@@ -30,6 +35,11 @@ BITS |= {f"F8_{kind}": 8 for kind in ("E4M3", "E4M3FNUZ", "E5M2", "E5M2FNUZ", "E
 
 def have(thing):
     return subprocess.run([ROOT / "tests/have", thing]).returncode == 0
+
+
+def need(thing, reason):
+    if not have(thing):
+        pytest.skip(f"needs {thing}: {reason}")
 
 
 def pack(header, data=b""):
@@ -145,15 +155,25 @@ class Ferry:
         self.output = directory / "received/out.safetensors"
         self.output.parent.mkdir()
 
-    def start(self, *words, env=None, faults=None, **how):
-        """`faults` are the variables of faults.c, without their FAULT_."""
+    def built(self, path):
+        return self.program.parents[1] / path
+
+    def start(self, *words, env=None, faults=None, under=(), program=None, **how):
+        """`faults` are the variables of faults.c, without their FAULT_. `under` runs it."""
         env = self.environment | (env or {})
         if faults:
-            env["LD_PRELOAD"] = str(self.program.parents[1] / "tests/tools/faults.so")
+            env["LD_PRELOAD"] = str(self.built("tests/tools/faults.so"))
             env |= {f"FAULT_{name}": str(value) for name, value in faults.items()}
         log = self.directory / f"process{len(self.processes)}"
-        self.processes.append(Process([self.program, *map(str, words)], log, env=env, **how))
+        argv = [*under, program or self.program, *map(str, words)]
+        self.processes.append(Process(argv, log, env=env, **how))
         return self.processes[-1]
+
+    def node(self, *words, **how):
+        """Starts node.c."""
+        node = self.start(*words, program=self.built("tests/tools/node"), **how)
+        node.await_while_running(lambda: "ready\n" in node.err)
+        return node
 
     def recv(self, *options, listen="127.0.0.1:0", **how):
         return self.start("recv", "--listen", listen, "-o", self.output, *options, **how)

@@ -76,10 +76,11 @@ bool report_fix_override(struct report *report, enum ferry_library library);
 void report_doing(struct report *report, const char *what);
 /* A word that a shell reads as @text. */
 struct line shell_word(const char *text);
-/* Of this process, as such a word. In doctor_system.c. */
-struct line user_name(void);
+
 /* A library's message without the list of details that follows it. */
 const char *first_line(struct ferry_status *status);
+/* What follows the last @lead in a message, or else all of it. */
+const char *text_after(const char *message, const char *lead);
 
 /* Such as "cuda:0 to ferry_alloc". */
 struct line trial_label(const struct trial *trial);
@@ -87,11 +88,19 @@ const char *trial_memory_name(enum trial_memory memory);
 
 bool report_works(const struct report *report);
 
+/* doctor_system.c */
+
+/* Of this process, as a shell's word. */
+struct line user_name(void);
+/* The end of a fix that cannot be run in a container. */
+const char *on_the_host(const struct report *report);
+void fix_memlock(struct report *report);
+
 /* doctor_print.c */
 void report_print_text(const struct report *report);
 void report_print_json(const struct report *report);
 
-/* The stages, each in a file named after it. */
+/* The stages, in their order. The last is for --peer. */
 void check_system(struct report *report);
 void check_module(struct report *report);
 void check_cuda(struct report *report);

@@ -100,8 +100,7 @@ static void explain_no_gpu(struct report *report, struct ferry_status *why)
 				"sudo modprobe -r nvidia_peermem nvidia_uvm nvidia_drm nvidia_modeset nvidia && sudo modprobe nvidia  # or reboot");
 		break;
 	case FERRY_LOAD_NO_KERNEL_DRIVER:
-		report_fix(report, "sudo modprobe nvidia%s",
-			   report->container ? "  # on the host" : "");
+		report_fix(report, "sudo modprobe nvidia%s", on_the_host(report));
 		break;
 	case FERRY_LOAD_NO_DEVICE:
 		fix_no_device(report);

@@ -3,6 +3,7 @@
  * ferry doctor: real transfers to a child, and what they show of ptrace rights and GPUDirect. The
  * child only receives: Yama lets a parent read its child, which unrelated processes may not do.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
 #include <inttypes.h>
@@ -105,10 +106,13 @@ static void explain_no_link(struct report *report, enum ferry_transport transpor
 		report->needs_secret = true;
 		return;
 	}
-	report_add(report, GRADE_FAIL, ferry_transport_name(transport), "no-link",
-		   "two processes here cannot connect: %s", first_line(why));
-	if (transport == FERRY_TRANSPORT_VERBS && why->code == FERRY_RESOURCE_EXHAUSTED)
-		report_fix(report, "sudo prlimit --pid $$ --memlock=unlimited");
+	/* Without RDMA there is still TCP. */
+	report_add(report, transport == FERRY_TRANSPORT_VERBS ? GRADE_WARN : GRADE_FAIL,
+		   ferry_transport_name(transport), "no-link",
+		   "two processes here cannot connect: %s",
+		   text_after(first_line(why), " is not there: "));
+	if (strstr(why->message, "locked memory"))
+		fix_memlock(report);
 	else
 		report_fix(report, "FERRY_LOG=debug ferry bench latency --transport %s",
 			   ferry_transport_name(transport));
@@ -174,16 +178,16 @@ static void check_ptrace(struct report *report)
 	}
 	report_add(
 		report, GRADE_WARN, "ptrace", "denied",
-		"a process may not read another (%s), so memory from malloc is copied twice. The module is the safer cure",
+		"a process may not read another (%s), so memory from malloc takes an extra copy; the module is a safer cure than this",
 		culprit);
 	if (scope >= 3)
 		report_fix(
 			report,
 			"echo kernel.yama.ptrace_scope=0 | sudo tee /etc/sysctl.d/99-ferry.conf  # and reboot");
+	else if (scope)
+		report_fix(report, "sudo sysctl kernel.yama.ptrace_scope=0%s", on_the_host(report));
 	else if (report->container)
 		report_fix(report, "docker run --cap-add SYS_PTRACE ...  # on the host");
-	else if (scope)
-		report_fix(report, "sudo sysctl kernel.yama.ptrace_scope=0");
 	else
 		report_fix(report,
 			   "sudo systemctl edit UNIT  # add SystemCallFilter=process_vm_readv");
@@ -208,9 +212,9 @@ static void check_gpudirect(struct report *report)
 			   "needs an RDMA card; cuda:0 offers it %s", ways);
 	} else if (direct) {
 		report_add(report, GRADE_WARN, "gpudirect", "unavailable",
-			   "GPU tensors go through host memory: %s", direct->message);
-		report_fix(report, "sudo modprobe nvidia-peermem%s",
-			   report->container ? "  # on the host" : "");
+			   "GPU tensors go through host memory: %s",
+			   text_after(direct->message, " is not available: "));
+		report_fix(report, "sudo modprobe nvidia-peermem%s", on_the_host(report));
 	}
 }
 
@@ -221,7 +225,8 @@ static void check_sharing(struct report *report)
 
 	if (!report->module || !share || !share->code)
 		return;
-	report_add(report, GRADE_WARN, "module", "does-not-pin", "%s", share->message);
+	report_add(report, GRADE_WARN, "module", "does-not-pin", "%s",
+		   text_after(share->message, " is not available: "));
 	report_fix(report, "ferry regions  # shows what else counts against the memlock limit");
 }
 
@@ -247,11 +252,17 @@ void check_local(struct report *report)
 		report_fix(report, "sudo ip link set lo up");
 	}
 	report_doing(report, "starting a second process");
-	if (start_partner(&partner, report, on_loopback, &why))
-		report_add(report, GRADE_FAIL, "transfers", "no-node", "%s", why.message);
-	else
-		try_transport(report, &partner, FERRY_TRANSPORT_SHM);
-	if (*partner.address && *partner.address != '!' && report->needs_secret == had_secret) {
+	if (start_partner(&partner, report, on_loopback, &why)) {
+		report_add(report, GRADE_FAIL, "transfers", "no-node", "a node cannot open: %s",
+			   why.message);
+		if (strstr(why.message, strerror(EMFILE)))
+			report_fix(report, "ulimit -n \"$(ulimit -Hn)\"");
+		stop_partner(&partner);
+		return;
+	}
+	try_transport(report, &partner, FERRY_TRANSPORT_SHM);
+	/* Otherwise all of this runs again, with a secret. */
+	if (report->needs_secret == had_secret) {
 		if (report->rdma)
 			try_transport(report, &partner, FERRY_TRANSPORT_VERBS);
 		if (on_loopback)

@@ -29,10 +29,8 @@ static void fix_container(struct report *report)
 
 static void fix_version(struct report *report)
 {
-	const char *where = report->container ? "  # on the host" : "";
-
-	report_fix(report, "sudo apt-get install --reinstall ferry-dkms%s", where);
-	report_fix(report, "sudo modprobe -r ferry && sudo modprobe ferry%s", where);
+	report_fix(report, "sudo apt-get install --reinstall ferry-dkms%s", on_the_host(report));
+	report_fix(report, "sudo modprobe -r ferry && sudo modprobe ferry%s", on_the_host(report));
 }
 
 static void check_version(struct report *report)

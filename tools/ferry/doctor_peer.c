@@ -68,16 +68,14 @@ static void explain_transport(struct report *report, enum ferry_transport transp
 						   "neither end has");
 	} else if (transport == FERRY_TRANSPORT_VERBS) {
 		report_add(report, GRADE_WARN, name, "no-link",
-			   "both ends have RDMA, but it does not join them: %s", first_line(why));
+			   "both ends have RDMA, but it does not join them: %s",
+			   text_after(first_line(why), " is not there: "));
 		report_fix(
 			report,
 			"FERRY_LOG=info ferry doctor  # at both ends: compare the GIDs; RoCE needs UDP port 4791 open");
 	} else {
 		report_add(report, why->code == FERRY_FAILED_PRECONDITION ? GRADE_NOTE : GRADE_WARN,
-			   name, "no-link", "%s",
-			   strstr(why->message, "two nodes: ") ?
-				   strstr(why->message, "two nodes: ") + strlen("two nodes: ") :
-				   first_line(why));
+			   name, "no-link", "%s", text_after(first_line(why), " is not there: "));
 	}
 }
 

@@ -121,12 +121,10 @@ static void print_kinds(const struct report *report)
 
 static const char *reason_of(const struct transfer *transfer)
 {
-	static const char preamble[] = " is not available: ";
 	const struct trial_outcome *outcomes = transfer->outcomes;
-	const char *message = outcomes[outcomes[SENDING].code ? SENDING : RECEIVING].message;
-	const char *found = strstr(message, preamble);
 
-	return found ? found + strlen(preamble) : message;
+	return text_after(outcomes[outcomes[SENDING].code ? SENDING : RECEIVING].message,
+			  " is not available: ");
 }
 
 static void print_demands(const struct report *report)
@@ -159,9 +157,10 @@ static void print_verdict(const struct report *report)
 		counts[report->findings[i].grade]++;
 	printf("\nFerry %s %s%s", report_works(report) ? "works" : "does not work",
 	       peer ? "with " : "here", peer ? ESCAPED(peer) : "");
-	if (counts[GRADE_FAIL] || counts[GRADE_WARN])
-		printf(": %zu failure%s, %zu warning%s", counts[GRADE_FAIL],
-		       counts[GRADE_FAIL] == 1 ? "" : "s", counts[GRADE_WARN],
+	if (counts[GRADE_FAIL])
+		printf(": %zu failure%s", counts[GRADE_FAIL], counts[GRADE_FAIL] == 1 ? "" : "s");
+	if (counts[GRADE_WARN])
+		printf("%s %zu warning%s", counts[GRADE_FAIL] ? "," : ":", counts[GRADE_WARN],
 		       counts[GRADE_WARN] == 1 ? "" : "s");
 	puts(".");
 }

@@ -38,8 +38,7 @@ static void explain_unlisted(struct report *report)
 		report_add(report, GRADE_WARN, "rdma", "no-uverbs",
 			   "the kernel has %s, but does not offer it to programs; " LOSS,
 			   device.text);
-		report_fix(report, "sudo modprobe ib_uverbs%s",
-			   report->container ? "  # on the host" : "");
+		report_fix(report, "sudo modprobe ib_uverbs%s", on_the_host(report));
 	} else if (!sysfs_has("/dev/infiniband/uverbs*")) {
 		report_add(report, GRADE_WARN, "rdma", "no-device-file",
 			   "the kernel has %s, but /dev/infiniband does not; " LOSS, device.text);
@@ -77,8 +76,7 @@ static void explain_no_port(struct report *report, struct ferry_status *why)
 	} else if (!has_device && pci_has(PCI_VENDOR_MELLANOX, PCI_CLASS_NETWORK)) {
 		report_add(report, GRADE_WARN, "rdma", "no-driver",
 			   "there is a Mellanox card, but no RDMA device; " LOSS);
-		report_fix(report, "sudo modprobe mlx5_ib%s",
-			   report->container ? "  # on the host" : "");
+		report_fix(report, "sudo modprobe mlx5_ib%s", on_the_host(report));
 	} else if (!has_device) {
 		report_add(report, GRADE_NOTE, "rdma", "no-device",
 			   "no device; " LOSS " (`ferry link add` makes one to experiment with)");

@@ -84,6 +84,13 @@ const char *first_line(struct ferry_status *status)
 	return status->message;
 }
 
+const char *text_after(const char *message, const char *lead)
+{
+	for (const char *found; (found = strstr(message, lead));)
+		message = found + strlen(lead);
+	return message;
+}
+
 const char *trial_memory_name(enum trial_memory memory)
 {
 	static const char *const names[] = {

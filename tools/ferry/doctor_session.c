@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The visitor's side of two doctors: which transfers to try on one connection. */
-#include <stdio.h>
 #include <string.h>
 
 #include <ferry/device.h>
@@ -100,6 +99,12 @@ static void report_failure(struct report *report, const struct transfer *transfe
 		   outcome->wrong_data ? "wrong-data" : "transfer-failed", "%s %s: %s",
 		   direction == SENDING ? "sending" : "receiving",
 		   trial_label(&transfer->trial).text, outcome->message);
+	if (transfer->trial.from >= MEMORY_GPU || transfer->trial.to >= MEMORY_GPU)
+		report_fix(report,
+			   "nvidia-smi  # is the GPU full, or in an exclusive compute mode?");
+	else if (outcome->code == FERRY_DEADLINE_EXCEEDED &&
+		 transfer->transport == FERRY_TRANSPORT_VERBS)
+		report_fix(report, "export RDMA_MTU=1024  # if a switch drops large packets");
 }
 
 static enum ferry_code try_direction(struct session *session, struct report *report,
@@ -123,7 +128,7 @@ static enum ferry_code try_direction(struct session *session, struct report *rep
 		code = trial_run(&session->channel, trial, direction, outcome, why);
 	if (code && !outcome->code) {
 		outcome->code = code;
-		snprintf(outcome->message, sizeof(outcome->message), "%.1000s", first_line(why));
+		cli_format(outcome->message, "%s", first_line(why));
 	}
 	transfer->tried[direction] = true;
 	report_failure(report, transfer, direction);

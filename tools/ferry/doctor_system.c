@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -15,12 +17,23 @@
 
 /* Below this, common tensors do not fit. */
 #define ENOUGH_MEMLOCK_BYTES GIB
+/* The kernel's PROC_PID_INIT_INO. */
+#define FIRST_PID_NAMESPACE 0xeffffffcu
 
+/* A virtual machine that was made from a container's image has its marks, and nothing else of it. */
 static bool in_container(void)
 {
-	return getenv("container") || getenv("KUBERNETES_SERVICE_HOST") ||
-	       sysfs_has("/.dockerenv") || sysfs_has("/run/.containerenv") ||
-	       sysfs_has("/run/systemd/container") || sysfs_has("/.singularity.d");
+	bool marked = getenv("container") || getenv("KUBERNETES_SERVICE_HOST") ||
+		      sysfs_has("/.dockerenv") || sysfs_has("/run/.containerenv") ||
+		      sysfs_has("/run/systemd/container");
+	struct statvfs sys;
+	struct stat space;
+
+	if (sysfs_has("/.singularity.d"))
+		return true;
+	return marked &&
+	       (stat("/proc/self/ns/pid", &space) || space.st_ino != FIRST_PID_NAMESPACE ||
+		statvfs("/sys", &sys) || sys.f_flag & ST_RDONLY);
 }
 
 struct line user_name(void)
@@ -28,6 +41,11 @@ struct line user_name(void)
 	const struct passwd *user = getpwuid(geteuid());
 
 	return shell_word(user ? user->pw_name : FORMAT("%u", geteuid()));
+}
+
+const char *on_the_host(const struct report *report)
+{
+	return report->container ? "  # on the host" : "";
 }
 
 void check_system(struct report *report)
@@ -55,12 +73,15 @@ static bool can_lock_beyond(rlim_t limit)
 	return locked;
 }
 
-static void fix_memlock(struct report *report, const struct rlimit *limit)
+void fix_memlock(struct report *report)
 {
-	if (limit->rlim_max == RLIM_INFINITY) {
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	if (limit.rlim_max == RLIM_INFINITY) {
 		report_fix(report, "ulimit -l unlimited");
-	} else if (limit->rlim_max >= ENOUGH_MEMLOCK_BYTES) {
-		report_fix(report, "ulimit -l %llu", (unsigned long long)limit->rlim_max / 1024);
+	} else if (limit.rlim_max > MAX(limit.rlim_cur, ENOUGH_MEMLOCK_BYTES - 1)) {
+		report_fix(report, "ulimit -l %llu", (unsigned long long)limit.rlim_max / 1024);
 	} else if (report->container) {
 		report_fix(report, "docker run --ulimit memlock=-1 ...  # on the host");
 	} else {
@@ -95,6 +116,6 @@ void check_memlock(struct report *report)
 		report_add(report, GRADE_WARN, "memlock", "low",
 			   "%s: a tensor that does not fit takes a slower path%s", size.text,
 			   report->rdma ? ", and each RDMA peer needs some of it" : "");
-		fix_memlock(report, &limit);
+		fix_memlock(report);
 	}
 }

@@ -143,15 +143,25 @@ static const struct step {
 	{ SENDING, finish_send },
 };
 
+/* Without the trial's key and peer, which the library names first. */
+static const char *cause_in(const struct end *end, const char *message)
+{
+	const char *lead = FORMAT(" %s: ", ferry_peer_name(end->channel->peer));
+	const char *found = strstr(message, lead);
+
+	return found ? found + strlen(lead) : message;
+}
+
 static enum ferry_code take_step(struct end *end, const struct step *step, struct ferry_status *why)
 {
 	struct trial_outcome *outcome = end->outcome;
 
 	outcome->code = step->take(end, why);
-	if (outcome->code)
-		snprintf(outcome->message, sizeof(outcome->message), "%.*s",
-			 (int)MIN(strcspn(why->message, "\n"), sizeof(outcome->message) - 1),
-			 why->message);
+	if (outcome->code) {
+		const char *cause = cause_in(end, why->message);
+
+		cli_format(outcome->message, "%.*s", (int)strcspn(cause, "\n"), cause);
+	}
 	return channel_put(end->channel, "step", outcome, sizeof(*outcome), why);
 }
 

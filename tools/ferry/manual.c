@@ -118,10 +118,8 @@ static void begin_page(const char *command, const char *usage)
 
 static void end_page(void)
 {
-	if (parent) {
-		puts(".SH SEE ALSO");
-		write_string(FORMAT("`%s`(1)", PAGE_NAME(parent)));
-	}
+	puts(".SH SEE ALSO");
+	write_string(parent ? FORMAT("`%s`(1)", PAGE_NAME(parent)) : "`ferry`(7)");
 	if (cli_finish(FERRY_OK, NULL))
 		exit(EXIT_FAILURE);
 }

@@ -163,6 +163,8 @@ static void add_rdma(struct topology *topology, const char *directory)
 	describe_ports(part, directory);
 	if (sysfs_is_soft_roce(part->name.text)) {
 		set(&part->model, "rdma_rxe");
+		/* What it claims is made up. */
+		part->megabits_per_second = -1;
 		locate(part, FORMAT("/sys/class/net/%s/device", part->interface.text));
 	} else {
 		part->model = driver_of(FORMAT("%s/device", directory));
