@@ -144,6 +144,22 @@ TEST_F_TIMEOUT(gpus, large_tensors_share_the_gpu_slots_which_go_on_a_flush_and_c
 	EXPECT_EQ(0, remote_finish(&self->remote));
 }
 
+TEST(a_grant_must_lie_within_gpu_slots_that_exist)
+{
+	struct ferry_grant grant = { .bytes = 2, .window.address = FERRY_GPU_STAGING_BYTES - 2 };
+	struct ferry_gpu_slots slots = { 0 };
+
+	EXPECT_EQ(NULL, ferry_gpu_slots_window(NULL, &grant));
+	EXPECT_EQ(NULL, ferry_gpu_slots_window(&slots, &grant));
+	slots.data = malloc(FERRY_GPU_STAGING_BYTES);
+	EXPECT_EQ(slots.data + grant.window.address, ferry_gpu_slots_window(&slots, &grant));
+	grant.window.address++;
+	EXPECT_EQ(NULL, ferry_gpu_slots_window(&slots, &grant));
+	grant.window.address = UINT64_MAX;
+	EXPECT_EQ(NULL, ferry_gpu_slots_window(&slots, &grant));
+	free(slots.data);
+}
+
 #define ROWS 1000
 #define ROW_BYTES 520
 

@@ -3,6 +3,7 @@
 #include "support/node/gpus.h"
 
 #include "support/memory/process.h"
+#include "transfer/mirror.h"
 
 #define RESERVED (512 * SEGMENT)
 #define MOST (8 * SEGMENT)
@@ -211,6 +212,39 @@ TEST(a_segment_that_cannot_be_mapped_is_staged_and_leaves_nothing_behind)
 	EXPECT_TRUE(signal_peer(remote.peer, "end"));
 	EXPECT_EQ(0, remote_finish(&remote));
 	remote_end(&remote);
+}
+
+TEST_F(gpus, a_mirror_refuses_segments_that_lie_elsewhere_or_have_another_size)
+{
+	struct ferry_export first = { .length = AT(2),
+				      .segment = { 1, AT(4), SEGMENT, AT(4), AT(2) } };
+	struct ferry_mirrored run = { 0 }, other = { 0 };
+	struct ferry_segment *segment;
+	int fd;
+
+	ASSERT_OK(ferry_segment_create(executor(), SEGMENT, &segment, &last));
+	ASSERT_OK(ferry_segment_export(segment, &fd, &last));
+	ASSERT_OK(ferry_mirrored_begin(&run, executor(), &first, &last));
+	ASSERT_OK(ferry_mirrored_extend(&run, &first.segment, fd, &last));
+	EXPECT_EQ(FERRY_DATA_LOSS,
+		  ferry_mirrored_extend(&run, &(struct ferry_exported_segment){ 2, AT(6), SEGMENT },
+					fd, &last));
+	EXPECT_TOLD("does not follow");
+	for (size_t i = 0; i < 4; i++) {
+		const uint64_t sizes[] = { 0, SEGMENT - 1, AT(2), -SEGMENT };
+
+		EXPECT_NE(FERRY_OK,
+			  ferry_mirrored_extend(
+				  &run, &(struct ferry_exported_segment){ 2, AT(5), sizes[i] }, fd,
+				  &last));
+	}
+	EXPECT_EQ(NULL, ferry_mirrored_data(&run, first.length));
+	first.length = -AT(4);
+	EXPECT_FALSE(ferry_mirrored_join(&other, run.mirror, &first));
+	EXPECT_EQ(FERRY_INVALID_ARGUMENT, ferry_mirrored_begin(&other, executor(), &first, &last));
+	ferry_mirrored_release(&run);
+	ferry_segment_destroy(segment);
+	close(fd);
 }
 
 TEST_HARNESS_MAIN
