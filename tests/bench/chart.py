@@ -26,8 +26,8 @@ text { font: 13px sans-serif; fill: #1f2328 }
 .title { font-weight: bold } .loss { fill: #c4222c; font-weight: bold }
 @media (prefers-color-scheme: dark) {
 text { fill: #e6edf3 }
-.page { fill: #0d1117 } .losing { fill: #33191c } .grid { stroke: #30363d } .level { stroke: #9198a1 }
-.loss { fill: #ff7b72 }
+.page { fill: #0d1117 } .losing { fill: #33191c } .loss { fill: #ff7b72 }
+.grid { stroke: #30363d } .level { stroke: #9198a1 }
 }
 """
 
@@ -40,7 +40,8 @@ def rivals(row: Json) -> dict[str, Json]:
 
 
 def text(x: float, y: float, words: str, style: str = "", anchor: str = "start") -> str:
-    return f'<text x="{x:.0f}" y="{y + 4:.0f}" class="{style}" text-anchor="{anchor}">{escape(words)}</text>'
+    place = f'x="{x:.0f}" y="{y + 4:.0f}" text-anchor="{anchor}"'
+    return f'<text {place} class="{style}">{escape(words)}</text>'
 
 
 def line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
@@ -88,7 +89,8 @@ def panel(title: str, rows: list[Json], scale: Scale, top: float) -> Iterator[st
         for place, (peer, entry) in enumerate(entries.items()):
             yield mark(peer, scale.x(entry["ratio"]), y + 3 * (place - (len(entries) - 1) / 2))
         fastest = min(entries, key=lambda peer: entries[peer]["ratio"])
-        words = f"{figures.ratio(entries[fastest])} \N{MULTIPLICATION SIGN} {figures.PEER_TITLES[fastest]}"
+        ratio, name = figures.ratio(entries[fastest]), figures.PEER_TITLES[fastest]
+        words = f"{ratio} \N{MULTIPLICATION SIGN} {name}"
         yield text(PLOT_RIGHT + 28, y, words, "loss" if entries[fastest]["ratio"] < 1 else "")
 
 

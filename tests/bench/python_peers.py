@@ -50,6 +50,8 @@ def nixl_settings(work: Work) -> list[Settings]:
         # Left to itself it makes a system call for each transfer, however small.
         segments = {"UCX_TLS": "mm,self", "UCX_MM_SEG_SIZE": "65000"}
         choices = [segments | WRITE, default | READ]
+        if work.case == "bandwidth":
+            choices.append(default | READ | {"threads": THREADS})
     if work.case == "latency":
         choices = [each for each in choices if each["operation"] == "WRITE"]
     if work.case == "blocks":

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -68,6 +69,12 @@ class Driver(ABC):
 class OneSidedDriver(Driver):
     """The leader posts batches of transfers, and the follower need only stay responsive."""
 
+    def __init__(self, end: End) -> None:
+        super().__init__(end)
+        # Where the caller's thread does the copy, only more callers put more in flight.
+        self.threads = int(end.settings.get("threads", 1))
+        self.pool = ThreadPoolExecutor(self.threads)
+
     def prepare(self, work: Work) -> None:
         self.work = work
         # Batches spare the peer most of Python's time, and with two the link never runs dry.
@@ -81,6 +88,10 @@ class OneSidedDriver(Driver):
     def wait(self, slot: int) -> None: ...
 
     @abstractmethod
+    def repeat_batch(self, batch: int, times: int) -> None:
+        """One thread's part of a stream."""
+
+    @abstractmethod
     def transfer_blocks(self, source: Indices, destination: Indices) -> None: ...
 
     def serve(self) -> None:
@@ -92,6 +103,17 @@ class OneSidedDriver(Driver):
     def stream(self, transfers: int) -> None:
         if not self.end.leads:
             return self.serve()
+        if self.threads == 1:
+            self.stream_in_slots(transfers)
+        else:
+            threads = max(
+                count for count in range(1, self.threads + 1) if self.work.in_flight % count == 0
+            )
+            batch, times = self.work.in_flight // threads, transfers // self.work.in_flight
+            list(self.pool.map(self.repeat_batch, [batch] * threads, [times] * threads))
+        self.dismiss()
+
+    def stream_in_slots(self, transfers: int) -> None:
         slots, post, wait = range(self.slots), self.post, self.wait
         for slot in slots:
             post(slot)
@@ -101,7 +123,6 @@ class OneSidedDriver(Driver):
                 post(slot)
         for slot in slots:
             wait(slot)
-        self.dismiss()
 
     def move_blocks(self, source: Indices, destination: Indices) -> None:
         if not self.end.leads:

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module, metadata
 
@@ -31,8 +30,6 @@ class Mooncake(OneSidedDriver):
         self.version = metadata.version("mooncake-transfer-engine-cuda13")
         self.engine = self.module.TransferEngine()
         self.pulls = end.settings.get("operation") == "READ"
-        self.threads = int(end.settings.get("threads", 1))
-        self.pool = ThreadPoolExecutor(self.threads)
         protocol = "nvlink_intra" if "MC_INTRANODE_NVLINK" in os.environ else "tcp"
         must(self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", protocol, ""), "initialize")
         self.source, self.destination = self.allocate(), self.allocate()
@@ -80,22 +77,10 @@ class Mooncake(OneSidedDriver):
     def wait(self, slot: int) -> None:
         must(self.engine.get_batch_transfer_status([self.batches[slot]]), "a batch")
 
-    def stream(self, transfers: int) -> None:
-        if self.threads == 1 or not self.end.leads:
-            return super().stream(transfers)
-        threads = min(self.threads, self.work.in_flight)
-        batch = self.work.in_flight // threads
+    def repeat_batch(self, batch: int, times: int) -> None:
         arrays = [np.full(batch, array[0]) for array in self.arrays]
-
-        def take_turns(thread: int) -> None:
-            for done in range(thread * batch, transfers, threads * batch):
-                own = (
-                    arrays if transfers - done >= batch else [a[: transfers - done] for a in arrays]
-                )
-                must(self.transfer(self.other, *own), "a batch")
-
-        list(self.pool.map(take_turns, range(threads)))
-        self.dismiss()
+        for _ in range(times):
+            must(self.transfer(self.other, *arrays), "a batch")
 
     def ping_pong(self, round_trips: int) -> None:
         """Its own notification opens a connection each time, so it is lent a far cheaper one."""

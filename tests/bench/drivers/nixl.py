@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import time
 from importlib import import_module, metadata
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 from ..work import Work
 from .arena import ARENA_BYTES, Indices, new_arena
 from .base import End, OneSidedDriver
+
+NAP_S = 0.0005
 
 
 class Nixl(OneSidedDriver):
@@ -25,6 +28,9 @@ class Nixl(OneSidedDriver):
         self.operation = backend.pop("operation", "WRITE")
         self.progress_thread = backend.pop("progress_thread", "off") == "on"
         config = nixl.nixl_agent_config(enable_prog_thread=self.progress_thread, backends=[])
+        if backend.pop("threads", None):
+            backend["num_workers"] = str(self.threads)
+            config.sync_mode = nixl.nixl_thread_sync_t.NIXL_THREAD_SYNC_RW
         self.agent = nixl.nixl_agent("leader" if end.leads else "follower", config)
         self.agent.create_backend("UCX", backend)
         # The calls that are timed skip the wrapper that is written in Python.
@@ -43,23 +49,23 @@ class Nixl(OneSidedDriver):
         table[:, 1] = self.work.size
         return self.agent.get_xfer_descs(table, self.kind)
 
+    def request(self, batch: int) -> Any:
+        sides = [self.descriptors(address, batch, 0) for address in self.addresses]
+        return self.agent.initialize_xfer(self.operation, *sides, self.other, self.notice)
+
     def prepare(self, work: Work) -> None:
         super().prepare(work)
         self.pulls = self.operation == "READ"
         own = self.destination.address if self.pulls else self.source.address
         other = self.other_source if self.pulls else self.other_destination
+        self.addresses, self.notice = (own, other), b"!" if work.case == "latency" else b""
         if work.case == "blocks":
             self.pools = [
                 self.agent.prep_xfer_dlist(owner, self.descriptors(pool, work.blocks, work.size))
                 for owner, pool in (("", own), (self.other, other))
             ]
             return
-        sides = [self.descriptors(address, self.batch, 0) for address in (own, other)]
-        self.notice = b"!" if work.case == "latency" else b""
-        self.requests = [
-            self.agent.initialize_xfer(self.operation, *sides, self.other, self.notice)
-            for _ in range(self.slots)
-        ]
+        self.requests = [self.request(self.batch) for _ in range(self.slots)]
         self.handles = [request._handle for request in self.requests]
 
     def post(self, slot: int) -> None:
@@ -69,6 +75,14 @@ class Nixl(OneSidedDriver):
         """The bindings raise for any status that is an error."""
         while self.core.getXferStatus(self.handles[slot]) == self.bindings.NIXL_IN_PROG:
             pass
+
+    def repeat_batch(self, batch: int, times: int) -> None:
+        # A request belongs to the worker of the thread that made it.
+        request = self.request(batch)
+        for _ in range(times):
+            status = self.core.postXferReq(request._handle, b"")
+            while status == self.bindings.NIXL_IN_PROG:
+                status = self.core.getXferStatus(request._handle)
 
     def ping_pong(self, round_trips: int) -> None:
         notices, leads = self.core.getNotifs, self.end.leads
@@ -90,7 +104,7 @@ class Nixl(OneSidedDriver):
         request = self.agent.make_prepped_xfer(
             self.operation, self.pools[0], own, self.pools[1], other
         )
-        self.handles, self.notice = [request._handle], b""
+        self.handles = [request._handle]
         self.post(0)
         self.wait(0)
 
@@ -99,6 +113,9 @@ class Nixl(OneSidedDriver):
             return super().serve()
         while not self.end.signalled():
             self.core.getNotifs({}, [])
+            # Reads need next to nothing of this end, so its CPU is left to the leader's threads.
+            if self.threads > 1:
+                time.sleep(NAP_S)
 
     def dismiss(self) -> None:
         if self.progress_thread:
