@@ -55,7 +55,7 @@ def test_tensors_arrive_right_between_processes_with_each_allocator(spawn, tmp_p
         paths = asker.communicate(timeout=LONG)[0].split()
         print(allocator or "default", paths)
         assert (asker.returncode, echo.wait(LONG), len(paths)) == (0, 0, 8), allocator
-        assert allocator or paths[-1] == "cuda-ipc"
+        assert paths[-1] == ("cuda-staged" if "Async" in allocator else "cuda-ipc")
 
 
 @pytest.fixture

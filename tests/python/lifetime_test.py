@@ -169,6 +169,23 @@ def test_ctrl_c_ends_any_wait(spawn, call, tmp_path):
     assert child.communicate(timeout=LONG)[0] == "interrupted\n"
 
 
+def test_no_interrupt_is_lost_in_a_busy_loop():
+    run_script("""
+        import logging, signal
+        logging.disable()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        me, big = ferry.Node().connect(), bytes(50_000)
+        for _ in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001)
+                while True:
+                    me.send("x", big)
+                    me.recv("x", bytearray(len(big))).wait(30)
+            except KeyboardInterrupt:
+                me.node.cleanup_step(0)
+        """)
+
+
 def test_exit_without_closing_is_clean_and_lets_small_sends_leave(node):
     run_script(
         """

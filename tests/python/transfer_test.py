@@ -189,9 +189,10 @@ BAD_CALLS = {
     "`into` is on cpu": lambda peer: peer.recv("x", X, device="cuda:0"),
     "a stream is": lambda peer: peer.send("x", X, stream="main"),
     "sequence of indices": lambda peer: peer.send("x", X, blocks=[0.5]),
+    "a mask": lambda peer: peer.send("x", X, blocks=[True, False]),
     "one dimension of integers": lambda peer: peer.send("x", X, blocks=np.ones(4, bool)),
     "axis": lambda peer: peer.send("x", X, blocks=[0], axis=-3),
-    "4": lambda peer: peer.send("x", X, blocks=[4]),
+    "block": lambda peer: peer.send("x", X, blocks=[4]),
     "no transport 'udp'": lambda peer: ferry.Node(transport="udp"),
     "cannot be negative": lambda peer: ferry.Node(copy_threads=-1),
 }

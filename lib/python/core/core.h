@@ -29,6 +29,8 @@ struct node_object {
 	struct ferry_queue *queue;
 	struct ferry_job *job; /* which owns @node, if there is one */
 	PyObject *store;
+	PyObject *dropped; /* a dict of the operations that go on alone, by their addresses */
+	bool shut_down;
 };
 
 struct peer_object {
@@ -46,6 +48,8 @@ struct op_object {
 	struct ferry_op *op;
 	PyObject *buffer; /* held until the operation is known to have completed */
 	bool done;
+	bool is_heir; /* of one that was dropped */
+	bool unwanted; /* dropping it cancels it */
 };
 
 /* A View of the package, as the library takes it. It borrows from that tuple. */

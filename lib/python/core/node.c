@@ -31,6 +31,11 @@ PyObject *node_adopt(struct ferry_node *node, struct ferry_job *job, PyObject *s
 	self->node = node;
 	self->job = job;
 	self->store = Py_XNewRef(store);
+	self->dropped = PyDict_New();
+	if (!self->dropped) {
+		Py_DECREF(&self->base);
+		return NULL;
+	}
 	WITHOUT_GIL(code = ferry_queue_open(node, &self->queue, &why));
 	if (!code)
 		return &self->base;
@@ -42,6 +47,7 @@ static void node_dealloc(struct node_object *self)
 {
 	close_node(self->node, self->job);
 	Py_XDECREF(self->store);
+	Py_XDECREF(self->dropped);
 	free_handle(self);
 }
 
@@ -61,6 +67,7 @@ static PyObject *open_node(PyObject *module, PyObject *settings)
 static PyObject *node_shutdown(struct node_object *self, PyObject *unused)
 {
 	WITHOUT_GIL(self->job ? ferry_job_shutdown(self->job) : ferry_node_shutdown(self->node));
+	self->shut_down = true;
 	Py_RETURN_NONE;
 }
 
@@ -155,6 +162,11 @@ static PyObject *node_next_completed(struct node_object *self, PyObject *unused)
 	return PyLong_FromVoidPtr(op);
 }
 
+static PyObject *node_dropped(struct node_object *self, PyObject *unused)
+{
+	return Py_NewRef(self->dropped);
+}
+
 static PyMethodDef methods[] = {
 	{ "shutdown", (PyCFunction)node_shutdown, METH_NOARGS },
 	{ "describe", (PyCFunction)node_describe, METH_NOARGS },
@@ -162,6 +174,7 @@ static PyMethodDef methods[] = {
 	{ "accept", (PyCFunction)node_accept, METH_O },
 	{ "abort_step", (PyCFunction)node_abort_step, METH_VARARGS },
 	{ "cleanup_step", (PyCFunction)node_cleanup_step, METH_O },
+	{ "dropped", (PyCFunction)node_dropped, METH_NOARGS },
 	{ "queue_fd", (PyCFunction)node_queue_fd, METH_NOARGS },
 	{ "next_completed", (PyCFunction)node_next_completed, METH_NOARGS },
 	{ 0 },

@@ -5,8 +5,52 @@
 /* Signal handlers run only between two waits, so this is how long Ctrl-C can take. */
 #define SLICE_NS 50000000u
 
+static bool has_succeeded(struct op_object *self)
+{
+	if (self->unwanted)
+		ferry_op_cancel(self->op);
+	return ferry_op_done(self->op) && !ferry_op_wait(self->op, 0, NULL);
+}
+
+/*
+ * Hands a dropped operation to its node's watcher, in a new object. This runs no Python code, as a
+ * __del__ would, because a KeyboardInterrupt that is raised in there is lost.
+ */
+static void bequeath(struct op_object *self)
+{
+	struct op_object *heir = (void *)PyType_GenericAlloc(op_type, 0);
+	PyObject *address = PyLong_FromVoidPtr(self->op), *dropped = self->node->dropped;
+	enum ferry_code code;
+
+	if (heir) {
+		heir->node = (void *)Py_NewRef(&self->node->base);
+		heir->op = self->op;
+		heir->buffer = self->buffer;
+		heir->is_heir = true;
+		self->op = NULL;
+		self->buffer = NULL;
+	}
+	if (heir && address && !PyDict_SetItem(dropped, address, &heir->base)) {
+		WITHOUT_GIL(code = ferry_queue_add(heir->node->queue, heir->op, NULL));
+		if (code || heir->node->shut_down)
+			PyDict_DelItem(dropped, address);
+	}
+	Py_XDECREF(address);
+	Py_XDECREF((PyObject *)heir);
+}
+
 static void op_dealloc(struct op_object *self)
 {
+	PyObject *type, *value, *traceback;
+	bool settled = !self->op || self->done || self->is_heir;
+
+	if (!settled)
+		WITHOUT_GIL(settled = has_succeeded(self));
+	if (!settled) {
+		PyErr_Fetch(&type, &value, &traceback);
+		bequeath(self);
+		PyErr_Restore(type, value, traceback);
+	}
 	WITHOUT_GIL(ferry_op_release(self->op));
 	Py_XDECREF(self->buffer);
 	Py_DECREF(&self->node->base);
@@ -21,7 +65,9 @@ static void note_done(struct op_object *self)
 
 static bool wait_once(struct ferry_op *op, uint64_t timeout_ns)
 {
-	return ferry_op_wait(op, timeout_ns, NULL) != FERRY_DEADLINE_EXCEEDED || ferry_op_done(op);
+	if (timeout_ns)
+		ferry_op_wait(op, timeout_ns, NULL);
+	return ferry_op_done(op);
 }
 
 static PyObject *op_wait(struct op_object *self, PyObject *timeout)
@@ -34,8 +80,7 @@ static PyObject *op_wait(struct op_object *self, PyObject *timeout)
 		uint64_t slice_ns = left_ns < SLICE_NS ? left_ns : SLICE_NS;
 		bool done;
 
-		WITHOUT_GIL(done = slice_ns ? wait_once(self->op, slice_ns) :
-					      ferry_op_done(self->op));
+		WITHOUT_GIL(done = wait_once(self->op, slice_ns));
 		left_ns -= slice_ns;
 		if (done)
 			note_done(self);
@@ -58,6 +103,12 @@ static PyObject *op_check(struct op_object *self, PyObject *unused)
 static PyObject *op_cancel(struct op_object *self, PyObject *unused)
 {
 	WITHOUT_GIL(ferry_op_cancel(self->op));
+	Py_RETURN_NONE;
+}
+
+static PyObject *op_cancel_if_dropped(struct op_object *self, PyObject *unused)
+{
+	self->unwanted = true;
 	Py_RETURN_NONE;
 }
 
@@ -152,6 +203,7 @@ static PyMethodDef methods[] = {
 	{ "wait", (PyCFunction)op_wait, METH_O },
 	{ "check", (PyCFunction)op_check, METH_NOARGS },
 	{ "cancel", (PyCFunction)op_cancel, METH_NOARGS },
+	{ "cancel_if_dropped", (PyCFunction)op_cancel_if_dropped, METH_NOARGS },
 	{ "renew", (PyCFunction)op_renew, METH_O },
 	{ "order_stream", (PyCFunction)op_order_stream, METH_VARARGS },
 	{ "watch", (PyCFunction)op_watch, METH_NOARGS },

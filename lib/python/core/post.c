@@ -2,7 +2,7 @@
 /* Posting an operation of any kind. */
 #include "core.h"
 
-/* As Verb in _posting.py. */
+/* As Verb in _transfer.py. */
 enum verb {
 	SEND,
 	SEND_DEAD,
@@ -105,6 +105,8 @@ static PyObject *start(const struct request *request, struct node_object *node,
 		return NULL;
 	self->node = (void *)Py_NewRef(&node->base);
 	self->buffer = request->tensor ? Py_NewRef(request->view.owner) : NULL;
+	/* Nobody else could see a receive's own memory, or withdraw a publication. */
+	self->unwanted = !request->tensor || request->verb == PUBLISH;
 	if (peer && !peer_enter(peer)) {
 		Py_DECREF(&self->base);
 		return NULL;

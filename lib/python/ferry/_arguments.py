@@ -103,7 +103,10 @@ def block_list(blocks: Any, axis: int) -> tuple[int, bytes] | None:
             raise InvalidArgument(f"blocks are one dimension of integers, and {form} is not")
         return axis, blocks.__array__().astype("int64", copy=False).tobytes()
     try:
-        return axis, array.array("q", iter(blocks)).tobytes()
+        indices = list(blocks)
+        if indices and isinstance(indices[0], bool):
+            raise TypeError("this is a mask")
+        return axis, array.array("q", indices).tobytes()
     except (TypeError, OverflowError) as error:
         raise InvalidArgument(f"blocks are a sequence of indices: {error}") from None
 

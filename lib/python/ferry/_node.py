@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import atexit
 import functools
+import operator
 import os
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -26,6 +28,8 @@ Options: TypeAlias = tuple[str | None, str | None, str | None, int, int, int, in
 
 CONNECT_TIMEOUT = 60.0
 _ACCEPT_POLL = 0.01
+# A server may publish under a new name for every request.
+_MAX_COUNTED_NAMES = 65536
 
 _open_nodes: set[Node] = set()
 
@@ -89,7 +93,7 @@ class Node:
         self._held: set[Peer] = set()
         self._held_limit = 0
         self._publications: dict[tuple[str, int], Publication] = {}
-        self._versions: dict[str, int] = {}
+        self._versions: OrderedDict[str, int] = OrderedDict()
         self._calls: set[Call[Any]] = set()
         self._watcher = Watcher(self._handle)
         _open_nodes.add(self)
@@ -201,14 +205,17 @@ class Node:
                 f"the first argument is a name, which is text, and not a {type(name).__name__}"
             )
         with self._lock:
-            last = self._versions.get(name, 0)
+            version = None if version is None else operator.index(version)
+            last = self._versions.pop(name, 0)
             version = last + 1 if version is None else version
             self._versions[name] = max(last, version)
+            if len(self._versions) > _MAX_COUNTED_NAMES:
+                self._versions.popitem(last=False)
         try:
             publication = make(version)
         except BaseException:
             with self._lock:
-                if self._versions[name] == version:
+                if self._versions.get(name) == version:
                     self._versions[name] = last
             raise
         self._publications[name, version] = publication

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What all operations share: waiting, awaiting, and what happens to one that is dropped."""
+"""What all operations share: waiting and awaiting."""
 
 from __future__ import annotations
 
@@ -17,12 +17,7 @@ T = TypeVar("T")
 class Operation(Generic[T]):
     """Work that has begun. Wait for it, or await it. It holds its tensors until it completes."""
 
-    __slots__ = ("__weakref__", "_is_receive", "_unwanted")
-
-    def __init__(self, is_receive: bool, has_destination: bool) -> None:
-        self._is_receive = is_receive
-        # Such a receive, once dropped, would take a tensor that nobody sees.
-        self._unwanted = is_receive and not has_destination
+    __slots__ = ("__weakref__",)
 
     def _wait(self, timeout_ns: int) -> bool:
         """Whether it has completed."""
@@ -35,8 +30,8 @@ class Operation(Generic[T]):
     def _when_done(self, callback: Callable[[], None]) -> None:
         raise NotImplementedError
 
-    def _detach(self) -> None:
-        """Lets it go on without this object."""
+    def _wait_was_cut_short(self) -> None:
+        """If a receive is dropped after that, it must not take what its successor waits for."""
         raise NotImplementedError
 
     def _title(self) -> str:
@@ -62,7 +57,7 @@ class Operation(Generic[T]):
                 )
             return self._value()
         except BaseException:
-            self._unwanted = self._is_receive
+            self._wait_was_cut_short()
             # Or the traceback would keep a receive going that its caller is about to post anew.
             del self
             raise
@@ -82,12 +77,6 @@ class Operation(Generic[T]):
     async def _completion(self) -> None:
         if not self.done():
             await called_back(self._when_done)
-
-    def __del__(self) -> None:
-        if not self._wait(0):
-            if self._unwanted:
-                self.cancel()
-            self._detach()
 
     def __repr__(self) -> str:
         state = "done" if self.done() else "pending"

@@ -61,7 +61,7 @@ class Destination:
         self.strict = strict
         self.device = device_number(device, _streams.current_gpu)
         self.framework = framework or (None if node.framework == "ferry" else node.framework)
-        self.owner = into if hasattr(into, "load_state_dict") else None
+        self._module = into if hasattr(into, "load_state_dict") else None
         self.operands: dict[Path, Operand] | None = None
         if into is not None and device is not None:
             raise InvalidArgument("give either `into` or a device")
@@ -72,6 +72,11 @@ class Destination:
             }
         elif self.framework:
             check_framework(self.framework, self.device)
+
+    def load(self, state: Any) -> None:
+        """The tensors are in place, but a module may have other state, or have given copies."""
+        if self._module is not None:
+            self._module.load_state_dict(state, **({} if self.strict else {"strict": False}))
 
     def framework_for(self, part: Part) -> Framework:
         """By default the sender's, if it is installed and has arrays on this device."""
@@ -164,13 +169,14 @@ class Run:
 class StateTransfer(Operation[T]):
     """The sending, receiving or fetching of a state dict. The properties are the receiver's."""
 
-    __slots__ = ("_call", "_owner", "_run")
+    __slots__ = ("_call", "_is_receive", "_load", "_run", "_unwanted")
 
     def __init__(self, run: Run, work: Callable[[], T], into: Destination | None = None) -> None:
         self._run = run
-        self._owner = into and into.owner and functools.partial(_load, into.owner, into.strict)
+        self._is_receive = into is not None
+        self._unwanted = into is not None and into.operands is None
+        self._load = into.load if into else None
         self._call = run.peer.node._start(functools.partial(run.perform, work))
-        super().__init__(into is not None, into is not None and into.operands is not None)
 
     def _finished(self) -> Run:
         if not self.done():
@@ -206,24 +212,25 @@ class StateTransfer(Operation[T]):
 
     def _value(self) -> T:
         state = self._call.result()
-        if self._owner:
-            self._owner(state)
-            self._owner = None
+        if self._load:
+            self._load(state)
+            self._load = None
         return state
 
     def _when_done(self, callback: Callable[[], None]) -> None:
         self._call.when_done(callback)
 
-    def _detach(self) -> None:
-        self._when_done(functools.partial(_report_failure, self._call))
+    def _wait_was_cut_short(self) -> None:
+        self._unwanted = self._is_receive
+
+    def __del__(self) -> None:
+        if hasattr(self, "_call") and not self.done():
+            if self._unwanted:
+                self.cancel()
+            self._when_done(functools.partial(_report_failure, self._call))
 
     def _title(self) -> str:
         return self._run.title
-
-
-def _load(owner: Any, strict: bool, state: Any) -> None:
-    """The tensors are in place, but an owner may have other state, or have given copies."""
-    owner.load_state_dict(state, **({} if strict else {"strict": False}))
 
 
 def _report_failure(call: Call[Any]) -> None:

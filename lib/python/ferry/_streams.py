@@ -15,6 +15,8 @@ from ._arguments import HOST
 class Stream(NamedTuple):
     handle: object
     native: int
+    # Keeps a stream of CuPy's from being destroyed before the operation is posted.
+    owner: object = None
 
 
 @functools.lru_cache(maxsize=256)
@@ -57,4 +59,4 @@ def named(stream: Any, device: int) -> Stream:
         native = stream
     if type(native) is not int or native < 0:
         raise TypeError(f"a stream is PyTorch's, CuPy's or a cudaStream_t, and {stream!r} is not")
-    return adopt(current_gpu() if device == HOST else device, native)
+    return adopt(current_gpu() if device == HOST else device, native)._replace(owner=stream)

@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, cast
@@ -22,8 +21,8 @@ from ._arguments import (
     wait_ns,
 )
 from ._array import Array, Framework, View, check_framework, convert
-from ._errors import DeadlineExceeded, Error, FailedPrecondition, InvalidArgument
-from ._operation import Operation, T, report_unseen
+from ._errors import DeadlineExceeded, FailedPrecondition, InvalidArgument
+from ._operation import Operation, T
 from ._views import Operand
 
 if TYPE_CHECKING:
@@ -73,7 +72,6 @@ class Transfer(Operation[T]):
         self._into = into
         self._framework = framework
         self._taken: list[Any] = []
-        super().__init__(verb in _RECEIVING, into is not None)
 
     @property
     def path(self) -> str:
@@ -142,10 +140,10 @@ class Transfer(Operation[T]):
         return self._op.wait(timeout_ns)
 
     def _value(self) -> Any:
-        if not self._is_receive:
+        if self._verb not in _RECEIVING:
             return self._op.check()
-        self._op.check()
-        if self._op.result()[5]:
+        *_, dead = self._op.result()
+        if dead:
             return None
         if self._into is not None:
             return self._into.tensor
@@ -160,22 +158,16 @@ class Transfer(Operation[T]):
     def _when_done(self, callback: Callable[[], None]) -> None:
         self._node._watcher.watch(self._op, callback)
 
-    def _detach(self) -> None:
-        self._when_done(functools.partial(_report_failure, self._op))
+    def _wait_was_cut_short(self) -> None:
+        if self._verb in _RECEIVING:
+            self._op.cancel_if_dropped()
 
     def _title(self) -> str:
         doing = {Verb.FETCH: "fetching", Verb.BORROW: "borrowing"}.get(self._verb, "receiving")
         other = self._peer.name if self._peer else "any peer"
-        if self._is_receive:
+        if self._verb in _RECEIVING:
             return f'{doing} "{self._key[:200]}" from {other}'
         return f'sending "{self._key[:200]}" to {other}'
-
-
-def _report_failure(op: _core.Op) -> None:
-    try:
-        op.check()
-    except Error as error:
-        report_unseen(error)
 
 
 def destination(

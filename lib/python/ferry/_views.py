@@ -125,12 +125,11 @@ def _view_other(tensor: Any, stream: Any) -> tuple[View, Stream | None]:
 
 
 def current_stream(framework: Framework, device: int) -> Stream:
-    native = 0
     if framework == "torch":
-        native = sys.modules["torch"].cuda.current_stream(device).cuda_stream
-    elif framework == "cupy":
-        native = sys.modules["cupy"].cuda.get_current_stream(device).ptr
-    return _streams.adopt(device, native)
+        return _streams.adopt(device, sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+    if framework == "cupy":
+        return _streams.named(sys.modules["cupy"].cuda.get_current_stream(device), device)
+    return _streams.adopt(device, 0)
 
 
 def operand(tensor: Any, stream: Any = None, *, written: bool = False) -> Operand:

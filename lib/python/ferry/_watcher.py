@@ -1,8 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""A node's thread for operations that nobody blocks on: awaited ones, and dropped ones.
-
-Finalizers call it, and they can interrupt any code, so it takes no lock.
-"""
+"""A node's thread for operations that nobody blocks on: awaited ones, and dropped ones."""
 
 from __future__ import annotations
 
@@ -14,13 +11,14 @@ from collections.abc import Callable
 from . import _core
 from ._arguments import FOREVER
 from ._errors import Error
-from ._operation import call_each
+from ._operation import call_each, report_unseen
 
 
 class Watcher:
     def __init__(self, node: _core.Node) -> None:
         self._node = node
         self._watched: dict[int, tuple[_core.Op, list[Callable[[], None]]]] = {}
+        self._dropped = node.dropped()
         self._stop_fd = os.eventfd(0)
         self._thread = threading.Thread(target=self._run, name="ferry-watcher", daemon=True)
         self._thread.start()
@@ -43,11 +41,17 @@ class Watcher:
             call_each(callbacks)
 
     def _finish(self, address: int) -> None:
-        entry = self._watched.get(address)
         # An address that watch() has seen to may belong to a new operation by now.
+        entry, dropped = self._watched.get(address), self._dropped.get(address)
         if entry and entry[0].wait(0):
             self._watched.pop(address, None)
             call_each(entry[1])
+        if dropped and dropped.wait(0):
+            self._dropped.pop(address, None)
+            try:
+                dropped.check()
+            except Error as error:
+                report_unseen(error)
 
     def _run(self) -> None:
         poller = select.poll()
@@ -62,5 +66,5 @@ class Watcher:
         os.eventfd_write(self._stop_fd, 1)
         self._thread.join()
         os.close(self._stop_fd)
-        for address in list(self._watched):
+        for address in [*self._watched.copy(), *self._dropped.copy()]:
             self._finish(address)
