@@ -215,6 +215,28 @@ TEST_F(linked, an_empty_list_and_packed_elements_move_too)
 	EXPECT_TRUE(to[0] == 0 && to[1] == 0x56 && to[2] == 0x12);
 }
 
+TEST_F(linked, a_receive_from_any_peer_and_a_fetch_take_blocks_too)
+{
+	const int64_t rows[] = { 0, 2, 4, 6 }, indices[] = { 3, 0, 4, 1 };
+	const size_t row_bytes = 16 * KIB;
+	const struct ferry_op_options *options = OPTIONS(.blocks = BLOCKS(0, 4, indices));
+	char *from = pattern_new(8 * row_bytes, 1), *to = pattern_new(5 * row_bytes, 0);
+	struct ferry_tensor every_other = *POOL(from, 4, row_bytes);
+	struct ferry_op *op;
+
+	every_other.strides = (int64_t[]){ 2 * row_bytes, 1 };
+	ASSERT_OK(ferry_recv_any(self->nodes.b, "x", POOL(to, 5, row_bytes), options, &op, &last));
+	EXPECT_DONE(post_send(self->to_b, "x", &every_other, NULL));
+	EXPECT_DONE(op);
+	EXPECT_TRUE(blocks_match(to, indices, from, rows, 4, row_bytes));
+
+	memset(to, 0, 5 * row_bytes);
+	ASSERT_OK(ferry_publish(self->nodes.a, "w", 1, &every_other, NULL, &op, &last));
+	ASSERT_OK(ferry_fetch(self->to_a, "w", NULL, POOL(to, 5, row_bytes), options, &op, &last));
+	EXPECT_DONE(op);
+	EXPECT_TRUE(blocks_match(to, indices, from, rows, 4, row_bytes));
+}
+
 /* Three such lists fit the credit. */
 #define MANY (256 * KIB)
 
