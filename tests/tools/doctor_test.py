@@ -27,7 +27,7 @@ def test_it_agrees_with_a_real_transfer(ferry):
 
 
 def test_a_bare_machine_works(ferry, machine):
-    env = {"FERRY_LIBIBVERBS": "/no", "FERRY_LIBNL": "/no"}
+    env = {"FERRY_LIBIBVERBS": "/no", "FERRY_LIBNL": "/no", "CUDA_VISIBLE_DEVICES": ""}
     text = ferry.start("doctor", "--timeout=60", under=machine.entry(), env=env).succeeds()
     for line in [
         r"warn  module +not installed; .*\n +\$ sudo apt-get install .* ferry-dkms.*",
@@ -97,7 +97,7 @@ def test_where_even_local_peers_need_a_secret(ferry):
 
 
 def test_nothing_works_without_descriptors(ferry):
-    report = doctor(ferry, "--timeout=0.5", under=["prlimit", "--nofile=6"])
+    report = doctor(ferry, under=["prlimit", "--nofile=6"])
     assert not report.works
     assert any("Too many open files" in each["message"] for each in report.all["findings"])
 
@@ -139,7 +139,7 @@ def test_gpus(ferry, machine):
 def test_a_driver_that_does_not_start(ferry, machine, env, container, cause, fix):
     machine.pci("pci0000:00/0000:00:01.0", NVIDIA, GPU)
     report = doctor(ferry, under=machine.entry(container), env=standin_cuda(ferry) | env)
-    report.has("cuda", "fail", cause, fix)
+    report.has("cuda", "warn" if "CUDA_VISIBLE_DEVICES" in env else "fail", cause, fix)
     assert report.works
 
 

@@ -10,6 +10,7 @@ from report import Report, ailing, doctor, standin_cuda
 from support import free_address, need
 
 SECRET = {"FERRY_SECRET": "right"}
+NO_CUDA = {"FERRY_LIBCUDA": "/no"}
 
 
 def listen(ferry, *words, **how):
@@ -39,7 +40,7 @@ def test_each_path_in_both_directions(ferry):
 
 def test_a_gpu_at_one_end(ferry):
     listener = listen(ferry, env=standin_cuda(ferry))
-    report = doctor(ferry, "--peer", listener.address, env={"FERRY_LIBCUDA": "/no"})
+    report = doctor(ferry, "--peer", listener.address, env=NO_CUDA)
     with_gpu = {
         (each["direction"], each["from"], each["to"], each["result"])
         for each in report.all["transfers"]
@@ -53,7 +54,7 @@ def test_a_gpu_at_one_end(ferry):
 
 @pytest.mark.parametrize("sick", ["listener", "visitor"])
 def test_wrong_data_at_either_end(ferry, sick):
-    env = {sick: ailing(ferry, "lost-data") | {"FERRY_LIBCUDA": "/no"}}
+    env = {sick: ailing(ferry, "lost-data") | NO_CUDA}
     listener = listen(ferry, env=env.get("listener"))
     report = doctor(ferry, "--peer", listener.address, env=env.get("visitor"))
     report.has("tcp", "fail", "wrong-data", message="^sending" if sick == "listener" else "^rec")
@@ -99,6 +100,13 @@ def test_another_secret(ferry, env):
     assert not report.works
 
 
+def test_a_secret_from_a_pipe_serves_every_transport(ferry):
+    under = ["sh", "-c", 'echo right | "$@"', "sh"]
+    address = listen(ferry, env=SECRET).address
+    report = doctor(ferry, "--peer", address, "--secret-file=/dev/stdin", under=under)
+    assert report.path("shm", "ferry_alloc") == "shm-map" and report.path("tcp", "malloc") == "tcp"
+
+
 def test_tls(ferry):
     address = listen(ferry, "--tls", env=SECRET).address
     doctor(ferry, "--peer", address, env=SECRET).has("peer", "fail", "tls", "--tls$")
@@ -106,14 +114,14 @@ def test_tls(ferry):
 
 
 def test_nobody(ferry):
-    report = doctor(ferry, "--peer", free_address(), "--timeout=1")
+    report = doctor(ferry, "--peer", free_address(), "--timeout=1", env=NO_CUDA)
     report.has("peer", "fail", "nobody-listens", "ferry doctor --listen 127")
     assert not report.works and report.all["transport"] is None
 
 
 def test_a_server_that_says_nothing(ferry):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        report = doctor(ferry, "--peer", f"127.0.0.1:{server.getsockname()[1]}", "--timeout=1")
+        report = doctor(ferry, "--peer", f"127.0.0.1:{server.getsockname()[1]}", "--timeout=1", env=NO_CUDA)
     report.has("peer", "fail", "no-answer", "ss -ltnp")
 
 

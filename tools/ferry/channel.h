@@ -14,6 +14,7 @@ struct channel_options {
 	const char *listen, *to; /* one of the two */
 	const char *name; /* NULL for the default */
 	const char *secret_file;
+	const char *secret; /* what that file holds, if it has been read already */
 	bool tls;
 	enum ferry_transport transport;
 	enum ferry_path path;
@@ -25,6 +26,11 @@ struct channel_options {
 extern const struct argp channel_argp;
 /* Only --secret-file and --tls of those. */
 extern const struct argp trust_argp;
+
+#define SECRET_SIZE 4097
+/* The file's text without the line ends that follow it. */
+enum ferry_code channel_read_secret(const char *path, char secret[SECRET_SIZE],
+				    struct ferry_status *why);
 
 /* What an end does. The other end must have the same two roles the other way round. */
 struct channel_roles {

@@ -10,7 +10,6 @@
 #define DEFAULT_TIMEOUT_NS (60 * NS_PER_SECOND)
 #define MIN_PEER_TIMEOUT_NS (15 * NS_PER_SECOND)
 #define MAX_COPY_THREADS 64
-#define MAX_SECRET_LENGTH 4096
 
 enum {
 	OPTION_TRANSPORT = 0x100,
@@ -101,10 +100,10 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 static const struct argp_child children[] = { { &trust_argp }, { NULL } };
 const struct argp channel_argp = { option_list, parse_option, .children = children };
 
-/* The file's text without the line ends that follow it. */
-static enum ferry_code read_secret(const char *path, char *secret, size_t size,
-				   struct ferry_status *why)
+enum ferry_code channel_read_secret(const char *path, char secret[SECRET_SIZE],
+				    struct ferry_status *why)
 {
+	const size_t size = SECRET_SIZE;
 	FILE *file = fopen(path, "re");
 	size_t length = file ? fread(secret, 1, size, file) : 0;
 	enum ferry_code code = FERRY_OK;
@@ -130,12 +129,13 @@ static enum ferry_code read_secret(const char *path, char *secret, size_t size,
 enum ferry_code channel_open(struct channel *channel, const struct channel_options *options,
 			     struct ferry_status *why)
 {
-	char secret[MAX_SECRET_LENGTH + 1];
+	bool reads = options->secret_file && !options->secret;
+	char secret[SECRET_SIZE];
 	const struct ferry_node_options node_options = {
 		.size = sizeof(node_options),
 		.name = options->name,
 		.listen = options->listen,
-		.secret = options->secret_file ? secret : NULL,
+		.secret = reads ? secret : options->secret,
 		.transport = options->transport,
 		.flags = options->tls ? FERRY_NODE_TLS : 0,
 		.copy_threads = options->copy_threads,
@@ -148,8 +148,8 @@ enum ferry_code channel_open(struct channel *channel, const struct channel_optio
 		.options = *options,
 		.data_options = { .size = sizeof(channel->data_options), .path = options->path },
 	};
-	if (options->secret_file)
-		code = read_secret(options->secret_file, secret, sizeof(secret), why);
+	if (reads)
+		code = channel_read_secret(options->secret_file, secret, why);
 	if (!code)
 		code = ferry_node_open(&node_options, &channel->node, why);
 	explicit_bzero(secret, sizeof(secret));

@@ -190,11 +190,18 @@ int doctor_main(int argc, char **argv)
 	struct doctor_options options = { .channel.timeout_ns = DEFAULT_TIMEOUT_NS,
 					  .bytes = DEFAULT_BYTES };
 	struct ferry_status why;
-	struct hello own;
+	char secret[SECRET_SIZE];
 
 	cli_parse(&parser, argc, argv, &options);
+	/* Once for all its nodes, since the file may be a pipe. */
+	if (options.channel.secret_file) {
+		if (channel_read_secret(options.channel.secret_file, secret, &why))
+			return cli_finish(why.code, &why);
+		options.channel.secret = secret;
+	}
 	if (!options.channel.listen)
 		return examine(&options);
-	own = hello_of_machine();
-	return cli_finish(doctor_listen(&options.channel, &own, -1, &why), &why);
+	/* CUDA may take longer to start than a visitor would wait. */
+	hello_of_machine();
+	return cli_finish(doctor_listen(&options.channel, NULL, -1, &why), &why);
 }

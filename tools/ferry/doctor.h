@@ -135,8 +135,14 @@ enum ferry_code session_examine(struct session *session, struct report *report, 
 				struct ferry_status *why);
 void session_close(struct session *session, enum ferry_code code, const struct ferry_status *why);
 
-/* doctor_listen.c. Serves visitors until a signal. Its address goes to @address_fd, unless -1. */
+/* doctor_listen.c */
+
 #define LISTENER_PREFIX "ferry-doctor@"
+
+/*
+ * Serves visitors until a signal. Without @own it looks at the machine for each, which may have been
+ * mended since the last. With an @address_fd other than -1 it writes its address there, and is quiet.
+ */
 enum ferry_code doctor_listen(const struct channel_options *options, const struct hello *own,
 			      int address_fd, struct ferry_status *why);
 

@@ -76,14 +76,15 @@ static void explain_no_gpu(struct report *report, struct ferry_status *why)
 {
 	int failure = why->source == FERRY_SOURCE_LOADER ? why->native : 0;
 	bool has_card = pci_has(PCI_VENDOR_NVIDIA, PCI_CLASS_DISPLAY) ||
-			sysfs_has("/proc/driver/nvidia/version");
+			sysfs_has("/dev/nvidia[0-9]*") || sysfs_has("/dev/dxg");
+	bool hidden = failure == FERRY_LOAD_NO_DEVICE && getenv("CUDA_VISIBLE_DEVICES");
 
 	/* A machine without a card may well have the toolkit, or a driver from its image. */
-	if (!has_card && failure && !getenv("FERRY_LIBCUDA") && !getenv("CUDA_VISIBLE_DEVICES")) {
+	if (!has_card && failure && !getenv("FERRY_LIBCUDA")) {
 		report_add(report, GRADE_NOTE, "cuda", "no-gpu", "this machine has no NVIDIA GPU");
 		return;
 	}
-	report_add(report, has_card ? GRADE_FAIL : GRADE_WARN, "cuda", load_cause(why),
+	report_add(report, has_card && !hidden ? GRADE_FAIL : GRADE_WARN, "cuda", load_cause(why),
 		   "GPU tensors cannot move: %s", first_line(why));
 	switch (failure) {
 	case FERRY_LOAD_NOT_BUILT:

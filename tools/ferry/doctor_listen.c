@@ -46,8 +46,9 @@ static void receive_visitor(struct visit *visit, const struct hello *own, bool q
 {
 	const char *name = ferry_peer_name(visit->channel.peer);
 	const char *transport = ferry_transport_name(ferry_peer_transport(visit->channel.peer));
+	const struct hello hello = own ? *own : hello_of_machine();
 	struct ferry_status why;
-	enum ferry_code code = serve(visit, own, &why);
+	enum ferry_code code = serve(visit, &hello, &why);
 
 	if (code && !quiet)
 		cli_say("%s over %s: %s", name, transport, why.message);
