@@ -119,7 +119,10 @@ def test_gpus(ferry, machine):
     assert len(report.of("gpu")) == 2
     assert report.path("tcp", "cuda:0") == "tcp-staged"
     assert {each["result"] for each in report.all["transfers"] if not each["demanded"]} == {"ok"}
-    assert "cuda-ipc" in {each.get("path") for each in report.all["transfers"]}
+    paths = set(ferry.start("--complete", "send", "--path", "").succeeds().split())
+    paths -= {"auto", "local", "borrowed", "verbs", "verbs-staged"}
+    tried = {each["demanded"] or each["path"]: each["result"] for each in report.all["transfers"]}
+    assert tried.keys() == paths and tried["cuda-ipc"] == "ok"
 
 
 @pytest.mark.parametrize(
