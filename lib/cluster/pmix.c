@@ -13,7 +13,6 @@
 #define HAS_OWN "own"
 #define HAS_NONE "none"
 #define KEY_SIZE 32
-#define INQUIRY_NS (500 * NS_PER_MS)
 
 /* They differ for each join of a process. */
 struct keys {
@@ -71,7 +70,7 @@ static const struct ferry_directory directory = { describe, find, .release = fre
 /* Until an exchange is over, a server knows only what the ranks of its own host have published. */
 static void name_the_late(const char *key, struct ferry_status *why)
 {
-	uint64_t deadline = ferry_deadline(INQUIRY_NS);
+	uint64_t deadline = ferry_deadline(ferry_look_ns(0));
 	struct ferry_pmix_answer neighbours;
 	uint32_t rank, late = 0;
 	char *rest;

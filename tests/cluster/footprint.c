@@ -22,6 +22,8 @@
 /* Enough small tensors to go once round any buffer. */
 #define BURST 80
 #define PINGS 500
+/* Two rounds of heartbeats. */
+#define IDLE_S 8
 
 static struct {
 	_Atomic bool there[MAX_PEERS + 1];
@@ -29,8 +31,7 @@ static struct {
 	_Atomic unsigned int lookups;
 } * shared;
 
-static struct ferry_node_options node = { sizeof(node), .tcp_connections = 4,
-					  .peer_timeout_ns = TIMEOUT_NS };
+static struct ferry_node_options node = { sizeof(node), .tcp_connections = 4 };
 static uint32_t peers;
 static void *outgoing, *incoming;
 
@@ -196,6 +197,14 @@ static void report(const char *when)
 	putchar('\n');
 }
 
+static double idle_load(void)
+{
+	clock_t start = clock();
+
+	sleep(IDLE_S);
+	return (double)(clock() - start) / CLOCKS_PER_SEC / IDLE_S;
+}
+
 static void greet(struct ferry_job *job, uint32_t rank)
 {
 	must(outcome(post_send(reach(job, rank), "hello", VECTOR(NULL, 0), NULL)));
@@ -204,15 +213,16 @@ static void greet(struct ferry_job *job, uint32_t rank)
 static void be_hub(void)
 {
 	struct ferry_job *job;
-	double alone_us, crowded_us;
+	double alone_us;
 	uint64_t start;
 
 	make_buffers();
 	job = join(0);
 	printf("%-16s descriptors threads mappings private/MiB  shared/MiB  pinned/MiB\n", "");
 	report("joined");
-	while (!shared->there[peers])
-		pause_briefly();
+	for (uint32_t rank = 1; rank <= peers; rank++)
+		while (!shared->there[rank])
+			pause_briefly();
 	greet(job, 1);
 	alone_us = round_trip_us(reach(job, 1), true);
 	start = ferry_now();
@@ -220,7 +230,10 @@ static void be_hub(void)
 		greet(job, rank);
 	start = ferry_now() - start;
 	report("connected");
-	crowded_us = round_trip_us(reach(job, 1), true);
+	printf("connecting took %.2f s\n", ferry_seconds(start));
+	printf("a round trip takes %.1f us with one peer, and %.1f us beside all the others\n",
+	       alone_us, round_trip_us(reach(job, 1), true));
+	printf("when idle it takes %.1f%% of a core\n", 100 * idle_load());
 	for (uint32_t rank = 1; rank <= peers; rank++)
 		volley(reach(job, rank), true, SMALL, BURST);
 	report("small tensors");
@@ -228,10 +241,7 @@ static void be_hub(void)
 		volley(reach(job, rank), true, LARGE, 1);
 	report("large tensors");
 	must(ferry_job_barrier(job, TIMEOUT_NS, &last));
-	printf("connecting took %.2f s; the whole job made %u lookups\n", ferry_seconds(start),
-	       shared->lookups);
-	printf("a round trip takes %.1f us with one peer, and %.1f us beside all the others\n",
-	       alone_us, crowded_us);
+	printf("the whole job made %u lookups\n", shared->lookups);
 	ferry_job_close(job);
 }
 

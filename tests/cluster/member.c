@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "table.h"
 
@@ -98,7 +99,9 @@ static enum ferry_code take(const char *step)
 	if (!strncmp(step, "name=", 5))
 		snprintf(name, sizeof(name), "%s", step + 5);
 	else if (!strcmp(step, "hurry"))
-		timeout_ns = NS_PER_S;
+		timeout_ns = 2 * NS_PER_S;
+	else if (!strcmp(step, "sleep"))
+		pause();
 	else if (!strcmp(step, "die"))
 		raise(SIGKILL);
 	else if (!use_mpi(step))

@@ -81,7 +81,8 @@ def test_a_secret_that_mpirun_does_not_pass_on_is_noticed(start: Start) -> None:
 
 
 def test_a_rank_that_never_joins_is_named(start: Start) -> None:
-    ranks = ["-n", 1, MEMBER, "hurry", "join", ":", "-n", 1, "sleep", 600]
+    ready = ["-n", 1, MEMBER, "join", "leave"]  # so that starting is no part of the short timeout
+    ranks = [*ready, "hurry", "join", ":", *ready, "sleep"]
     told = start(None, *MPIRUN, *ranks).fails()
     assert "DEADLINE_EXCEEDED: joining as rank 0 of 2: PMIx_Fence timed out" in told
     assert "this host lacks rank 1\n" in told
