@@ -88,7 +88,8 @@ class BuildWithMake(build_ext):
             if subprocess.run(argv).returncode:
                 raise CompileError(
                     "make failed. It needs a C compiler and the headers of Python and OpenSSL; "
-                    "on Debian: apt-get install gcc python3-dev libssl-dev"
+                    "on Debian: apt-get install gcc python3-dev libssl-dev; "
+                    "and for RDMA: libibverbs-dev libnl-route-3-dev"
                 )
             target = Path(self.get_ext_fullpath(extension.name))
             target.parent.mkdir(parents=True, exist_ok=True)

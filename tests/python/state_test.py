@@ -87,6 +87,15 @@ def test_sends_keep_their_order_and_a_stopped_one_is_passed_over(pair):
     assert [state["turn"] for state in received] == list(range(5))
 
 
+def test_a_receive_that_was_given_up_takes_nothing(pair):
+    to_b, to_a = pair
+    to_a.recv_state_dict("s")
+    with pytest.raises(TimeoutError):
+        to_a.recv_state_dict("s", {}).wait(0.001)
+    to_b.send_state_dict("s", {"mine": 1})
+    assert to_a.recv_state_dict("s").wait(5) == {"mine": 1}
+
+
 def test_a_receive_can_be_stopped_while_it_waits_for_its_turn(pair):
     to_b, to_a = pair
     first, second, third = (to_a.recv_state_dict("s", timeout=each) for each in (None, None, 0.01))

@@ -71,13 +71,13 @@ PyObject *raise_code(enum ferry_code code, const char *message);
 PyObject *from_text(const char *text);
 PyObject *from_tensor(PyObject *owner, const struct ferry_tensor *tensor, bool readonly);
 int to_uint64(PyObject *object, void *number);
-int to_device(PyObject *object, void *device);
-int to_view(PyObject *object, void *view);
+int to_device(PyObject *object, void *result);
+int to_view(PyObject *object, void *result);
 int to_indices(PyObject *tuple, int64_t indices[FERRY_MAX_RANK], uint32_t *count);
 void free_handle(void *object);
 
 /* node.c */
-int to_node_options(PyObject *object, void *options);
+int to_node_options(PyObject *object, void *result);
 PyObject *node_adopt(struct ferry_node *node, struct ferry_job *job, PyObject *store);
 
 /* peer.c */
@@ -87,6 +87,6 @@ void peer_leave(struct peer_object *self);
 
 /* memory.c */
 PyObject *memory_adopt(void *data);
-int to_stream(PyObject *object, void *stream);
+int to_stream(PyObject *object, void *result);
 
 #endif
