@@ -2,23 +2,8 @@
 #include "base/hash.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define FIRST_BUCKETS 64
-
-uint64_t ferry_hash_bytes(const void *data, size_t length, uint64_t seed)
-{
-	uint64_t hash = ferry_hash_number(seed) + length, word;
-	const unsigned char *bytes = data;
-
-	for (; length >= sizeof(word); length -= sizeof(word), bytes += sizeof(word)) {
-		memcpy(&word, bytes, sizeof(word));
-		hash = ferry_hash_number(hash ^ word);
-	}
-	for (word = 0; length; length--)
-		word = word << 8 | *bytes++;
-	return ferry_hash_number(ferry_hash_number(hash ^ word));
-}
 
 static void insert(struct ferry_hash *table, struct ferry_hash_node *node)
 {

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/macros.h"
+#include "base/short.h"
 
 struct ferry_hash_node {
 	struct ferry_hash_node *next;
@@ -19,13 +20,21 @@ struct ferry_hash {
 	size_t mask, count;
 };
 
-uint64_t ferry_hash_bytes(const void *data, size_t length, uint64_t seed);
-
 /* One to one, so a table of numbers need compare only the hashes. */
 static inline uint64_t ferry_hash_number(uint64_t number)
 {
 	number *= 0x9e3779b97f4a7c15;
 	return number ^ (number >> 32);
+}
+
+static inline uint64_t ferry_hash_bytes(const void *data, size_t length, uint64_t seed)
+{
+	uint64_t hash = ferry_hash_number(seed) + length;
+	const char *bytes = data;
+
+	for (; length > 8; length -= 8, bytes += 8)
+		hash = ferry_hash_number(hash ^ ferry_load64(bytes));
+	return ferry_hash_number(ferry_hash_number(hash ^ ferry_load_short(bytes, length)));
 }
 
 void ferry_hash_add(struct ferry_hash *table, struct ferry_hash_node *node, uint64_t hash);
@@ -37,6 +46,18 @@ void ferry_hash_clear(struct ferry_hash *table);
 static inline struct ferry_hash_node **ferry_hash_bucket(struct ferry_hash *table, uint64_t hash)
 {
 	return table->buckets ? &table->buckets[hash & table->mask] : &table->only_bucket;
+}
+
+/* Puts @node, which is in no table, in the place of @old. */
+static inline void ferry_hash_replace(struct ferry_hash *table, struct ferry_hash_node *old,
+				      struct ferry_hash_node *node)
+{
+	struct ferry_hash_node **at = ferry_hash_bucket(table, old->hash);
+
+	while (*at != old)
+		at = &(*at)->next;
+	*node = *old;
+	*at = node;
 }
 
 /* The first node with @hash after @after, which is NULL to begin with. */

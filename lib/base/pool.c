@@ -11,30 +11,15 @@ void ferry_pool_init(struct ferry_pool *pool, size_t object_size, void (*destroy
 	ferry_list_init(&pool->spare);
 }
 
-void *ferry_pool_get(struct ferry_pool *pool)
+bool ferry_pool_grow(struct ferry_pool *pool)
 {
-	struct ferry_list *node;
+	struct ferry_list *node = calloc(1, sizeof(*node) + pool->object_size);
 
-	if (likely(pool->spare_count)) {
-		node = ferry_list_shift(&pool->spare);
-		pool->spare_count--;
-		pool->fewest_spare = MIN(pool->fewest_spare, pool->spare_count);
-	} else {
-		node = calloc(1, sizeof(*node) + pool->object_size);
-		if (!node)
-			return NULL;
-	}
-	ferry_list_append(&pool->taken, node);
-	return node + 1;
-}
-
-void ferry_pool_put(struct ferry_pool *pool, void *object)
-{
-	struct ferry_list *node = (struct ferry_list *)object - 1;
-
-	ferry_list_remove(node);
-	ferry_list_prepend(&pool->spare, node);
+	if (!node)
+		return false;
+	ferry_list_append(&pool->spare, node);
 	pool->spare_count++;
+	return true;
 }
 
 static void free_first(struct ferry_pool *pool, struct ferry_list *list)

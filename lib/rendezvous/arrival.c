@@ -39,18 +39,6 @@ void ferry_send_result(struct ferry_peer *peer, uint64_t send, const struct ferr
 			&(struct ferry_message){ FERRY_MESSAGE_RESULT, &body, .failure = failure });
 }
 
-static void return_credit(struct ferry_peer *peer, size_t cost)
-{
-	struct ferry_peer_receiving *receiving = &peer->receiving;
-
-	receiving->credit_owed += cost;
-	if (receiving->credit_owed < FERRY_CREDIT_BYTES / 16)
-		return;
-	ferry_peer_send_number(peer, FERRY_MESSAGE_CREDIT, receiving->credit_owed, NULL);
-	receiving->credit_used -= receiving->credit_owed;
-	receiving->credit_owed = 0;
-}
-
 static struct arrival *find_offer(struct ferry_peer *peer, uint64_t send)
 {
 	return ferry_hash_find_number(&peer->receiving.offers, send, struct arrival, by_send);
@@ -88,7 +76,7 @@ static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_label *l
 static void release(struct ferry_peer *peer, struct arrival *arrival)
 {
 	if (arrival->is_inline)
-		return_credit(peer, ferry_credit_cost(&arrival->entry.label));
+		ferry_return_credit(peer, ferry_credit_cost(&arrival->entry.label));
 	else
 		ferry_hash_remove(&peer->receiving.offers, &arrival->by_send);
 	ferry_match_remove(&peer->receiving.arrivals, &arrival->entry);
@@ -155,7 +143,7 @@ static enum ferry_code announce_inline(struct ferry_peer *peer, const struct fer
 		return ferry_fail_protocol(why, "it sent more than its credit");
 	if (!deliver(peer, label, bytes, NULL))
 		return hold(peer, label, bytes, NULL, why);
-	return_credit(peer, cost);
+	ferry_return_credit(peer, cost);
 	return FERRY_OK;
 }
 

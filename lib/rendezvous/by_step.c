@@ -21,6 +21,7 @@ void ferry_by_step_clear(struct ferry_by_step *by_step)
 	while (!ferry_list_empty(&by_step->groups))
 		free(ferry_list_pop(&by_step->groups, struct group, link));
 	ferry_hash_clear(&by_step->table);
+	by_step->last_list = NULL;
 }
 
 static struct group *find(struct ferry_by_step *by_step, uint64_t step)
@@ -48,7 +49,7 @@ static struct group *get_empty(struct ferry_by_step *by_step)
 	return group;
 }
 
-struct ferry_list *ferry_step_list(struct ferry_by_step *by_step, uint64_t step)
+struct ferry_list *ferry_step_list_find(struct ferry_by_step *by_step, uint64_t step)
 {
 	struct group *group = find(by_step, step);
 

@@ -12,13 +12,24 @@
 struct ferry_by_step {
 	struct ferry_hash table;
 	struct ferry_list groups; /* the one that was looked at longest ago first */
+	uint64_t last_step;
+	struct ferry_list *last_list; /* what that step was given, or NULL */
 };
 
 void ferry_by_step_init(struct ferry_by_step *by_step);
 void ferry_by_step_clear(struct ferry_by_step *by_step);
 
+struct ferry_list *ferry_step_list_find(struct ferry_by_step *by_step, uint64_t step);
+
 /* The list to add to, before the next call of this. NULL if there is no memory. */
-struct ferry_list *ferry_step_list(struct ferry_by_step *by_step, uint64_t step);
+static inline struct ferry_list *ferry_step_list(struct ferry_by_step *by_step, uint64_t step)
+{
+	if (unlikely(!by_step->last_list || by_step->last_step != step)) {
+		by_step->last_list = ferry_step_list_find(by_step, step);
+		by_step->last_step = step;
+	}
+	return by_step->last_list;
+}
 
 struct ferry_list *ferry_step_list_after(struct ferry_by_step *by_step, const uint64_t *step,
 					 struct ferry_list *list);

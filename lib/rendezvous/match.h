@@ -52,7 +52,22 @@ bool ferry_entry_set_note(struct ferry_entry *entry, const struct ferry_label *l
 void ferry_entry_destroy(struct ferry_entry *entry);
 
 /* The oldest entry with this step and key, or NULL. */
-struct ferry_entry *ferry_match_first(struct ferry_hash *table, const struct ferry_label *label);
+static inline struct ferry_entry *ferry_match_first(struct ferry_hash *table,
+						    const struct ferry_label *label)
+{
+	struct ferry_hash_node *node = NULL;
+
+	while ((node = ferry_hash_find(table, label->hash, node))) {
+		struct ferry_entry *entry = container_of(node, struct ferry_entry, node);
+
+		if (entry->label.step == label->step &&
+		    entry->label.key_length == label->key_length &&
+		    ferry_same_short(entry->label.key, label->key, label->key_length))
+			return entry;
+	}
+	return NULL;
+}
+
 /* The one behind @entry in the queue that @first heads, or NULL. */
 static inline struct ferry_entry *ferry_match_next(struct ferry_entry *first,
 						   struct ferry_entry *entry)
@@ -62,8 +77,37 @@ static inline struct ferry_entry *ferry_match_next(struct ferry_entry *first,
 	return next == first ? NULL : next;
 }
 
-void ferry_match_add(struct ferry_hash *table, struct ferry_entry *entry);
+static inline void ferry_match_add(struct ferry_hash *table, struct ferry_entry *entry)
+{
+	struct ferry_entry *first = ferry_match_first(table, &entry->label);
+
+	entry->place = first ? FERRY_ENTRY_BEHIND : FERRY_ENTRY_FIRST;
+	if (first) {
+		ferry_list_append(&first->queue, &entry->queue);
+	} else {
+		ferry_list_init(&entry->queue);
+		ferry_hash_add(table, &entry->node, entry->label.hash);
+	}
+}
+
 /* Accepts an entry that is in no table. */
-void ferry_match_remove(struct ferry_hash *table, struct ferry_entry *entry);
+static inline void ferry_match_remove(struct ferry_hash *table, struct ferry_entry *entry)
+{
+	struct ferry_entry *next;
+
+	if (entry->place == FERRY_ENTRY_LOOSE)
+		return;
+	if (entry->place == FERRY_ENTRY_FIRST) {
+		next = ferry_match_next(entry, entry);
+		if (next) {
+			next->place = FERRY_ENTRY_FIRST;
+			ferry_hash_replace(table, &entry->node, &next->node);
+		} else {
+			ferry_hash_remove(table, &entry->node);
+		}
+	}
+	ferry_list_remove(&entry->queue);
+	entry->place = FERRY_ENTRY_LOOSE;
+}
 
 #endif

@@ -121,21 +121,15 @@ static void free_data(struct ferry_op *op)
 	op->end.layout = NULL;
 }
 
-void ferry_op_put(struct ferry_op *op)
+void ferry_op_free_parts(struct ferry_op *op)
 {
-	if (--op->references)
-		return;
 	free_data(op);
-	if (unlikely(op->role)) {
-		ferry_borrow_release(op);
-		if (op->sender)
-			ferry_peer_unpin(op->sender);
-		op->sender = NULL;
-	}
-	if (unlikely(op->failure))
-		ferry_cause_free(op->failure);
+	ferry_borrow_release(op);
+	if (op->sender)
+		ferry_peer_unpin(op->sender);
+	op->sender = NULL;
+	ferry_cause_free(op->failure);
 	op->failure = NULL;
-	ferry_pool_put(&op->node->ops, op);
 }
 
 void ferry_op_destroy(void *object)
@@ -177,19 +171,10 @@ static void record_failure(struct ferry_op *op)
 		ferry_tally_add(&op->node->tally, FERRY_COUNTER_FAILURES, 1);
 }
 
-static void record_success(struct ferry_op *op)
+static void let_go(struct ferry_op *op)
 {
-	struct ferry_tally *tally = &op->node->tally;
-
-	ferry_tally_add(tally, op->is_send ? FERRY_COUNTER_SENDS : FERRY_COUNTER_RECEIVES, 1);
-	ferry_tally_add(tally,
-			op->is_send ? FERRY_COUNTER_BYTES_SENT : FERRY_COUNTER_BYTES_RECEIVED,
-			op->entry.label.bytes);
-	ferry_tally_add(tally, FERRY_COUNTER_COPIES, op->outcome.copies);
-}
-
-static void end_role(struct ferry_op *op)
-{
+	ferry_alarm_cancel(&op->node->alarms, &op->alarm);
+	ferry_end_release(&op->end);
 	ferry_region_put(op->held);
 	op->held = NULL;
 	if (op->role == FERRY_ROLE_SERVING)
@@ -202,16 +187,15 @@ void ferry_op_complete(struct ferry_op *op)
 {
 	struct ferry_node *node = op->node;
 
-	if (op->alarm.ring)
-		ferry_alarm_cancel(&node->alarms, &op->alarm);
-	if (op->end.region)
-		ferry_end_release(&op->end);
-	if (unlikely(op->role))
-		end_role(op);
+	if ((uintptr_t)op->alarm.ring | (uintptr_t)op->end.region | (uintptr_t)op->held | op->role)
+		let_go(op);
+	if (op->shares_hold)
+		ferry_shared_hold_put(&op->peer->receiving.hold);
+	op->shares_hold = false;
 	if (unlikely(op->failure))
 		record_failure(op);
 	else
-		record_success(op);
+		ferry_op_count_success(op);
 	--*ferry_pending_count(node, op->peer, op->is_send);
 	ferry_list_remove(&op->in_peer);
 	op->peer = NULL;

@@ -26,6 +26,7 @@ struct ferry_op {
 	struct ferry_entry entry;
 	struct ferry_bytes inline_bytes; /* on their way to a GPU */
 	struct ferry_fetch *fetch;
+	struct ferry_preamble preamble;
 
 	struct ferry_node *node;
 	struct ferry_peer *peer; /* only while it is pending, and if it has one */
@@ -42,7 +43,7 @@ struct ferry_op {
 	enum ferry_role role;
 	bool is_send, stopped, gated;
 	struct ferry_gate *gate; /* NULL once its stream has got there */
-	struct ferry_region *held; /* its memory, if it was posted without a peer */
+	struct ferry_region *held; /* its memory, if its end is not prepared */
 	bool offered; /* it has made or taken an offer */
 
 	/* A send. */
@@ -57,6 +58,8 @@ struct ferry_op {
 	uint64_t expectation; /* of its early grant while that stands, or 0 */
 	struct ferry_hash_node by_expectation;
 	bool allocates, owns_data;
+	bool express; /* it has a preamble, and its end is not prepared */
+	bool shares_hold;
 	bool past_stopping; /* it has taken an inline tensor, whose sender cannot be told */
 
 	/* A receive from any peer. */
@@ -110,6 +113,38 @@ static inline bool ferry_op_must_wait(struct ferry_op *op, struct ferry_request 
 	return unlikely(request->gate || op->node->gates.count) && ferry_gate_enter(op, request);
 }
 
+/* op.c. Sets the deadline to its options' timeout from now. */
+void ferry_op_set_deadline(struct ferry_op *op);
+
+/* For an operation that has its label, options, end and direction. */
+static inline void ferry_op_make_pending(struct ferry_op *op, struct ferry_peer *peer,
+					 struct ferry_list *list, bool has_handle)
+{
+	op->peer = peer;
+	op->outcome = (struct ferry_outcome){ FERRY_PATH_INLINE };
+	/* One for being pending, and then for the callback or the queue. */
+	op->references = has_handle ? 2 : 1;
+	atomic_store_explicit(&op->done, false, memory_order_relaxed);
+	op->stopped = op->offered = op->past_stopping = op->express = false;
+	ferry_list_init(&op->notice.link);
+	ferry_list_init(&op->in_line);
+	ferry_list_append(list, &op->in_peer);
+	++*ferry_pending_count(op->node, peer, op->is_send);
+	if (unlikely(op->options.timeout_ns))
+		ferry_op_set_deadline(op);
+}
+
+static inline void ferry_op_count_success(const struct ferry_op *op)
+{
+	struct ferry_tally *tally = &op->node->tally;
+
+	ferry_tally_add(tally, op->is_send ? FERRY_COUNTER_SENDS : FERRY_COUNTER_RECEIVES, 1);
+	ferry_tally_add(tally,
+			op->is_send ? FERRY_COUNTER_BYTES_SENT : FERRY_COUNTER_BYTES_RECEIVED,
+			op->entry.label.bytes);
+	ferry_tally_add(tally, FERRY_COUNTER_COPIES, op->outcome.copies);
+}
+
 /* post.c */
 
 /* Needs no lock, and takes it if there is a stream. @tensor may be NULL for a receive. */
@@ -135,12 +170,20 @@ void ferry_status_name_op(struct ferry_status *why, enum ferry_role role, bool i
 			  const struct ferry_label *label, const struct ferry_peer *peer);
 /* Does what posting held back for a gate. */
 void ferry_op_start(struct ferry_op *op);
-/* Sets the deadline to its options' timeout from now. */
-void ferry_op_set_deadline(struct ferry_op *op);
 /* The first cause wins; NULL is a send's success. It may have completed when this returns. */
 void ferry_op_stop(struct ferry_op *op, const struct ferry_status *cause);
 void ferry_op_complete(struct ferry_op *op);
-void ferry_op_put(struct ferry_op *op);
+void ferry_op_free_parts(struct ferry_op *op);
+
+static inline void ferry_op_put(struct ferry_op *op)
+{
+	if (--op->references)
+		return;
+	if (unlikely(op->owns_data | op->role | (uintptr_t)op->failure | (uintptr_t)op->end.layout))
+		ferry_op_free_parts(op);
+	ferry_pool_put(&op->node->ops, op);
+}
+
 /* For the node's pool. */
 void ferry_op_destroy(void *object);
 

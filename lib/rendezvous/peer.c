@@ -141,16 +141,24 @@ static bool read_messages(struct ferry_peer *peer, const struct ferry_wait *wait
 	size_t limit = broken ? FERRY_MAX_PENDING : MESSAGES_PER_PASS, count = 0, size;
 	struct ferry_status why;
 	const void *message;
+	bool ready = false;
 
 	while (count < limit && (message = link->ops->peek(link, &size))) {
-		if (unlikely(ferry_protocol_handle(peer, message, size, &why))) {
-			ferry_peer_lose(peer, &why);
-			return true;
+		if (!ferry_express_deliver(peer, message, size)) {
+			/* It may be for a receive that is about to be posted, and would be copied twice. */
+			if (ready)
+				break;
+			if (unlikely(ferry_protocol_handle(peer, message, size, &why))) {
+				ferry_peer_lose(peer, &why);
+				return true;
+			}
 		}
 		link->ops->consume(link);
 		peer->heard = true;
 		count++;
-		if (wait && !broken && wait->ready(wait->argument))
+		ready = ready || (wait && !broken && wait->ready(wait->argument));
+		/* Looking for the next message costs a cache miss. */
+		if (ready && !peer->receiving.hold.users)
 			break;
 	}
 	if (unlikely(broken))

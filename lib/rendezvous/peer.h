@@ -4,6 +4,7 @@
 #define FERRY_RENDEZVOUS_PEER_H
 
 #include "rendezvous/by_step.h"
+#include "rendezvous/express.h"
 #include "rendezvous/node.h"
 #include "rendezvous/wire.h"
 
@@ -47,6 +48,7 @@ struct ferry_peer_receiving {
 	struct ferry_by_step held;
 	uint32_t pending;
 	size_t credit_used, credit_owed;
+	struct ferry_shared_hold hold;
 
 	uint64_t announcements;
 	struct ferry_hash expecting; /* receives that have granted early, by id */
@@ -102,7 +104,7 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 				 const struct ferry_identity *identity, const char *note,
 				 struct ferry_peer **started, struct ferry_status *why);
 
-/* One pass. It stops reading early once @wait, which may be NULL, is ready. */
+/* One pass. Once @wait, which may be NULL, is ready, it reads only what the express lane takes. */
 bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait);
 
 /* Returns false if the peer has work, so that the node must not sleep. */
@@ -157,10 +159,27 @@ enum ferry_code ferry_protocol_handle(struct ferry_peer *peer, const void *bytes
 	ferry_fail(why, FERRY_DATA_LOSS, "it broke the protocol: %s", what)
 
 /* What an inline tensor costs in credit: about the memory that holding it takes. */
+static inline size_t ferry_inline_cost(size_t shape_key_note_and_bytes)
+{
+	return 256 + shape_key_note_and_bytes;
+}
+
 static inline size_t ferry_credit_cost(const struct ferry_label *label)
 {
-	return 256 + label->key_length + label->note_bytes + label->tensor.rank * sizeof(int64_t) +
-	       label->bytes;
+	return ferry_inline_cost(label->tensor.rank * sizeof(int64_t) + label->key_length +
+				 label->note_bytes + label->bytes);
+}
+
+static inline void ferry_return_credit(struct ferry_peer *peer, size_t cost)
+{
+	struct ferry_peer_receiving *receiving = &peer->receiving;
+
+	receiving->credit_owed += cost;
+	if (likely(receiving->credit_owed < FERRY_CREDIT_BYTES / 16))
+		return;
+	ferry_peer_send_number(peer, FERRY_MESSAGE_CREDIT, receiving->credit_owed, NULL);
+	receiving->credit_used -= receiving->credit_owed;
+	receiving->credit_owed = 0;
 }
 
 #endif

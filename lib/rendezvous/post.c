@@ -250,27 +250,16 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 		return code;
 	}
 	op->node = node;
-	op->peer = peer;
 	op->options = request->options;
 	op->end = request->end;
 	if (unlikely(op->end.layout))
 		op->entry.label.tensor.strides = request->label.tensor.strides;
-	op->outcome = (struct ferry_outcome){ FERRY_PATH_INLINE };
-	/* One for being pending, and then for the callback or the queue. */
-	op->references = handle ? 2 : 1;
-	atomic_store_explicit(&op->done, false, memory_order_relaxed);
 	op->role = request->role;
 	op->is_send = request->is_send;
 	op->fits_inline = request->fits_inline;
 	op->held = request->held;
-	op->stopped = op->offered = op->past_stopping = false;
 	op->allocates = !request->has_tensor;
-	ferry_list_init(&op->notice.link);
-	ferry_list_init(&op->in_line);
-	ferry_list_append(in_step, &op->in_peer);
-	++*ferry_pending_count(node, peer, op->is_send);
-	if (op->options.timeout_ns)
-		ferry_op_set_deadline(op);
+	ferry_op_make_pending(op, peer, in_step, handle);
 	if (handle)
 		*handle = op;
 	*begun = op;

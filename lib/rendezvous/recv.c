@@ -155,7 +155,9 @@ static enum ferry_code take(struct ferry_op *op, const struct ferry_label *label
 	}
 	if (!offer)
 		return take_inline(op, bytes, was_held, why);
-	code = need_inbound(op, why);
+	code = op->express ? ferry_recv_prepare_late(op, why) : FERRY_OK;
+	if (!code)
+		code = need_inbound(op, why);
 	if (code)
 		return code;
 	op->matched_send = offer->send;
@@ -246,8 +248,8 @@ void ferry_recv_start(struct ferry_op *op)
 		ferry_expect_grant(op);
 }
 
-static enum ferry_code post(struct ferry_request *request, struct ferry_op **handle,
-			    struct ferry_status *why)
+static enum ferry_code begin(struct ferry_request *request, struct ferry_op **handle,
+			     struct ferry_status *why)
 {
 	struct ferry_op *op;
 	enum ferry_code code = ferry_op_begin(request, &op, handle, why);
@@ -262,9 +264,9 @@ static enum ferry_code post(struct ferry_request *request, struct ferry_op **han
 	return FERRY_OK;
 }
 
-enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
-			   const struct ferry_tensor *into, const struct ferry_op_options *options,
-			   struct ferry_op **op, struct ferry_status *why)
+static enum ferry_code post(struct ferry_peer *peer, const char *key,
+			    const struct ferry_tensor *into, const struct ferry_op_options *options,
+			    struct ferry_op **op, struct ferry_status *why)
 {
 	struct ferry_request request;
 	int64_t guessed_shape[FERRY_MAX_GUESSED_RANK];
@@ -280,10 +282,19 @@ enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
 		ferry_form_guess(&request, guessed_shape);
 	if (!code) {
 		ferry_node_lock(peer->node);
-		code = post(&request, op, why);
+		code = begin(&request, op, why);
 		ferry_node_unlock(peer->node);
 	}
 	if (code && !into)
 		ferry_free(request.end.data);
 	return code ? ferry_request_fail(&request, code, why) : FERRY_OK;
+}
+
+enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
+			   const struct ferry_tensor *into, const struct ferry_op_options *options,
+			   struct ferry_op **op, struct ferry_status *why)
+{
+	if (ferry_express_recv(peer, key, into, options, op))
+		return FERRY_OK;
+	return post(peer, key, into, options, op, why);
 }

@@ -171,10 +171,10 @@ void ferry_send_start(struct ferry_op *op)
 		ferry_op_stop(op, &failure);
 }
 
-enum ferry_code ferry_send(struct ferry_peer *peer, const char *key,
-			   const struct ferry_tensor *tensor,
-			   const struct ferry_op_options *options, struct ferry_op **handle,
-			   struct ferry_status *why)
+static enum ferry_code post(struct ferry_peer *peer, const char *key,
+			    const struct ferry_tensor *tensor,
+			    const struct ferry_op_options *options, struct ferry_op **handle,
+			    struct ferry_status *why)
 {
 	struct ferry_request request;
 	enum ferry_code code;
@@ -194,6 +194,16 @@ enum ferry_code ferry_send(struct ferry_peer *peer, const char *key,
 	}
 	ferry_node_unlock(request.node);
 	return code ? ferry_request_fail(&request, code, why) : FERRY_OK;
+}
+
+enum ferry_code ferry_send(struct ferry_peer *peer, const char *key,
+			   const struct ferry_tensor *tensor,
+			   const struct ferry_op_options *options, struct ferry_op **op,
+			   struct ferry_status *why)
+{
+	if (ferry_express_send(peer, key, tensor, options, op))
+		return FERRY_OK;
+	return post(peer, key, tensor, options, op, why);
 }
 
 static void succeed_after_all(struct ferry_op *op)

@@ -15,25 +15,14 @@
 #define HEAD_FAILURE 0x2
 #define HEAD_VERSION 0x4
 
-struct head {
-	uint8_t type, flags, rank, reserved;
-	uint16_t key_length, failure_length;
-};
-
-/* Followed by the version if there is one, the shape, the key and the note. */
-struct label {
-	uint64_t step;
-	struct ferry_dtype dtype;
-	uint16_t note_bytes, reserved;
-};
-
 /* Followed by the text. */
 struct failure {
 	uint32_t code, source;
 	int32_t native;
 };
 
-_Static_assert(sizeof(struct head) + sizeof(union ferry_message_body) + sizeof(struct label) +
+_Static_assert(sizeof(struct ferry_wire_head) + sizeof(union ferry_message_body) +
+			       sizeof(struct ferry_wire_label) +
 			       (1 + FERRY_MAX_RANK) * sizeof(int64_t) + FERRY_MAX_KEY_LENGTH +
 			       FERRY_MAX_NOTE_BYTES <=
 		       FERRY_MIN_MAX_MESSAGE,
@@ -84,11 +73,11 @@ static size_t text_length(const struct ferry_status *failure)
 
 size_t ferry_message_size(const struct ferry_message *message)
 {
-	size_t size = sizeof(struct head) + layouts[message->type].body;
+	size_t size = sizeof(struct ferry_wire_head) + layouts[message->type].body;
 	const struct ferry_label *label = message->label;
 
 	if (label)
-		size += sizeof(struct label) + label->tensor.rank * sizeof(int64_t) +
+		size += sizeof(struct ferry_wire_label) + label->tensor.rank * sizeof(int64_t) +
 			label->key_length + label->note_bytes +
 			(label->version ? sizeof(uint64_t) : 0);
 	if (label && layouts[message->type].tail == LABEL_AND_BYTES)
@@ -109,7 +98,7 @@ void ferry_message_encode(const struct ferry_message *message, void *to)
 {
 	const struct ferry_status *failure = message->failure;
 	const struct ferry_label *label = message->label;
-	struct head head = { .type = message->type };
+	struct ferry_wire_head head = { .type = message->type };
 	char *at = (char *)to + sizeof(head);
 
 	if (message->body)
@@ -118,8 +107,10 @@ void ferry_message_encode(const struct ferry_message *message, void *to)
 		head.flags = label->tensor.flags & FERRY_TENSOR_DEAD ? HEAD_DEAD : 0;
 		head.rank = label->tensor.rank;
 		head.key_length = label->key_length;
-		at = put(at, &(struct label){ label->step, label->tensor.dtype, label->note_bytes },
-			 sizeof(struct label));
+		at = put(at,
+			 &(struct ferry_wire_label){ label->step, label->tensor.dtype,
+						     label->note_bytes },
+			 sizeof(struct ferry_wire_label));
 		if (unlikely(label->version)) {
 			head.flags |= HEAD_VERSION;
 			at = put(at, &label->version, sizeof(label->version));
@@ -172,11 +163,11 @@ static bool take(struct reader *reader, void *to, size_t size)
 
 /* Each returns what is wrong, or NULL. */
 
-static const char *decode_label(struct reader *reader, const struct head *head,
+static const char *decode_label(struct reader *reader, const struct ferry_wire_head *head,
 				struct ferry_message_parts *parts)
 {
 	struct ferry_label *label = &parts->label;
-	struct label fixed;
+	struct ferry_wire_label fixed;
 
 	if (head->flags & ~(HEAD_DEAD | HEAD_VERSION) || head->failure_length)
 		return "has flags that its type does not";
@@ -214,7 +205,7 @@ static const char *decode_label(struct reader *reader, const struct head *head,
 	return NULL;
 }
 
-static const char *decode_failure(struct reader *reader, const struct head *head,
+static const char *decode_failure(struct reader *reader, const struct ferry_wire_head *head,
 				  struct ferry_status *failure)
 {
 	struct failure fixed;
@@ -234,7 +225,7 @@ static const char *decode_failure(struct reader *reader, const struct head *head
 	return NULL;
 }
 
-static const char *decode_tail(struct reader *reader, const struct head *head,
+static const char *decode_tail(struct reader *reader, const struct ferry_wire_head *head,
 			       struct ferry_message *message, struct ferry_message_parts *parts)
 {
 	enum tail tail = layouts[head->type].tail;
@@ -266,7 +257,7 @@ static const char *decode(struct reader *reader, struct ferry_message *message,
 			  struct ferry_message_parts *parts)
 {
 	const char *fault;
-	struct head head;
+	struct ferry_wire_head head;
 	size_t body;
 
 	if (!take(reader, &head, sizeof(head)))

@@ -31,6 +31,18 @@ enum ferry_message_type {
 	FERRY_MESSAGE_REFUSE = 24,
 };
 
+struct ferry_wire_head {
+	uint8_t type, flags, rank, reserved;
+	uint16_t key_length, failure_length;
+};
+
+/* Followed by the version if there is one, the shape, the key and the note. */
+struct ferry_wire_label {
+	uint64_t step;
+	struct ferry_dtype dtype;
+	uint16_t note_bytes, reserved;
+};
+
 struct ferry_wire_offer {
 	struct ferry_offer offer;
 	uint64_t expectation; /* the early grant that it is being written to, or 0 */
