@@ -87,6 +87,8 @@ struct transfer {
 	uint8_t lane, send;
 	uint64_t timeout_ns, linger_ns;
 	struct buffer buffer;
+	int64_t *
+		indices; /* where in the buffer each byte is, if it is posted as a list of blocks */
 	enum ferry_code code;
 	atomic_int completions;
 	_Atomic enum ending ending; /* set last */

@@ -12,6 +12,7 @@
 #define BLANK 0xb1
 #define POISON 0xdb
 #define GUARD_BYTES 64
+#define MAX_LISTED_BYTES (160 * KIB)
 
 static const char *const keys[KEYS] = { "steady", "by round", "by send" };
 
@@ -64,6 +65,37 @@ static void buffer_free(struct buffer *buffer)
 		free(buffer->base);
 }
 
+/* Each byte is a block. They are rotated, which makes two long runs, or backwards, which makes none. */
+static void list_bytes(struct transfer *transfer)
+{
+	size_t bytes = transfer->buffer.bytes, first = roll_below(&transfer->round->dice, bytes);
+	bool backwards = roll_one_in(&transfer->round->dice, 3);
+
+	transfer->indices = malloc(bytes * sizeof(*transfer->indices));
+	if (!transfer->indices)
+		world_fail("out of memory");
+	for (size_t i = 0; i < bytes; i++)
+		transfer->indices[i] = backwards ? bytes - 1 - i : (first + i) % bytes;
+}
+
+/* Moves a source's bytes to their blocks, or a destination's from theirs. */
+static void permute(struct transfer *transfer)
+{
+	struct buffer *buffer = &transfer->buffer;
+	unsigned char *before = malloc(buffer->bytes);
+
+	if (!before)
+		world_fail("out of memory");
+	memcpy(before, buffer->data, buffer->bytes);
+	for (size_t i = 0; i < buffer->bytes; i++) {
+		if (transfer->is_send)
+			buffer->data[transfer->indices[i]] = before[i];
+		else
+			buffer->data[i] = before[transfer->indices[i]];
+	}
+	free(before);
+}
+
 static enum ferry_code allocate(struct ferry_tensor *tensor, size_t bytes, void *context)
 {
 	struct buffer *buffer = &((struct transfer *)context)->buffer;
@@ -75,8 +107,7 @@ static enum ferry_code allocate(struct ferry_tensor *tensor, size_t bytes, void 
 	return FERRY_OK;
 }
 
-static void identify(struct transfer *transfer, struct ferry_op *op,
-		     const struct ferry_result *result)
+static void identify(struct transfer *transfer, struct ferry_op *op, struct ferry_result *result)
 {
 	const struct plan *plan = &transfer->round->incoming;
 	unsigned char *kept = ferry_op_keep_data(op);
@@ -84,6 +115,10 @@ static void identify(struct transfer *transfer, struct ferry_op *op,
 	if (kept)
 		transfer->buffer =
 			(struct buffer){ MEMORY_FERRY, kept, kept, result->bytes, result->bytes };
+	if (result->bytes && transfer->indices) {
+		permute(transfer);
+		result->tensor.data = transfer->buffer.data;
+	}
 	if (result->bytes && result->tensor.data != transfer->buffer.data)
 		world_fail("a receive's result is not in its destination");
 	transfer->round->side->board->received_by[result->path]++;
@@ -108,6 +143,7 @@ static void end(struct transfer *transfer, enum ending ending)
 	struct board *board = transfer->round->side->board;
 
 	buffer_poison(&transfer->buffer);
+	free(transfer->indices);
 	board->operations++;
 	board->failures += ending == FAILED;
 	transfer->ending = ending;
@@ -177,6 +213,7 @@ void transfer_post(struct round *round, bool is_send, unsigned int lane, const s
 	struct ferry_op_options options = { sizeof(options), step_of(lane), timeout_ns,
 					    .context = transfer };
 	enum memory memory = roll_below(&round->dice, MEMORY_KINDS);
+	struct ferry_blocks blocks;
 	struct ferry_tensor tensor;
 	struct ferry_status why;
 
@@ -196,6 +233,14 @@ void transfer_post(struct round *round, bool is_send, unsigned int lane, const s
 		tensor = planned_tensor(form, transfer->buffer.data);
 	if (form && is_send)
 		planned_fill(form, transfer->buffer.data);
+	if (form && form->bytes && form->bytes <= MAX_LISTED_BYTES &&
+	    roll_one_in(&round->dice, 8)) {
+		list_bytes(transfer);
+		if (is_send)
+			permute(transfer);
+		blocks = (struct ferry_blocks){ sizeof(blocks), 1, form->bytes, transfer->indices };
+		options.blocks = &blocks;
+	}
 	if ((is_send ? ferry_send : ferry_recv)(round->peer, keys[lane % KEYS],
 						form ? &tensor : NULL, &options, &transfer->op,
 						&why)) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* In the steady state a transfer allocates nothing. The linker sends the library's calls here. */
 #include "support/node/linked.h"
+#include "support/node/views.h"
 
 #include <stdatomic.h>
 
@@ -49,6 +50,27 @@ static bool move_all(struct nodes *nodes, void *from, void *to)
 	return moved;
 }
 
+/* In long runs and in short ones, which take other paths. */
+static bool move_blocks(struct nodes *nodes, void *from, void *to)
+{
+	static const int64_t indices[] = { 9, 2, 30, 4, 17, 0 };
+	const struct ferry_op_options *options = OPTIONS(.blocks = BLOCKS(1, 6, indices));
+	bool moved = true;
+
+	for (int64_t layers = 2; layers <= 32; layers *= 16) {
+		int64_t block_bytes = 6 * KIB / layers;
+		struct ferry_op *send =
+			post_send(nodes->to_b, "x", POOL(from, layers, 32, block_bytes), options);
+		struct ferry_op *recv =
+			post_recv(nodes->to_a, "x", POOL(to, layers, 32, block_bytes), options);
+
+		moved &= !outcome(recv) && !outcome(send);
+		ferry_op_release(send);
+		ferry_op_release(recv);
+	}
+	return moved;
+}
+
 TEST_F_TIMEOUT(linked, transfers_stop_allocating, 120)
 {
 	/* How many objects the pools need depends on timing, so they may grow now and then at first. */
@@ -62,6 +84,7 @@ TEST_F_TIMEOUT(linked, transfers_stop_allocating, 120)
 	for (int round = 0; round < most_rounds && quiet_rounds < quiet_rounds_wanted; round++) {
 		allocations = 0;
 		ASSERT_TRUE(move_all(&self->nodes, from, to));
+		ASSERT_TRUE(move_blocks(&self->nodes, from, to));
 		quiet_rounds = allocations ? 0 : quiet_rounds + 1;
 	}
 	EXPECT_EQ(quiet_rounds_wanted, quiet_rounds);
