@@ -35,6 +35,16 @@ static inline void full_fence(void)
 #endif
 }
 
+/* Takes a line from other CPUs before it is needed. The builtin does that only with -mprfchw. */
+static inline void prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void cpu_relax(void)
 {
 #if defined(__x86_64__)

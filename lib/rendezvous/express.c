@@ -33,30 +33,32 @@ HOT size_t plain_bytes(const struct ferry_tensor *tensor)
 {
 	uint64_t bytes = tensor->dtype.bits / 8;
 
-	if (tensor->flags | tensor->device.platform | (tensor->dtype.bits % 8) ||
-	    tensor->dtype.lanes > 1 || tensor->rank > FERRY_EXPRESS_RANK ||
-	    (tensor->rank && !tensor->shape) || (intptr_t)tensor->data <= 0)
+	if (unlikely(tensor->flags | tensor->device.platform | (tensor->dtype.bits % 8) ||
+		     tensor->dtype.lanes > 1 || tensor->rank > FERRY_EXPRESS_RANK ||
+		     (tensor->rank && !tensor->shape) || (intptr_t)tensor->data <= 0))
 		return 0;
 	for (uint32_t i = 0; i < tensor->rank; i++) {
-		if ((uint64_t)tensor->shape[i] > FERRY_EXPRESS_BYTES)
+		if (unlikely((uint64_t)tensor->shape[i] > FERRY_EXPRESS_BYTES))
 			return 0;
 		bytes *= tensor->shape[i];
-		if (bytes > FERRY_EXPRESS_BYTES)
+		if (unlikely(bytes > FERRY_EXPRESS_BYTES))
 			return 0;
 	}
-	return !tensor->strides || (bytes && ferry_tensor_is_dense(tensor)) ? bytes : 0;
+	return likely(!tensor->strides) || (bytes && ferry_tensor_is_dense(tensor)) ? bytes : 0;
 }
 
 HOT bool read_call(struct call *call, const struct ferry_peer *peer, const char *key,
 		   const struct ferry_tensor *tensor, const struct ferry_op_options *options,
 		   struct ferry_op **handle)
 {
-	if (!peer || !key || !tensor || !handle || (options && !options_are_plain(options)))
+	if (unlikely(!peer || !key || !tensor || !handle ||
+		     (options && !options_are_plain(options))))
 		return false;
 	*call = (struct call){ key, strnlen(key, FERRY_EXPRESS_KEY_LENGTH + 1), plain_bytes(tensor),
 			       tensor, options ?: &no_options };
-	return call->bytes && call->key_length && call->key_length <= FERRY_EXPRESS_KEY_LENGTH &&
-	       !ferry_node_inherited(peer->node);
+	return likely(call->bytes && call->key_length &&
+		      call->key_length <= FERRY_EXPRESS_KEY_LENGTH &&
+		      !ferry_node_inherited(peer->node));
 }
 
 /* Whether nothing is going on that an operation would have to take into account. */
@@ -112,8 +114,8 @@ HOT bool send_locked(struct ferry_peer *peer, const struct call *call, struct fe
 	struct ferry_op *op;
 	char *room;
 
-	if (!is_calm(peer) || link->failure.code || ferry_peer_has_backlog(peer) ||
-	    peer->sending.credit < cost)
+	if (unlikely(!is_calm(peer) || link->failure.code || ferry_peer_has_backlog(peer) ||
+		     peer->sending.credit < cost))
 		return false;
 	op = ferry_pool_get(&node->ops);
 	room = op ? link->ops->reserve(link, size) : NULL;
@@ -146,9 +148,10 @@ bool ferry_express_send(struct ferry_peer *peer, const char *key, const struct f
 	struct call call;
 	bool taken;
 
-	if (!read_call(&call, peer, key, tensor, options, handle))
+	if (unlikely(!read_call(&call, peer, key, tensor, options, handle)))
 		return false;
 	ferry_node_lock(peer->node);
+	ferry_peer_collect_credit(peer);
 	taken = send_locked(peer, &call, handle);
 	ferry_node_unlock(peer->node);
 	return taken;
@@ -181,8 +184,8 @@ HOT bool hold_memory(struct ferry_op *op, struct ferry_shared_hold *hold, const 
 {
 	uintptr_t start = (uintptr_t)call->tensor->data;
 
-	if (!hold->users || start < hold->start || start + call->bytes > hold->end ||
-	    ferry_region_check_writable(hold->region, NULL))
+	if (unlikely(!hold->users || start < hold->start || start + call->bytes > hold->end ||
+		     ferry_region_check_writable(hold->region, NULL)))
 		return take_hold(op, hold, call);
 	hold->users++;
 	op->shares_hold = true;
@@ -196,7 +199,7 @@ HOT bool recv_locked(struct ferry_peer *peer, const struct call *call, struct fe
 	struct ferry_list *in_step;
 	struct ferry_op *op;
 
-	if (!is_calm(peer) || receiving->pending >= FERRY_MAX_PENDING)
+	if (unlikely(!is_calm(peer) || receiving->pending >= FERRY_MAX_PENDING))
 		return false;
 	in_step = ferry_step_list(&peer->ops, call->options->step);
 	op = in_step ? ferry_pool_get(&node->ops) : NULL;
@@ -226,7 +229,7 @@ bool ferry_express_recv(struct ferry_peer *peer, const char *key, const struct f
 	struct call call;
 	bool taken;
 
-	if (!read_call(&call, peer, key, into, options, handle))
+	if (unlikely(!read_call(&call, peer, key, into, options, handle)))
 		return false;
 	ferry_node_lock(peer->node);
 	taken = recv_locked(peer, &call, handle);
@@ -242,7 +245,7 @@ HOT struct ferry_op *find_receive(struct ferry_peer *peer, const struct ferry_pr
 	size_t rank = head->rank, key_length = head->key_length;
 	struct ferry_hash_node *first;
 
-	if (head->type != FERRY_MESSAGE_INLINE || preamble_size(rank, key_length) >= size)
+	if (unlikely(head->type != FERRY_MESSAGE_INLINE || preamble_size(rank, key_length) >= size))
 		return NULL;
 	first = ferry_hash_find(&peer->receiving.receives,
 				ferry_hash_bytes((const char *)message + preamble_size(rank, 0),
@@ -257,13 +260,14 @@ bool ferry_express_deliver(struct ferry_peer *peer, const void *message, size_t 
 	struct ferry_op *op = size > FIXED_BYTES ? find_receive(peer, message, size) : NULL;
 	size_t preamble, cost = ferry_inline_cost(size - FIXED_BYTES);
 
-	if (!op || !op->express)
+	if (unlikely(!op || !op->express))
 		return false;
 	preamble = preamble_size(op->preamble.head.rank, op->preamble.head.key_length);
 	/* An abort has stopped the receives of its step, unless the step was cleaned up since. */
-	if (size != preamble + op->end.bytes ||
-	    !ferry_same_short(message, &op->preamble, preamble) || peer->unanswered.by_step.count ||
-	    receiving->credit_used + cost > FERRY_CREDIT_BYTES)
+	if (unlikely(size != preamble + op->end.bytes ||
+		     !ferry_same_short(message, &op->preamble, preamble) ||
+		     peer->unanswered.by_step.count ||
+		     receiving->credit_used + cost > FERRY_CREDIT_BYTES))
 		return false;
 	ferry_copy_short(op->end.data, (const char *)message + preamble, op->end.bytes);
 	op->outcome.copies = peer->link->inline_copies;

@@ -15,7 +15,8 @@ static bool is_done(void *op)
 static bool wait_locked(struct ferry_op *op, uint64_t timeout_ns)
 {
 	const struct ferry_wait wait = { is_done, op, timeout_ns,
-					 op->gated || !ferry_device_is_host(op->end.device) };
+					 op->gated || !ferry_device_is_host(op->end.device),
+					 op->peer };
 
 	return ferry_node_wait(op->node, &wait);
 }

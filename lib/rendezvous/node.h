@@ -116,6 +116,7 @@ struct ferry_wait {
 	void *argument;
 	uint64_t timeout_ns;
 	bool on_gpu;
+	struct ferry_peer *peer; /* whose next message is likely to end the wait; may be NULL */
 };
 
 /* Drives the node until it is ready or the time is up, and says which. Drops the lock meanwhile. */

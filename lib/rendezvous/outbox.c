@@ -62,6 +62,19 @@ void ferry_peer_send_number(struct ferry_peer *peer, enum ferry_message_type typ
 	ferry_peer_send(peer, &(struct ferry_message){ type, &body, .failure = failure });
 }
 
+void ferry_peer_send_credit(struct ferry_peer *peer)
+{
+	struct ferry_peer_receiving *receiving = &peer->receiving;
+	bool unflushed = peer->unflushed;
+
+	ferry_peer_send_number(peer, FERRY_MESSAGE_CREDIT, receiving->credit_owed, NULL);
+	receiving->credit_used -= receiving->credit_owed;
+	receiving->credit_owed = 0;
+	/* A ring shows it without a flush, which would wake a thread of a sender that is busy. */
+	if (peer->route.shm)
+		peer->unflushed = unflushed;
+}
+
 static bool drain_backlog(struct ferry_peer *peer)
 {
 	struct ferry_backlog *backlog = &peer->backlog;

@@ -10,6 +10,8 @@
 
 /* So that one busy peer cannot keep a pass from the others. */
 #define MESSAGES_PER_PASS 64
+/* About a microsecond, which is how long it keeps other peers waiting. */
+#define WATCH_SPINS 32
 #define HEARTBEATS_PER_TIMEOUT 4
 
 static void tell_application(struct ferry_peer *peer, const struct ferry_status *lost)
@@ -188,6 +190,22 @@ bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait)
 	if (unlikely(!ferry_list_empty(&peer->receiving.borrowing)))
 		moved |= ferry_borrows_advance(peer);
 	return ferry_peer_flush(peer) || moved;
+}
+
+bool ferry_peer_watch(struct ferry_peer *peer)
+{
+	const _Atomic uint64_t *length;
+
+	if (!peer->route.shm || peer->lost || route_has_work(peer) || ferry_peer_has_backlog(peer))
+		return false;
+	length = ferry_ring_next_length(&peer->route.shm->reader);
+	peer->pins++;
+	ferry_node_unlock(peer->node);
+	for (int i = 0; i < WATCH_SPINS && !atomic_load_explicit(length, memory_order_relaxed); i++)
+		cpu_relax();
+	ferry_node_lock(peer->node);
+	ferry_peer_unpin(peer);
+	return true;
 }
 
 bool ferry_peer_arm(struct ferry_peer *peer)

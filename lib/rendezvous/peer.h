@@ -107,6 +107,12 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 /* One pass. Once @wait, which may be NULL, is ready, it reads only what the express lane takes. */
 bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait);
 
+/*
+ * Spins briefly, without the lock, on the place of the peer's next message. That sees it sooner
+ * than making passes does. Returns false, at once, if there is no such place or other work is due.
+ */
+bool ferry_peer_watch(struct ferry_peer *peer);
+
 /* Returns false if the peer has work, so that the node must not sleep. */
 bool ferry_peer_arm(struct ferry_peer *peer);
 
@@ -170,16 +176,22 @@ static inline size_t ferry_credit_cost(const struct ferry_label *label)
 				 label->note_bytes + label->bytes);
 }
 
+/* outbox.c */
+void ferry_peer_send_credit(struct ferry_peer *peer);
+
 static inline void ferry_return_credit(struct ferry_peer *peer, size_t cost)
 {
-	struct ferry_peer_receiving *receiving = &peer->receiving;
+	peer->receiving.credit_owed += cost;
+	if (unlikely(peer->receiving.credit_owed >= FERRY_CREDIT_BYTES / 16))
+		ferry_peer_send_credit(peer);
+}
 
-	receiving->credit_owed += cost;
-	if (likely(receiving->credit_owed < FERRY_CREDIT_BYTES / 16))
-		return;
-	ferry_peer_send_number(peer, FERRY_MESSAGE_CREDIT, receiving->credit_owed, NULL);
-	receiving->credit_used -= receiving->credit_owed;
-	receiving->credit_owed = 0;
+/* Before an application's send. Credit in shared memory wakes nobody, so a sender looks for it. */
+static inline void ferry_peer_collect_credit(struct ferry_peer *peer)
+{
+	if (unlikely(peer->sending.credit < FERRY_CREDIT_BYTES / 2) && peer->route.shm &&
+	    ferry_peer_poll(peer, NULL))
+		ferry_node_rouse(peer->node);
 }
 
 #endif

@@ -69,6 +69,10 @@ static void read_clock(struct driver *driver)
 
 static void help(struct driver *driver)
 {
+	struct ferry_peer *peer = driver->wait ? driver->wait->peer : NULL;
+
+	if (peer && !ferry_workers_have_work() && ferry_peer_watch(peer))
+		return;
 	ferry_node_unlock(driver->node);
 	if (ferry_workers_help())
 		driver->moved = true;

@@ -187,6 +187,7 @@ static enum ferry_code post(struct ferry_peer *peer, const char *key,
 	if (code)
 		return ferry_request_fail(&request, code, why);
 	ferry_node_lock(request.node);
+	ferry_peer_collect_credit(peer);
 	code = ferry_op_begin(&request, &op, handle, why);
 	if (!code && !ferry_op_must_wait(op, &request)) {
 		ferry_send_start(op);

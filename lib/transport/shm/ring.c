@@ -7,6 +7,9 @@
 /* The reader's position is a shared cache line, so it is written only this often. */
 #define PUBLISH_BYTES (FERRY_RING_BYTES / 8)
 
+/* Far enough that the line has come by then, and that a reader who keeps up is not on it. */
+#define PREFETCH_BYTES (8 * CACHE_LINE)
+
 static _Atomic uint64_t *length_at(struct ferry_ring *ring, uint64_t position)
 {
 	return (_Atomic uint64_t *)&ring->records[position % FERRY_RING_BYTES];
@@ -58,6 +61,7 @@ void *ferry_ring_reserve(struct ferry_ring_writer *writer, size_t bytes)
 void ferry_ring_commit(struct ferry_ring_writer *writer, size_t bytes)
 {
 	publish(writer, bytes, record_bytes(bytes));
+	prefetch_to_write(length_at(writer->ring, writer->position + PREFETCH_BYTES));
 }
 
 bool ferry_ring_has_drained(const struct ferry_ring_writer *writer)
@@ -84,6 +88,11 @@ const void *ferry_ring_peek(struct ferry_ring_reader *reader, size_t *bytes)
 	reader->peeked = length;
 	*bytes = length;
 	return at + 1;
+}
+
+const _Atomic uint64_t *ferry_ring_next_length(struct ferry_ring_reader *reader)
+{
+	return length_at(reader->ring, reader->position);
 }
 
 bool ferry_ring_consume(struct ferry_ring_reader *reader)

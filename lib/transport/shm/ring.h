@@ -49,6 +49,9 @@ bool ferry_ring_has_drained(const struct ferry_ring_writer *writer);
 /* NULL if there is no message, or if the ring has proved corrupt. */
 const void *ferry_ring_peek(struct ferry_ring_reader *reader, size_t *bytes);
 
+/* It is 0 until there is something to peek at. */
+const _Atomic uint64_t *ferry_ring_next_length(struct ferry_ring_reader *reader);
+
 /* Returns true if the writer sleeps for room and has to be woken. */
 bool ferry_ring_consume(struct ferry_ring_reader *reader);
 
