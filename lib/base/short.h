@@ -19,13 +19,13 @@ static inline uint64_t ferry_load64(const void *from)
 static inline uint64_t ferry_load_short(const void *from, size_t size)
 {
 	const unsigned char *bytes = from;
-	uint32_t first, last;
+	uint32_t low, high;
 
-	if (size < sizeof(first))
+	if (size < sizeof(low))
 		return size ? bytes[0] | bytes[size / 2] << 8 | bytes[size - 1] << 16 : 0;
-	memcpy(&first, bytes, sizeof(first));
-	memcpy(&last, bytes + size - sizeof(last), sizeof(last));
-	return (uint64_t)last << 32 | first;
+	memcpy(&low, bytes, sizeof(low));
+	memcpy(&high, bytes + size - sizeof(high), sizeof(high));
+	return (uint64_t)high << 32 | low;
 }
 
 /* The two ends of a copy of @piece to 2 * @piece bytes. */

@@ -17,7 +17,7 @@ static void move(struct __test_metadata *_metadata, struct nodes *nodes, const c
 	ASSERT_OK(ferry_tensor_bytes(&form, &bytes, &last));
 	for (unsigned int mix = 0; mix < 8; mix++) {
 		struct ferry_tensor from = form, to = form;
-		struct ferry_op *send = NULL, *recv;
+		struct ferry_op *send = NULL, *recv = NULL;
 		struct ferry_result sent, got;
 
 		from.data = pattern_new(bytes, mix + 1);
