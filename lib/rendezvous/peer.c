@@ -47,6 +47,12 @@ static void notify(struct ferry_peer *peer, struct ferry_notice *notice,
 	ferry_callbacks_post(&peer->node->callbacks, notice, deliver);
 }
 
+/* All peers beat together, so that a node with many wakes once for them. */
+static uint64_t until_next_beat(const struct ferry_peer *peer)
+{
+	return peer->heartbeat_ns - ferry_now() % peer->heartbeat_ns;
+}
+
 /* Silence is counted in beats, so time that this process spent stopped is not held against it. */
 static void beat(struct ferry_alarm *alarm)
 {
@@ -66,7 +72,7 @@ static void beat(struct ferry_alarm *alarm)
 	}
 	if (!ferry_peer_has_backlog(peer))
 		ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_HEARTBEAT });
-	ferry_node_set_alarm(peer->node, alarm, peer->heartbeat_ns, beat);
+	ferry_node_set_alarm(peer->node, alarm, until_next_beat(peer), beat);
 }
 
 static void init_peer(struct ferry_peer *peer)
@@ -84,6 +90,7 @@ static void init_peer(struct ferry_peer *peer)
 	ferry_route_init(&peer->route, node->options.copy_threads);
 	peer->heartbeat_ns =
 		MAX(DIV_ROUND_UP(timeout_ns / 2, HEARTBEATS_PER_TIMEOUT / 2), NS_PER_MS);
+	peer->heard = true;
 	peer->sending.credit = FERRY_CREDIT_BYTES;
 	ferry_list_init(&peer->in_unaccepted);
 	ferry_by_step_init(&peer->ops);
@@ -125,7 +132,7 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 	ferry_tally_add(&node->tally, FERRY_COUNTER_PEERS_CONNECTED, 1);
 	ferry_log(FERRY_LOG_INFO, "%s is connected to %s over %s", node->identity.name,
 		  identity->name, ferry_transport_name(link->transport));
-	ferry_node_set_alarm(node, &peer->heartbeat, peer->heartbeat_ns, beat);
+	ferry_node_set_alarm(node, &peer->heartbeat, until_next_beat(peer), beat);
 	ferry_node_keep_sweeping(node);
 	notify(peer, &peer->came, tell_came);
 	ferry_steps_introduce(peer);
