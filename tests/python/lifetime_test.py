@@ -206,7 +206,10 @@ def test_exit_without_closing_is_clean_and_lets_small_sends_leave(node):
         """,
         node.address,
     )
-    assert node.accept(LONG).recv("last").wait(LONG).tobytes() == b"word"
+    peer = node.accept(LONG)
+    assert peer.recv("last").wait(LONG).tobytes() == b"word"
+    with pytest.raises(ferry.Unavailable, match="it has disconnected"):
+        peer.recv("more").wait(LONG)
 
 
 def test_a_forked_child_is_refused_and_leaves_the_parent_alone():
