@@ -3,11 +3,14 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from dataclasses import asdict, dataclass, field
 from math import inf
 from statistics import median
 
 from .contenders import PEERS, ferry
+from .figures import duration
 from .rows import Row
 from .work import CannotRun, Contender, Json, RunFailed, Sample, Setting, Work, limit, verdict
 
@@ -23,10 +26,15 @@ class Record:
     trial: float = 0  # seconds for an operation
 
     def run(self, seconds: float) -> None:
+        start = time.monotonic()
         try:
             self.samples.append(self.contender.run(seconds))
         except (RunFailed, OSError) as error:
             self.error, self.samples = str(error), []
+        outcome = self.error or f"{duration(self.samples[-1].seconds_per_op)} each"
+        logging.info(
+            f"  {self.contender.settings}: {outcome}; took {time.monotonic() - start:.1f} s"
+        )
 
     @property
     def seconds_per_op(self) -> float:

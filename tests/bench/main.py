@@ -6,6 +6,7 @@ from __future__ import annotations
 import argparse
 import ctypes
 import json
+import logging
 import os
 import platform
 import re
@@ -45,6 +46,7 @@ def parse_options() -> argparse.Namespace:
     add("--python", metavar="PROGRAM", help="has NIXL, Mooncake and PyTorch; install none")
     add("--json", type=Path, metavar="FILE", help="also write all figures there, after each row")
     add("--check", action="store_true", help="exit with 1 if a target is missed")
+    add("--verbose", action="store_true", help="tell of each run, trials too, on standard error")
     options = parser.parse_intermixed_args()
     if options.rounds < 1 or not 0.001 <= options.duration <= 60:
         parser.error("--rounds takes at least 1, and --duration from 0.001 to 60")
@@ -154,6 +156,7 @@ def compare(options: argparse.Namespace, rows: list[Row | ProgramRow]) -> Json:
 
 def main() -> int:
     options = parse_options()
+    logging.basicConfig(format="%(message)s", level="INFO" if options.verbose else "WARNING")
     patterns = options.patterns or ["*"]
     rows = {row.name: row for pattern in patterns for row in ROWS if fnmatch(row.name, pattern)}
     # So that the peers' processes and files are cleaned up.

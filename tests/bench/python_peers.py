@@ -45,7 +45,10 @@ def nixl_settings(work: Work) -> list[Settings]:
     if work.transport == "tcp":
         choices = [default | WRITE, *(each | way for each in tuned for way in (WRITE, READ))]
     elif work.memory == "cuda":
-        choices = [default | WRITE, default | READ, *(each | WRITE for each in tuned)]
+        choices = [default | WRITE, default | READ]
+        # Through the host, each descriptor would wait for the other process's turn on the GPU.
+        if work.case == "latency":
+            choices += [each | WRITE for each in tuned]
     else:
         # Left to itself it makes a system call for each transfer, however small.
         segments = {"UCX_TLS": "mm,self", "UCX_MM_SEG_SIZE": "65000"}
@@ -121,7 +124,13 @@ def install_gloo() -> tuple[str, Settings]:
     return f"{done.stdout.strip()}/bin/python", {}
 
 
-NIXL = Peer("nixl:Nixl", "nixl_cu13", install_nixl, nixl_settings, ucx.ENVIRONMENT)
+NIXL = Peer(
+    "nixl:Nixl",
+    "nixl_cu13",
+    install_nixl,
+    nixl_settings,
+    ucx.ENVIRONMENT | {"NIXL_LOG_LEVEL": "WARN"},
+)
 MOONCAKE = Peer(
     "mooncake:Mooncake", "mooncake", install_mooncake, mooncake_settings, {"MC_LOG_LEVEL": "ERROR"}
 )

@@ -42,6 +42,9 @@ def settings_to_try(work: Work) -> list[dict[str, str]]:
         return [base, base | segments] if large else [base]
     if work.memory == "cuda":
         choices = [{"UCX_TLS": "sm,self,cuda_copy,cuda_ipc"}, {"UCX_TLS": "sm,self,cuda_copy"}]
+        if work.case == "blocks":
+            # A put does not wait for the receiver's turn on the GPU.
+            return [*choices, choices[0] | {"test": "ucp_put_bw"}]
         # Without IPC the bytes cross PCIe twice, which only a small transfer can gain from.
         return choices if work.size <= 4 * MIB else choices[:1]
     base = {"UCX_TLS": "sm,self"}
@@ -63,7 +66,9 @@ def contender(
     given: Path | None, work: Work, settings: dict[str, str], thread_mode: str
 ) -> Contender:
     prefix, version = locate(given)
-    environment = settings | ENVIRONMENT | {"UCX_MODULE_DIR": str(prefix / "lib/ucx")}
+    variables = dict(settings)
+    name = variables.pop("test", "tag_lat" if work.case == "latency" else "tag_bw")
+    environment = variables | ENVIRONMENT | {"UCX_MODULE_DIR": str(prefix / "lib/ucx")}
     # It takes no list of that length, so each block is a message.
     if work.case == "blocks":
         work = replace(work, in_flight=BLOCKS_IN_FLIGHT)
@@ -72,7 +77,7 @@ def contender(
     def run(seconds: float) -> Sample:
         iterations = pace.iterations(seconds)
         test = {
-            "-t": "tag_lat" if work.case == "latency" else "tag_bw",
+            "-t": name,
             "-s": work.size,
             "-n": iterations,
             "-w": max(iterations // 10, work.in_flight),
@@ -91,5 +96,5 @@ def contender(
         whole = pace.seconds_per_op * work.blocks
         return Sample(whole, whole * pair.busy_cpus, pair.threads, version=version)
 
-    words = [f"{name}={value}" for name, value in settings.items()]
+    words = [f"{key}={value}" for key, value in settings.items()]
     return Contender(" ".join([*words, "-M", thread_mode]), run)

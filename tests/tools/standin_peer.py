@@ -26,7 +26,7 @@ class Piped(Driver):
             os._exit(1)
 
     def blocks_of(self, arena):
-        return arena.read(self.work.total_bytes).reshape(self.work.blocks, -1)
+        return arena.read(0, self.work.total_bytes).reshape(self.work.blocks, -1)
 
     def move(self, sends, source=(0,), destination=(0,)):
         if sends:

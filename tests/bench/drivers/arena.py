@@ -4,25 +4,37 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
 from functools import cache
+from math import gcd
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..work import MIB
+from ..work import MIB, Work
 
 # Room for the largest row. Host pages that no row touches cost nothing.
 ARENA_BYTES = 256 * MIB
+PIECE_BYTES = MIB
+ODD = np.uint64(0x9E3779B97F4A7C15)
 
 Words = NDArray[np.uint64]
 Indices = NDArray[np.int32]
 
 
-def pattern(size: int, seed: int) -> Words:
-    """No two words are the same, and each differs from seed to seed."""
-    words = np.arange(seed, seed + size // 8, dtype=np.uint64)
-    words *= np.uint64(0x9E3779B97F4A7C15)
-    return words
+def pattern(work: Work, seed: int, origins: Indices | None = None) -> Iterator[tuple[int, Words]]:
+    """
+    Offsets, and the data there, in pieces that stay in the CPU's cache. No two words are the same,
+    and each differs from seed to seed. With `origins`, block i has the data of block origins[i].
+    """
+    row_bytes = gcd(work.size, PIECE_BYTES) if origins is None else work.size
+    rows = np.arange(work.total_bytes // row_bytes) if origins is None else origins
+    firsts = (rows.astype(np.uint64) * np.uint64(row_bytes // 8) + np.uint64(seed)) * ODD
+    steps = np.arange(row_bytes // 8, dtype=np.uint64) * ODD
+    piece = np.empty((max(PIECE_BYTES // row_bytes, 1), len(steps)), np.uint64)
+    for row in range(0, len(rows), len(piece)):
+        own = firsts[row : row + len(piece), None]
+        yield row * row_bytes, np.add(own, steps, out=piece[: len(own)]).ravel()
 
 
 class HostArena:
@@ -36,11 +48,11 @@ class HostArena:
             self.words = words[-words.ctypes.data % MIB // 8 :][: ARENA_BYTES // 8]
         self.address: int = self.words.ctypes.data
 
-    def write(self, words: Words) -> None:
-        self.words[: len(words)] = words
+    def write(self, offset: int, words: Words) -> None:
+        self.read(offset, words.nbytes)[:] = words
 
-    def read(self, size: int) -> Words:
-        return self.words[: size // 8]
+    def read(self, offset: int, size: int) -> Words:
+        return self.words[offset // 8 : (offset + size) // 8]
 
 
 @cache
@@ -63,13 +75,13 @@ class GpuArena:
         cuda("cuMemAlloc_v2", ctypes.byref(address), ARENA_BYTES)
         self.address = address.value
 
-    def write(self, words: Words) -> None:
-        cuda("cuMemcpyHtoD_v2", self.address, words.ctypes.data, words.nbytes)
+    def write(self, offset: int, words: Words) -> None:
+        cuda("cuMemcpyHtoD_v2", self.address + offset, words.ctypes.data, words.nbytes)
         cuda("cuCtxSynchronize")
 
-    def read(self, size: int) -> Words:
+    def read(self, offset: int, size: int) -> Words:
         words = np.empty(size // 8, np.uint64)
-        cuda("cuMemcpyDtoH_v2", words.ctypes.data, self.address, size)
+        cuda("cuMemcpyDtoH_v2", words.ctypes.data, self.address + offset, size)
         return words
 
 

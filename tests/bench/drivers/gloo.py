@@ -27,7 +27,7 @@ class Gloo(Driver):
     def prepare(self, work: Work) -> None:
         self.in_flight = work.in_flight
         self.outgoing, self.incoming = (
-            [self.torch.from_numpy(arena.read(work.size).view("uint8"))]
+            [self.torch.from_numpy(arena.read(0, work.size).view("uint8"))]
             for arena in (self.source, self.destination)
         )
 

@@ -13,10 +13,17 @@ from functools import partial
 import numpy as np
 
 from ..work import Json, Sample, Work, operations
-from .arena import pattern
+from .arena import Arena, pattern
 from .base import Driver
 
 MAX_GROWTH = 30
+# Added to a seed, it gives words that are nowhere in that seed's data.
+POISON = 1 << 62
+
+
+def fill(arena: Arena, work: Work, seed: int) -> None:
+    for offset, words in pattern(work, seed):
+        arena.write(offset, words)
 
 
 class Rounds:
@@ -51,7 +58,8 @@ class Rounds:
     def warm_up(self, work: Work, seconds: float) -> None:
         self.work = work
         self.driver.prepare(work)
-        self.driver.source.write(pattern(work.total_bytes, 0))
+        # Pages that were never written are all the same page.
+        fill(self.driver.source, work, 0)
         tried, enough = 0, work.in_flight
         while enough > 2 * tried:
             tried = enough
@@ -59,12 +67,10 @@ class Rounds:
             enough = min(self.iterations(work, seconds / 4), tried * MAX_GROWTH)
 
     def check(self, work: Work, seed: int) -> None:
-        expected = pattern(work.total_bytes, seed).reshape(work.blocks, -1)
-        found = self.driver.destination.read(work.total_bytes).reshape(work.blocks, -1)
-        if work.case == "blocks":
-            expected, found = expected[self.orders[0]], found[self.orders[1]]
-        if not np.array_equal(found, expected):
-            raise ValueError("what arrived is not what was sent")
+        origins = self.orders[0][np.argsort(self.orders[1])] if work.case == "blocks" else None
+        for offset, words in pattern(work, seed, origins):
+            if not np.array_equal(self.driver.destination.read(offset, words.nbytes), words):
+                raise ValueError("what arrived is not what was sent")
 
     def measure(self, work: Work, seconds: float) -> Json:
         if work != self.work:
@@ -73,9 +79,9 @@ class Rounds:
         other_seed = self.end.exchange(own_seed)
         receives = self.end.leads == self.driver.pulls
         if not receives or work.case == "latency":
-            self.driver.source.write(pattern(work.total_bytes, own_seed))
+            fill(self.driver.source, work, own_seed)
         if receives := receives or work.case == "latency":
-            self.driver.destination.write(~pattern(work.total_bytes, other_seed))
+            fill(self.driver.destination, work, other_seed + POISON)
 
         iterations = self.iterations(work, seconds)
         self.run(work, iterations, own_seed ^ other_seed)
