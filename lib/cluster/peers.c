@@ -154,7 +154,8 @@ static enum ferry_code keep_dialling(struct search *search, struct ferry_peer **
 		enum ferry_code code = dial(search, peer, why);
 
 		if (code && why->source == FERRY_SOURCE_SYSTEM && why->native == EMFILE)
-			ferry_status_append(why, "; each peer takes descriptors, so raise ulimit -n");
+			ferry_status_append(why,
+					    "; each peer takes descriptors, so raise ulimit -n");
 		if (!may_come_later(code))
 			return code;
 		/* A try that the deadline cut short knows less than the one before it. */

@@ -18,8 +18,8 @@ struct ferry_roll {
 	char self[FERRY_MAX_NAME_LENGTH + 1]; /* this process's name, if the text says it */
 };
 
-/* Gives the next rank to a member. @name may be NULL, for the default. */
-enum ferry_code ferry_roll_add(struct ferry_roll *roll, const char *name, const char *address,
+/* Gives the next rank to a member at the address @given. @name may be NULL, for the default. */
+enum ferry_code ferry_roll_add(struct ferry_roll *roll, const char *name, const char *given,
 			       struct ferry_status *why);
 /* Refuses a name or an address that is there twice, and makes the index. */
 enum ferry_code ferry_roll_seal(struct ferry_roll *roll, struct ferry_status *why);

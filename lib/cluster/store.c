@@ -188,6 +188,7 @@ static enum ferry_code open_and_publish(struct ferry_joining *joining, const str
 	struct entry card;
 	enum ferry_code code = ferry_launched_open(joining, &others, card.value, why);
 
+	/* Where the node says that it needs a secret, a store has one more way to get one. */
 	if (code && !ferry_joining_has_secret(joining) && strstr(why->message, "FERRY_SECRET"))
 		ferry_status_append(
 			why,

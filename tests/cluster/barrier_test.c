@@ -84,7 +84,7 @@ TEST_F(tree, a_rank_may_close_the_moment_it_has_passed)
 	}
 	EXPECT_EQ(RANKS, depart(self, 0, FERRY_OK, ""));
 	/* Each of the tree's edges is looked up from at most both ends, and seldom twice. */
-	EXPECT_LT(self->table.gets, RANKS * RANKS / 4);
+	EXPECT_LT((unsigned int)self->table.gets, RANKS * RANKS / 4);
 }
 
 TEST_F(tree, all_learn_which_rank_is_lost_and_pass_once_it_is_back)

@@ -12,13 +12,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from support import BUILD, PATIENCE_S, ROOT
+from support import BUILD, PATIENCE_S, ROOT, have
 
 ON = ROOT / "tests/cluster/on"
 ALL_TO_ALL = BUILD / "docs/examples/all_to_all"
 MEMBER = BUILD / "tests/cluster/member"
-# Host N is 10.1.0.N on `eth`, which has the default route, and 10.2.0.N on `fast`.
+# Host N is 10.1.0.N on `eth`, which has the default route, and 10.2.0.N and fd00::N on `fast`.
 HOSTS = ("h1", "h2", "h3")
+IPV6 = "path:/proc/sys/net/ipv6"
 
 assert os.environ.get("FERRY_TEST_APART"), "use tests/cluster/run"
 
@@ -29,7 +30,7 @@ def ip(lines: list[str], *options: str) -> None:
 
 @functools.cache
 def make_hosts() -> None:
-    """As on Debian, a host's own name is loopback to it. `docker0` comes first, and is a dead end."""
+    """As on Debian, a host's own name is loopback to it. `docker0` is first, and a dead end."""
     ip([f"link add name switch{net} up type bridge" for net in (1, 2)])
     for number, host in enumerate(HOSTS, 1):
         inside = [
@@ -46,6 +47,8 @@ def make_hosts() -> None:
             inside = [f"address add 10.{net}.0.{number}/24 dev {name}", f"link set dev {name} up"]
             ip(inside, "-netns", host)
         ip(["route add default via 10.1.0.254"], "-netns", host)
+        if have(IPV6):
+            ip([f"address add fd00::{number}/64 dev fast nodad"], "-netns", host)
         Path(f"/run/tmp/{host}").mkdir(parents=True)
         names = [
             f"{'127.0.1.1' if other == host else f'10.1.0.{n}'} {other}\n10.2.0.{n} {other}-fast\n"

@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 
 import pytest
-from hosts import ALL_TO_ALL, MEMBER, ON, Start, numbered, parts_of, whole_parts
+from hosts import ALL_TO_ALL, IPV6, MEMBER, ON, Start, numbered, parts_of, whole_parts
 from support import have
 
 pytestmark = pytest.mark.skipif(not have("command:mpirun"), reason="needs command:mpirun: Open MPI")
@@ -41,6 +41,13 @@ def test_the_interface_on_a_host_with_several(
     run = start("h1", *SPREAD, "-x", setting, MEMBER, "join", "address", "ring", "leave")
     found = re.findall(r"listens at (\S+\.)\d+:\d+ and is dialled at (\S+\.)", run.succeeds())
     assert found == [(listens, dialled)] * 4
+
+
+@pytest.mark.skipif(not have(IPV6), reason=f"needs {IPV6}: IPv6")
+def test_a_subnet_of_ipv6(start: Start) -> None:
+    steps = ["join", "address", "ring", "leave"]
+    output = start("h1", *SPREAD, "-x", "FERRY_NETWORK=fd00::/64", MEMBER, *steps).succeeds()
+    assert sorted(re.findall(r"dialled at \[fd00::(\d)\]:", output)) == ["1", "1", "2", "3"]
 
 
 def test_one_host_stays_on_loopback(start: Start) -> None:

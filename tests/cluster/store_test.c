@@ -47,12 +47,12 @@ TEST_F(store, a_pair_in_a_large_job_costs_one_lookup_and_stays_connected)
 	self->table.store.ranks = 1000;
 	ASSERT_OK(JOIN(7));
 	ASSERT_OK(JOIN(9));
-	EXPECT_EQ(0, self->table.gets);
+	EXPECT_EQ(0, (unsigned int)self->table.gets);
 	peer = peer_of(JOB(7), 9);
 	ASSERT_NE(NULL, peer);
 	ferry_peer_close(peer);
 	EXPECT_EQ(peer, peer_of(JOB(7), 9));
-	EXPECT_EQ(1, self->table.gets);
+	EXPECT_EQ(1, (unsigned int)self->table.gets);
 	EXPECT_TRUE(can_tell(JOB(7), JOB(9)));
 }
 
@@ -346,7 +346,7 @@ TEST_F(store, a_job_that_is_shut_down_calls_its_store_no_more)
 	EXPECT_EQ(NULL, peer_of(JOB(0), 1));
 	EXPECT_EQ(FERRY_CANCELLED, last.code);
 	EXPECT_EQ(FERRY_CANCELLED, ferry_job_find(JOB(0), "x", 0, &(uint32_t){ 0 }, &last));
-	EXPECT_EQ(0, self->table.gets);
+	EXPECT_EQ(0, (unsigned int)self->table.gets);
 }
 
 TEST_HARNESS_MAIN

@@ -33,9 +33,9 @@ void table_put(struct table *table, const char *key, const char *value);
 /* Whether any value has @text in it. */
 bool table_holds(struct table *table, const char *text);
 
-/* These leave the cause of a failure in `last`. @options may be NULL. */
+/* These leave the cause of a failure in `last`. @given may be NULL. */
 enum ferry_code table_join(struct table *table, uint32_t rank,
-			   const struct ferry_job_options *options, uint64_t timeout_ns);
+			   const struct ferry_job_options *given, uint64_t timeout_ns);
 enum ferry_code table_join_all(struct table *table);
 void table_leave(struct table *table, uint32_t rank);
 
