@@ -182,6 +182,8 @@ static enum ferry_code empty_slot(struct ferry_inbound *inbound, struct ferry_pi
 			.whole_bytes = destination->bytes,
 		};
 		code = ferry_copy_start(&route->copier, &piece->copy, why);
+		inbound->queued += piece->bytes;
+		inbound->last_queued = piece->offset;
 		*moved = true;
 	}
 	if (code || piece->state != FERRY_PIECE_COPYING ||

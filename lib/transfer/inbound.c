@@ -254,10 +254,11 @@ struct ferry_event *ferry_inbound_last_event(const struct ferry_inbound *inbound
 
 	if (inbound->phase == FERRY_INBOUND_PULLING)
 		return ferry_copy_event(&inbound->copy);
-	/* Slots may fill out of order, so only when one is left is its copy known to be the last. */
-	piece = ferry_list_first(&inbound->pieces, struct ferry_piece, link);
-	if (!piece || piece->state != FERRY_PIECE_COPYING ||
-	    inbound->landed + piece->bytes != inbound->destination->bytes)
+	if (inbound->queued != inbound->destination->bytes)
 		return NULL;
-	return ferry_copy_event(&piece->copy);
+	/* Slots fill in any order, and are all emptied on one stream. */
+	ferry_list_for_each(piece, &inbound->pieces, link)
+		if (piece->offset == inbound->last_queued)
+			return ferry_copy_event(&piece->copy);
+	return NULL;
 }

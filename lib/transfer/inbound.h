@@ -52,7 +52,8 @@ struct ferry_inbound {
 	struct ferry_window window;
 	bool window_open, written;
 	struct ferry_list pieces;
-	size_t granted, landed;
+	size_t granted, queued, landed; /* bytes; the second have begun to leave their slots */
+	size_t last_queued; /* the offset of that piece */
 };
 
 /* What one step did. A failure is described in the status that the step was given. */

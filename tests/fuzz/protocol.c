@@ -116,9 +116,7 @@ static void say_message(struct run *run)
 	struct ferry_message message = { 1 + bits % 32 % FERRY_MESSAGE_REFUSE, &body };
 	struct ferry_label label;
 
-	/* The types that are not in use stand for this one too. */
-	if (message.type == FERRY_MESSAGE_LAYOUT ||
-	    (message.type > FERRY_MESSAGE_ASK_LAYOUT && message.type < FERRY_MESSAGE_FETCH)) {
+	if (message.type == FERRY_MESSAGE_LAYOUT) {
 		say_layout(run);
 		return;
 	}
