@@ -120,6 +120,13 @@ enum ferry_code ferry_gpu_copy(struct ferry_stream *stream, enum ferry_direction
 enum ferry_code ferry_gpu_upload(struct ferry_stream *stream, void *to, const void *from,
 				 size_t bytes, struct ferry_status *why);
 
+/*
+ * Has @stream write a word of pinned memory once its earlier work is done and can be seen. A refusal
+ * leaves the stream sound.
+ */
+enum ferry_code ferry_gpu_store(struct ferry_stream *stream, uint32_t *word, uint32_t value,
+				struct ferry_status *why);
+
 /* ferry_kernel_launch(), except that a launch that the driver refuses leaves the stream sound. */
 enum ferry_code ferry_gpu_launch(struct ferry_kernel *kernel, struct ferry_stream *stream,
 				 const struct ferry_launch *launch, struct ferry_status *why);

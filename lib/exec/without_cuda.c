@@ -68,4 +68,10 @@ enum ferry_code ferry_gpu_flush_rdma_writes(struct ferry_executor *executor,
 	return not_built(why);
 }
 
+enum ferry_code ferry_gpu_store(struct ferry_stream *stream, uint32_t *word, uint32_t value,
+				struct ferry_status *why)
+{
+	return not_built(why);
+}
+
 #endif

@@ -11,6 +11,7 @@
 #include "exec/interop.h"
 #include "transfer/gather.h"
 #include "base/runs.h"
+#include "transfer/tally.h"
 #include "transport/shm/shm.h"
 
 /* Copied under the node's lock, in about the time that handing it to a thread would take. */
@@ -26,6 +27,7 @@ struct gpu {
 	int32_t ordinal;
 	struct ferry_executor *executor;
 	struct ferry_stream *streams[FERRY_ON_DEVICE + 1];
+	struct ferry_tally tallies[FERRY_ON_DEVICE + 1];
 	struct ferry_pool marks;
 	struct ferry_gatherer gatherer;
 };
@@ -33,8 +35,11 @@ struct gpu {
 /* The end of a queued copy. */
 struct ferry_gpu_mark {
 	struct gpu *gpu;
+	enum ferry_direction direction;
+	bool counted,
+		recorded; /* in its stream's tally; in the event. With neither, the stream is asked */
+	uint32_t count;
 	struct ferry_event *event;
-	struct ferry_stream *unmarked; /* set if the event could not be recorded on this stream */
 	struct ferry_gather_table *table;
 };
 
@@ -59,8 +64,10 @@ void ferry_copier_destroy(struct ferry_copier *copier)
 
 	while ((gpu = ferry_list_pop(&copier->gpus, struct gpu, link))) {
 		ferry_pool_clear(&gpu->marks);
-		for (size_t i = 0; i < ARRAY_SIZE(gpu->streams); i++)
+		for (size_t i = 0; i < ARRAY_SIZE(gpu->streams); i++) {
 			ferry_stream_destroy(gpu->streams[i]);
+			ferry_tally_destroy(&gpu->tallies[i], gpu->executor);
+		}
 		ferry_gatherer_destroy(&gpu->gatherer);
 		free(gpu);
 	}
@@ -137,7 +144,11 @@ static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status
 	}
 	/* The copy is queued, so it has to be waited for even without its event. */
 	mark->gpu = gpu;
-	mark->unmarked = ferry_event_record(mark->event, *stream, NULL) ? *stream : NULL;
+	mark->direction = direction;
+	mark->counted =
+		direction != FERRY_ON_DEVICE &&
+		ferry_tally_mark(&gpu->tallies[direction], gpu->executor, *stream, &mark->count);
+	mark->recorded = !mark->counted && !ferry_event_record(mark->event, *stream, NULL);
 	copy->mark = mark;
 	copy->copier->gpu_copies++;
 	return FERRY_OK;
@@ -218,10 +229,16 @@ enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy 
 static bool done_on_gpu(struct ferry_copy *copy, enum ferry_code *code, struct ferry_status *why)
 {
 	struct ferry_gpu_mark *mark = copy->mark;
+	struct ferry_stream *stream = mark->gpu->streams[mark->direction];
 	bool reached = false;
 
-	*code = mark->unmarked ? ferry_stream_poll(mark->unmarked, &reached, why) :
-				 ferry_event_poll(mark->event, &reached, why);
+	if (mark->counted)
+		*code = ferry_tally_poll(&mark->gpu->tallies[mark->direction], stream, mark->count,
+					 &reached, why);
+	else if (mark->recorded)
+		*code = ferry_event_poll(mark->event, &reached, why);
+	else
+		*code = ferry_stream_poll(stream, &reached, why);
 	if (!*code && !reached)
 		return false;
 	ferry_gather_table_put(&mark->gpu->gatherer, mark->table);
@@ -248,7 +265,13 @@ bool ferry_copy_done(struct ferry_copy *copy, enum ferry_code *code, struct ferr
 
 struct ferry_event *ferry_copy_event(const struct ferry_copy *copy)
 {
-	return copy->mark && !copy->mark->unmarked ? copy->mark->event : NULL;
+	struct ferry_gpu_mark *mark = copy->mark;
+
+	/* Recorded this late, it also follows the copies that were queued since. */
+	if (mark && !mark->recorded)
+		mark->recorded =
+			!ferry_event_record(mark->event, mark->gpu->streams[mark->direction], NULL);
+	return mark && mark->recorded ? mark->event : NULL;
 }
 
 void ferry_copy_cancel(struct ferry_copy *copy)

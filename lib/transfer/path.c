@@ -22,7 +22,7 @@
 
 /* Up to these, two copies across the bus take less time than one, or two, changes of turn on a GPU. */
 #define ONE_TURN_BYTES (2 * MIB)
-#define TWO_TURNS_BYTES (4 * MIB)
+#define TWO_TURNS_BYTES (6 * MIB)
 
 #define FORCED "this node was opened with FERRY_NODE_FORCE_COPY"
 
@@ -348,9 +348,10 @@ static bool host_is_faster(const struct ferry_route *route, const struct ferry_o
 	if (!offer->on_gpu || offer->span || destination->layout ||
 	    offer->on_gpu != ferry_offer_gpu(destination))
 		return false;
+	/* Tensors that come together share their turns. */
 	if (!(common & FERRY_PATH_BIT(FERRY_PATH_CUDA_IPC)))
-		return destination->bytes <= TWO_TURNS_BYTES;
-	/* The receiver of a stream keeps its turn, and tensors that come together share one. */
+		return destination->bytes <= TWO_TURNS_BYTES / route->receiving_count;
+	/* The receiver of a stream keeps its turn. */
 	return destination->bytes <= ONE_TURN_BYTES && route->sent_last && !destination->fetched &&
 	       route->receiving_count == 1;
 }

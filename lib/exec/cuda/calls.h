@@ -59,6 +59,7 @@
 	X(StreamGetCtx, 9020) \
 	X(StreamGetPriority, 5050) \
 	X(StreamWaitEvent, 3020) \
+	X(StreamWriteValue32, 11070) \
 	X(LaunchHostFunc, 10000) \
 	X(EventCreate, 2000) \
 	X(EventDestroy, 4000) \

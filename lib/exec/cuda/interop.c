@@ -147,3 +147,10 @@ enum ferry_code ferry_gpu_flush_rdma_writes(struct ferry_executor *executor,
 				     CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
 			   why, "flushing a NIC's writes to %s", executor->name);
 }
+
+enum ferry_code ferry_gpu_store(struct ferry_stream *stream, uint32_t *word, uint32_t value,
+				struct ferry_status *why)
+{
+	return CUDA_CALL(ferry_owner(stream), why, StreamWriteValue32, stream->native,
+			 ferry_cuda_address(word), value, CU_STREAM_WRITE_VALUE_DEFAULT);
+}

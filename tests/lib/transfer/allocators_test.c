@@ -193,9 +193,9 @@ static const struct {
 	{ MEM_ALLOC, BY_RECEIVERS_FLUSH }, { VMM, BY_RECEIVERS_IDLE_TIME },
 };
 
-static bool is_back(uint64_t free_before)
+static bool is_back(uint64_t free_while_held)
 {
-	return gpu_free_bytes() + SLACK_BYTES >= free_before;
+	return gpu_free_bytes() >= free_while_held + FREED_BYTES - SLACK_BYTES;
 }
 
 static bool nothing_is_mapped(void)
@@ -205,25 +205,23 @@ static bool nothing_is_mapped(void)
 
 static int send_and_free(struct ferry_peer *parent, void *argument)
 {
-	uint64_t free_before;
+	uint64_t free_while_held;
 
 	CHILD_CHECK(executor() && !CONFIGURE_CACHE(.idle_timeout_ns = FERRY_FOREVER));
-	CHILD_CHECK(signal_peer(parent, "started") && await_signal(parent, "started"));
-	free_before = gpu_free_bytes();
-	CHILD_CHECK(signal_peer(parent, "measured") && await_signal(parent, "measured"));
 	for (size_t n = 0; n < ARRAY_SIZE(rounds); n++) {
 		struct memory from = memory_new(rounds[n].kind, FREED_BYTES);
 
 		CHILD_CHECK(!outcome(
 			post_send(parent, "x", VECTOR_ON(GPU, from.data, FREED_BYTES), NULL)));
-		CHILD_CHECK(!is_back(free_before) && await_signal(parent, "held"));
+		free_while_held = gpu_free_bytes();
+		CHILD_CHECK(await_signal(parent, "held"));
 		if (rounds[n].release == BY_SENDERS_FLUSH)
 			ferry_cache_flush();
 		/* Otherwise the free alone would lead the sweep to it. */
 		if (rounds[n].release != BY_SWEEP)
 			CHILD_CHECK(await_signal(parent, "unmapped"));
 		memory_free(from);
-		CHILD_CHECK(in_time(is_back(free_before)));
+		CHILD_CHECK(in_time(is_back(free_while_held)));
 		CHILD_CHECK(signal_peer(parent, "back") && await_signal(parent, "back"));
 	}
 	return 0;
@@ -232,20 +230,18 @@ static int send_and_free(struct ferry_peer *parent, void *argument)
 TEST_F_TIMEOUT(gpus, freed_memory_comes_back_in_both_processes, 120)
 {
 	struct ferry_peer *peer;
-	uint64_t free_before;
+	uint64_t free_while_held;
 	struct memory to;
 
 	ASSERT_OK(CONFIGURE_CACHE(.idle_timeout_ns = FERRY_FOREVER));
 	ASSERT_OK(remote_start(&self->remote, NULL, send_and_free, NULL));
 	peer = self->remote.peer;
 	to = memory_new(MEM_ALLOC, FREED_BYTES);
-	ASSERT_TRUE(await_signal(peer, "started") && signal_peer(peer, "started"));
-	free_before = gpu_free_bytes();
-	ASSERT_TRUE(await_signal(peer, "measured") && signal_peer(peer, "measured"));
 	for (size_t n = 0; n < ARRAY_SIZE(rounds); n++) {
 		ASSERT_OK(outcome(post_recv(peer, "x", VECTOR_ON(GPU, to.data, FREED_BYTES),
 					    OPTIONS(.path = FERRY_PATH_CUDA_IPC))));
-		ASSERT_TRUE(!is_back(free_before) && signal_peer(peer, "held"));
+		free_while_held = gpu_free_bytes();
+		ASSERT_TRUE(signal_peer(peer, "held"));
 		if (rounds[n].release == BY_RECEIVERS_FLUSH)
 			ferry_cache_flush();
 		if (rounds[n].release == BY_RECEIVERS_IDLE_TIME)
@@ -254,7 +250,7 @@ TEST_F_TIMEOUT(gpus, freed_memory_comes_back_in_both_processes, 120)
 		ASSERT_OK(CONFIGURE_CACHE(.idle_timeout_ns = FERRY_FOREVER));
 		if (rounds[n].release != BY_SWEEP)
 			ASSERT_TRUE(signal_peer(peer, "unmapped"));
-		ASSERT_TRUE(in_time(is_back(free_before))) TH_LOG("round %zu", n);
+		ASSERT_TRUE(in_time(is_back(free_while_held))) TH_LOG("round %zu", n);
 		ASSERT_TRUE(await_signal(peer, "back") && signal_peer(peer, "back"));
 	}
 	EXPECT_EQ(0, remote_finish(&self->remote));

@@ -160,6 +160,39 @@ TEST(a_grant_must_lie_within_gpu_slots_that_exist)
 	free(slots.data);
 }
 
+TEST(a_staged_copy_is_waited_for_and_a_fault_during_it_ends_the_wait)
+{
+	const struct cuda_standin *standin = cuda_standin_select();
+	const int illegal_address = 700, not_supported = 801;
+	struct nodes nodes[2] = { 0 };
+	struct ferry_op *recvs[2];
+
+	NEEDS(FERRY_WITH_CUDA, "cuda-build: built with CUDA=0");
+	ASSERT_NE(NULL, standin);
+	standin->pause(true);
+	/* The second pair's driver has no stream stores, so it waits for an event. */
+	for (uint64_t i = 0; i < 2; i++) {
+		ASSERT_OK(nodes_open(&nodes[i], NULL));
+		standin->fail("cuStreamWriteValue32", i, not_supported);
+		post_send(nodes[i].to_b, "x", VECTOR(pattern_new(LARGE, 1), LARGE), NULL);
+		recvs[i] =
+			post_recv(nodes[i].to_a, "x",
+				  VECTOR_ON(GPU, memory_new(MEM_ALLOC, LARGE).data, LARGE), NULL);
+		ASSERT_TRUE(in_time(standin->calls("cuStreamWriteValue32") > i) &&
+			    nodes_sync(&nodes[i]));
+		EXPECT_EQ(i, standin->calls("cuEventRecord"));
+		EXPECT_FALSE(ferry_op_done(recvs[i]));
+	}
+	standin->fault(illegal_address);
+	for (int i = 0; i < 2; i++) {
+		EXPECT_OUTCOME(FERRY_ABORTED, recvs[i]);
+		EXPECT_EQ(illegal_address, last.native);
+	}
+	standin->pause(false);
+	nodes_close(&nodes[0]);
+	nodes_close(&nodes[1]);
+}
+
 #define ROWS 1000
 #define ROW_BYTES 520
 
@@ -200,7 +233,7 @@ TEST_F(gpus, tensors_with_gaps_go_through_the_gpu_slots)
 	EXPECT_EQ(0, remote_finish(&self->remote));
 }
 
-#define MID_BYTES (4 * MIB + 1)
+#define MID_BYTES (6 * MIB + 1)
 
 static int send_with_no_room_then_cancel(struct ferry_peer *parent, void *argument)
 {
@@ -238,6 +271,7 @@ TEST(a_full_gpu_stages_through_the_host_and_a_cancelled_send_gives_its_slot_back
 	struct ferry_op *recv;
 
 	NEEDS(FERRY_WITH_CUDA, "cuda-build: built with CUDA=0");
+	ASSERT_NE(NULL, standin);
 	ASSERT_OK(remote_start(&remote, NULL, send_with_no_room_then_cancel, (void *)standin));
 	into = VECTOR_ON(GPU, memory_new(MEM_ALLOC, MID_BYTES).data, MID_BYTES);
 	EXPECT_DONE(post_recv(remote.peer, "x", into, NULL));

@@ -85,6 +85,26 @@ CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *planes, CUstream stream)
 		    is_pageable(planes->srcHost) ? SOURCE : NEITHER, stream);
 }
 
+static void run_store(const struct work *work)
+{
+	uint32_t *word = translate_or_fault(work->to, sizeof(*word), true);
+
+	if (word)
+		__atomic_store_n(word, work->value, __ATOMIC_RELEASE);
+}
+
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned int flags)
+{
+	CALL(NEEDS_CONTEXT);
+	struct work *work;
+
+	REQUIRE(!(to % sizeof(value)) && translate((void *)to, sizeof(value), true), INVALID_VALUE);
+	work = new_work(run_store, 0);
+	work->to = (void *)to;
+	work->value = value;
+	return queue_work(stream, work);
+}
+
 static void run_fill(const struct work *work)
 {
 	char *to = translate_or_fault(work->to, work->bytes, true);

@@ -117,6 +117,7 @@ static const struct {
 	SINCE(StreamSynchronize, 2000),
 	UNTIL(StreamUpdateCaptureDependencies, 11030, 12030, cuStreamUpdateCaptureDependencies),
 	SINCE(StreamWaitEvent, 3020),
+	SINCE(StreamWriteValue32, 11070),
 	SINCE(ThreadExchangeStreamCaptureMode, 10010),
 };
 
