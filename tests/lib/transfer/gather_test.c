@@ -31,7 +31,7 @@ FIXTURE_SETUP(gpus)
 		SKIP(return, "needs cuda-build: built with CUDA=0");
 	if (variant->real && access("/dev/nvidiactl", F_OK))
 		SKIP(return, "needs gpu: there is no NVIDIA device");
-	rounds = variant->real ? 300 : 45;
+	rounds = variant->real ? 300 : VIEW_ROUNDS(45);
 	if (!variant->real) {
 		self->standin = cuda_standin_select();
 		ASSERT_NE(NULL, self->standin);

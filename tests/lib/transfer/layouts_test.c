@@ -5,14 +5,12 @@
 
 #include "rendezvous/peer.h"
 
-#define ROUNDS 90
-
 TEST_F_TIMEOUT(linked, random_views_arrive_as_a_plain_loop_would_copy_them, 300)
 {
 	/* Inline, in one piece, and on the copy threads or through several staging slots. */
 	static const size_t sizes[] = { 300, 6 * KIB, 60 * KIB, 300 * KIB, 1300 * KIB };
 
-	for (unsigned int seed = 0; seed < ROUNDS; seed++) {
+	for (unsigned int seed = 0; seed < VIEW_ROUNDS(90); seed++) {
 		size_t bytes = sizes[seed % ARRAY_SIZE(sizes)];
 		bool whole_rows = bytes > 32 * KIB && seed % 3;
 		struct form form = form_at_random(seed, bytes, whole_rows ? KIB : 0);

@@ -7,6 +7,15 @@
 
 #define VIEW_MAX_RANK 5
 
+/* The plain loop is 3 times slower under ASan, and 15 times under TSan. */
+#if defined(__SANITIZE_THREAD__)
+#define VIEW_ROUNDS(rounds) ((rounds) / 9)
+#elif defined(__SANITIZE_ADDRESS__)
+#define VIEW_ROUNDS(rounds) ((rounds) / 3)
+#else
+#define VIEW_ROUNDS(rounds) (rounds)
+#endif
+
 /* Both ends of a transfer work out the same one from its seed. */
 struct form {
 	unsigned int seed;
