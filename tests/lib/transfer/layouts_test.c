@@ -13,7 +13,7 @@ TEST_F_TIMEOUT(linked, random_views_arrive_as_a_plain_loop_would_copy_them, 300)
 	for (unsigned int seed = 0; seed < VIEW_ROUNDS(90); seed++) {
 		size_t bytes = sizes[seed % ARRAY_SIZE(sizes)];
 		bool whole_rows = bytes > 32 * KIB && seed % 3;
-		struct form form = form_at_random(seed, bytes, whole_rows ? KIB : 0);
+		struct form form = form_at_random(seed, bytes, whole_rows ? KIB << seed % 3 : 0);
 		struct ferry_op *send = NULL, *recv;
 		struct view from, to;
 
@@ -114,9 +114,9 @@ TEST_F_TIMEOUT(linked, short_runs_are_staged_where_each_has_a_cost, 300)
 	} else if (variant->transport == FERRY_TRANSPORT_SHM) {
 		EXPECT_STREQ("shm-map/0", move_blocks(nodes, from, 256, 0));
 		EXPECT_STREQ(has_module() ? "shm-share/0" : "shm-read/0",
-			     move_blocks(nodes, heap, KIB, 0));
+			     move_blocks(nodes, heap, 4 * KIB, 0));
 		EXPECT_STREQ(has_module() ? "shm-share/0" : "shm-staged/1",
-			     move_blocks(nodes, heap, 256, 0));
+			     move_blocks(nodes, heap, 2 * KIB, 0));
 		EXPECT_STREQ("shm-read/0", move_blocks(nodes, heap, 256, FERRY_PATH_SHM_READ));
 		EXPECT_STREQ("shm-staged/1", move_blocks(nodes, from, KIB, FERRY_PATH_SHM_STAGED));
 	} else if (variant->transport == FERRY_TRANSPORT_TCP) {
