@@ -21,7 +21,9 @@ BUILD = ROOT / os.environ.get("BUILD", "build")
 CPUS = len(os.sched_getaffinity(0))
 COPY_THREADS = min(CPUS, 8)  # as in the library's default
 # Variables that would change a peer's settings, or send it to a metadata server.
-PEER_PREFIXES = ("UCX_", "NIXL_", "MC_", "GLOO_")
+PEER_PREFIXES = ("UCX_", "NIXL_", "MC_", "GLOO_", "TCP_CONGESTION")
+# What Ferry asks for on loopback. No peer has an option for it, so loopback.c reads this.
+UNPACED = {"TCP_CONGESTION": "reno"}
 LIMIT_S = 120
 LISTEN_LIMIT_S = 3
 LISTEN_STATE = "0A"

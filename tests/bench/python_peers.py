@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from . import packages, ucx
-from .processes import COPY_THREADS, ROOT, peer_environment
+from .processes import COPY_THREADS, ROOT, UNPACED, peer_environment
 from .session import Session
 from .work import CannotRun, Contender, RunFailed, Sample, Setting, Work
 
@@ -72,7 +72,7 @@ def mooncake_settings(work: Work) -> list[Settings]:
         shared = {"MC_FORCE_SHM": "1"} | WRITE
         return [shared, shared | {"threads": THREADS}][: 1 + streams]
     pooled = {"MC_FORCE_TCP": "1", "MC_TCP_ENABLE_CONNECTION_POOL": "1"}
-    wide = pooled | {"MC_TCP_SLICE_SIZE": "4194304", "MC_NUM_TCP_IO_THREADS": "4"}
+    wide = pooled | {"MC_TCP_SLICE_SIZE": "4194304", "MC_NUM_TCP_IO_THREADS": "4"} | UNPACED
     return [wide | WRITE, wide | READ] if streams else [pooled | WRITE]
 
 
@@ -82,7 +82,8 @@ def gloo_settings(work: Work) -> list[Settings]:
     if work.case == "blocks":
         raise CannotRun("its send and recv take no list of blocks")
     return [
-        {"GLOO_SOCKET_IFNAME": ",".join(["lo"] * count)} for count in sorted({1, work.in_flight})
+        {"GLOO_SOCKET_IFNAME": ",".join(["lo"] * count)} | UNPACED
+        for count in sorted({1, work.in_flight})
     ]
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from . import packages
-from .processes import run_pair
+from .processes import UNPACED, run_pair
 from .work import KIB, MIB, Contender, Pace, RunFailed, Sample, Work
 
 VERSION = "1.22"
@@ -39,7 +39,7 @@ def settings_to_try(work: Work) -> list[dict[str, str]]:
     if work.transport == "tcp":
         base = {"UCX_TLS": "tcp,cuda_copy" if work.memory == "cuda" else "tcp"}
         segments = {"UCX_TCP_TX_SEG_SIZE": "1m", "UCX_TCP_RX_SEG_SIZE": "1m"}
-        return [base, base | segments] if large else [base]
+        return [base, base | segments | UNPACED] if large else [base]
     if work.memory == "cuda":
         choices = [{"UCX_TLS": "sm,self,cuda_copy,cuda_ipc"}, {"UCX_TLS": "sm,self,cuda_copy"}]
         if work.case == "blocks":

@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, have, wait_until
 
 from tests.bench import contest, manual, ucx
-from tests.bench.processes import peer_environment
+from tests.bench.processes import UNPACED, peer_environment
 from tests.bench.rows import Row
 from tests.bench.session import Session
 from tests.bench.work import CannotRun, Contender, RunFailed, Sample, Setting, Work
@@ -128,6 +128,13 @@ def test_peers_bind_to_loopback(family, bound):
     )
     output = subprocess.check_output([sys.executable, "-c", script], env=peer_environment({}))
     assert output.split()[0].decode() == bound
+
+
+def test_peers_can_have_the_congestion_control_that_ferry_takes():
+    script = "from socket import *; print(socket().getsockopt(IPPROTO_TCP, TCP_CONGESTION, 16))"
+    assert b"reno" in subprocess.check_output(
+        [sys.executable, "-c", script], env=peer_environment(UNPACED)
+    )
 
 
 @pytest.fixture
