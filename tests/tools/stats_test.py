@@ -186,7 +186,7 @@ def test_a_board_of_another_version(ferry, own_board):
 DAMAGED = {
     "short": b"x",
     "cut": board(NODE)[:-8],
-    "torn": board(NODE)[:-1] + b"x",
+    "torn": board(NODE).replace(b"made", b"torn"),
     "huge": struct.pack("<QQ", 2**63, 0),
     "no node": board(record(2, [1], "x")),
     "empty record": board(NODE, record(2, [], size=0)),
