@@ -121,7 +121,9 @@ def test_nobody(ferry):
 
 def test_a_server_that_says_nothing(ferry):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        report = doctor(ferry, "--peer", f"127.0.0.1:{server.getsockname()[1]}", "--timeout=1", env=NO_CUDA)
+        report = doctor(
+            ferry, "--peer", f"127.0.0.1:{server.getsockname()[1]}", "--timeout=1", env=NO_CUDA
+        )
     report.has("peer", "fail", "no-answer", "ss -ltnp")
 
 
