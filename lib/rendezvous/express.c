@@ -75,6 +75,18 @@ HOT size_t preamble_size(size_t rank, size_t key_length)
 	return FIXED_BYTES + rank * sizeof(int64_t) + key_length;
 }
 
+HOT void write_preamble(struct ferry_preamble *preamble, const struct call *call)
+{
+	const struct ferry_tensor *tensor = call->tensor;
+
+	preamble->head = (struct ferry_wire_head){ FERRY_MESSAGE_INLINE, .rank = tensor->rank,
+						   .key_length = call->key_length };
+	preamble->label = (struct ferry_wire_label){ call->options->step, tensor->dtype };
+	for (uint32_t i = 0; i < tensor->rank; i++)
+		preamble->rest[i] = tensor->shape[i];
+	ferry_copy_short(&preamble->rest[tensor->rank], call->key, call->key_length);
+}
+
 /* Fills in what every operation has. The label points into the preamble. */
 HOT void describe(struct ferry_op *op, struct ferry_node *node, const struct call *call)
 {
@@ -83,13 +95,8 @@ HOT void describe(struct ferry_op *op, struct ferry_node *node, const struct cal
 	struct ferry_label *label = &op->entry.label;
 	char *key = (char *)&preamble->rest[tensor->rank];
 
-	preamble->head = (struct ferry_wire_head){ FERRY_MESSAGE_INLINE, .rank = tensor->rank,
-						   .key_length = call->key_length };
-	preamble->label = (struct ferry_wire_label){ call->options->step, tensor->dtype };
-	for (uint32_t i = 0; i < tensor->rank; i++)
-		preamble->rest[i] = tensor->shape[i];
-	ferry_copy_short(key, call->key, call->key_length + 1);
-
+	write_preamble(preamble, call);
+	key[call->key_length] = '\0';
 	label->step = call->options->step;
 	label->key = key;
 	label->key_length = call->key_length;
@@ -117,19 +124,20 @@ HOT bool send_locked(struct ferry_peer *peer, const struct call *call, struct fe
 	if (unlikely(!is_calm(peer) || link->failure.code || ferry_peer_has_backlog(peer) ||
 		     peer->sending.credit < cost))
 		return false;
-	op = ferry_pool_get(&node->ops);
+	op = ferry_op_get(node);
 	room = op ? link->ops->reserve(link, size) : NULL;
 	if (unlikely(!room)) {
 		if (op)
 			ferry_pool_put(&node->ops, op);
 		return false;
 	}
-	describe(op, node, call);
-	ferry_copy_short(room, &op->preamble, preamble);
+	write_preamble((struct ferry_preamble *)room, call);
 	ferry_copy_short(room + preamble, call->tensor->data, call->bytes);
 	link->ops->commit(link, size);
 
+	describe(op, node, call);
 	peer->sending.credit -= cost;
+	peer->receiving.streak = 0;
 	op->is_send = true;
 	op->references = 1;
 	op->outcome = (struct ferry_outcome){ FERRY_PATH_INLINE, link->inline_copies };
@@ -202,7 +210,7 @@ HOT bool recv_locked(struct ferry_peer *peer, const struct call *call, struct fe
 	if (unlikely(!is_calm(peer) || receiving->pending >= FERRY_MAX_PENDING))
 		return false;
 	in_step = ferry_step_list(&peer->ops, call->options->step);
-	op = in_step ? ferry_pool_get(&node->ops) : NULL;
+	op = in_step ? ferry_op_get(node) : NULL;
 	if (unlikely(!op))
 		return false;
 	if (unlikely(!hold_memory(op, &receiving->hold, call))) {
@@ -274,6 +282,7 @@ bool ferry_express_deliver(struct ferry_peer *peer, const void *message, size_t 
 	ferry_match_remove(&receiving->receives, &op->entry);
 	ferry_op_complete(op);
 	receiving->announcements++;
+	receiving->streak++;
 	receiving->credit_used += cost;
 	ferry_return_credit(peer, cost);
 	return true;

@@ -107,11 +107,21 @@ enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_ns, struct 
 	return code;
 }
 
+/* With neither callback nor queue, a completed operation has no reference but this handle. */
+static bool leave_for_reuse(struct ferry_op *op)
+{
+	struct ferry_op *none = NULL;
+
+	return is_done(op) && !op->options.callback && !op->options.queue &&
+	       !ferry_op_has_parts(op) &&
+	       atomic_compare_exchange_strong(&op->node->released, &none, op);
+}
+
 void ferry_op_release(struct ferry_op *op)
 {
 	struct ferry_node *node = op ? op->node : NULL;
 
-	if (!node || ferry_node_inherited(node))
+	if (!node || ferry_node_inherited(node) || likely(leave_for_reuse(op)))
 		return;
 	ferry_node_lock(node);
 	if (unlikely(!is_done(op))) {

@@ -73,6 +73,8 @@ struct ferry_node {
 	bool has_lost_peers; /* that it may be time to free */
 
 	struct ferry_pool ops, arrivals;
+	/* A handle that was given up without the lock. Only a holder of the lock takes it out. */
+	_Atomic(struct ferry_op *) released;
 	struct ferry_gates gates;
 	struct ferry_any any;
 	struct ferry_shelf shelf;

@@ -175,11 +175,27 @@ void ferry_op_stop(struct ferry_op *op, const struct ferry_status *cause);
 void ferry_op_complete(struct ferry_op *op);
 void ferry_op_free_parts(struct ferry_op *op);
 
+static inline bool ferry_op_has_parts(const struct ferry_op *op)
+{
+	return op->owns_data | op->role | (uintptr_t)op->failure | (uintptr_t)op->end.layout;
+}
+
+/* NULL if there is no memory. */
+static inline struct ferry_op *ferry_op_get(struct ferry_node *node)
+{
+	struct ferry_op *op = atomic_load_explicit(&node->released, memory_order_acquire);
+
+	if (!op)
+		return ferry_pool_get(&node->ops);
+	atomic_store_explicit(&node->released, NULL, memory_order_relaxed);
+	return op;
+}
+
 static inline void ferry_op_put(struct ferry_op *op)
 {
 	if (--op->references)
 		return;
-	if (unlikely(op->owns_data | op->role | (uintptr_t)op->failure | (uintptr_t)op->end.layout))
+	if (unlikely(ferry_op_has_parts(op)))
 		ferry_op_free_parts(op);
 	ferry_pool_put(&op->node->ops, op);
 }

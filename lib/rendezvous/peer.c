@@ -202,14 +202,20 @@ bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait)
 bool ferry_peer_watch(struct ferry_peer *peer)
 {
 	const _Atomic uint64_t *length;
+	/* Polling the line that a streaming sender writes would make it miss on every message. */
+	bool stands_back = peer->receiving.streak > 1;
 
 	if (!peer->route.shm || peer->lost || route_has_work(peer) || ferry_peer_has_backlog(peer))
 		return false;
 	length = ferry_ring_next_length(&peer->route.shm->reader);
+	peer->receiving.streak = 0;
 	peer->pins++;
 	ferry_node_unlock(peer->node);
-	for (int i = 0; i < WATCH_SPINS && !atomic_load_explicit(length, memory_order_relaxed); i++)
+	for (int i = 0; i < WATCH_SPINS; i++) {
+		if (!stands_back && atomic_load_explicit(length, memory_order_relaxed))
+			break;
 		cpu_relax();
+	}
 	ferry_node_lock(peer->node);
 	ferry_peer_unpin(peer);
 	return true;

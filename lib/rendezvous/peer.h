@@ -49,6 +49,7 @@ struct ferry_peer_receiving {
 	uint32_t pending;
 	size_t credit_used, credit_owed;
 	struct ferry_shared_hold hold;
+	unsigned int streak; /* express messages since this end last sent one or watched */
 
 	uint64_t announcements;
 	struct ferry_hash expecting; /* receives that have granted early, by id */

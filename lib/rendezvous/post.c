@@ -238,7 +238,7 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	if (code)
 		return code;
 	in_step = list_for(request);
-	op = in_step ? ferry_pool_get(&node->ops) : NULL;
+	op = in_step ? ferry_op_get(node) : NULL;
 	if (!op)
 		return ferry_fail_no_memory(why, "an operation");
 	if (!ferry_entry_set(&op->entry, &request->label))

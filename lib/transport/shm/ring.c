@@ -7,8 +7,11 @@
 /* The reader's position is a shared cache line, so it is written only this often. */
 #define PUBLISH_BYTES (FERRY_RING_BYTES / 8)
 
-/* Far enough that the line has come by then, and that a reader who keeps up is not on it. */
-#define PREFETCH_BYTES (8 * CACHE_LINE)
+/*
+ * The writer clears lengths this far ahead, and takes their lines twice as far ahead. A miss between
+ * a message and its length would let a reader who polls take the line back in between.
+ */
+#define AHEAD_BYTES (16 * CACHE_LINE)
 
 static _Atomic uint64_t *length_at(struct ferry_ring *ring, uint64_t position)
 {
@@ -33,12 +36,32 @@ static bool has_room(struct ferry_ring_writer *writer, size_t bytes)
 	return used <= FERRY_RING_BYTES - bytes - CACHE_LINE;
 }
 
+static void clear_line(struct ferry_ring_writer *writer)
+{
+	atomic_store_explicit(length_at(writer->ring, writer->cleared), 0, memory_order_relaxed);
+	writer->cleared += CACHE_LINE;
+}
+
+/* Two lines at a time, so that it gets ahead of messages that take one. */
+static void clear_ahead(struct ferry_ring_writer *writer)
+{
+	if (!has_room(writer, AHEAD_BYTES))
+		return;
+	for (int i = 0; i < 2 && writer->cleared < writer->position + AHEAD_BYTES; i++) {
+		prefetch_to_write(length_at(writer->ring, writer->cleared + AHEAD_BYTES));
+		clear_line(writer);
+	}
+}
+
 static void publish(struct ferry_ring_writer *writer, uint64_t length, size_t record)
 {
 	_Atomic uint64_t *own = length_at(writer->ring, writer->position);
 
 	writer->position += record;
-	atomic_store_explicit(length_at(writer->ring, writer->position), 0, memory_order_relaxed);
+	if (writer->cleared <= writer->position) {
+		writer->cleared = writer->position;
+		clear_line(writer);
+	}
 	atomic_store_explicit(own, length, memory_order_release);
 }
 
@@ -61,7 +84,7 @@ void *ferry_ring_reserve(struct ferry_ring_writer *writer, size_t bytes)
 void ferry_ring_commit(struct ferry_ring_writer *writer, size_t bytes)
 {
 	publish(writer, bytes, record_bytes(bytes));
-	prefetch_to_write(length_at(writer->ring, writer->position + PREFETCH_BYTES));
+	clear_ahead(writer);
 }
 
 bool ferry_ring_has_drained(const struct ferry_ring_writer *writer)

@@ -3,9 +3,9 @@
  * A queue of messages in memory that one writer and one reader share.
  *
  * A record is a length and a message, padded to cache lines. The reader polls the length in place,
- * so a small message costs it one cache miss. The writer clears the next record's length before it
- * sets this one's, so the reader never meets one from an earlier lap. Each end keeps its position
- * to itself, and checks whatever it reads from the shared part.
+ * so a small message costs it one cache miss. The next record's length is clear before this one's is
+ * set, so the reader never meets one from an earlier lap. Each end keeps its position to itself,
+ * and checks whatever it reads from the shared part.
  */
 #ifndef FERRY_TRANSPORT_SHM_RING_H
 #define FERRY_TRANSPORT_SHM_RING_H
@@ -30,6 +30,7 @@ struct ferry_ring {
 struct ferry_ring_writer {
 	struct ferry_ring *ring;
 	uint64_t position, read_position;
+	uint64_t cleared; /* each line from @position up to here begins with a length of 0 */
 };
 
 struct ferry_ring_reader {
