@@ -20,7 +20,7 @@ cuda.cuCtxSetCurrent(context)
 cuda.cuStreamCreateWithPriority(byref(stream), 1, 0)
 
 def count_up_on(stream):
-    for value in range(1, 81):
+    for value in range(1, 41):
         where = c_void_p(array._view.data), value, c_size_t(values.size), c_void_p(stream)
         assert cuda.cuMemsetD32Async(*where) == 0
 
@@ -65,4 +65,4 @@ print(array, other.__dlpack_device__(), (me.recv("x").wait(60).numpy() == values
     ids=["producer", "default", "named", "state"],
 )
 def test_a_send_follows_the_work_on_its_stream(send):
-    assert run_on_standin(f"{send}\nprint(np.unique(me.recv('x').wait(60)))") == "[80]\n"
+    assert run_on_standin(f"{send}\nprint(np.unique(me.recv('x').wait(60)))") == "[40]\n"

@@ -3,7 +3,7 @@
 
 import ferry
 
-NO_CUDA = "no; install the package again without FERRY_CUDA=0 and --no-build-isolation"
+NO_CUDA = "no; install the package again, with FERRY_CUDA=1 in the environment"
 NO_RDMA = "no; install libibverbs-dev and libnl-route-3-dev, and then the package again"
 
 print(f"ferry {ferry.__version__}")
