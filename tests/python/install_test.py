@@ -86,14 +86,7 @@ def test_an_sdist_gives_one_typed_wheel_for_every_python(checkout, tmp_path):
         assert use(tmp_path / "site", python).startswith(str(with_cuda))
 
 
-def test_a_checkout_installs_and_says_that_it_has_no_cuda(checkout, tmp_path):
-    pip("install", "--target", tmp_path / "site", ".", cwd=checkout, **SMALL)
-    shutil.rmtree(checkout)
-    assert use(tmp_path / "site").startswith("False this build of Ferry has no CUDA support")
-    assert "CUDA: no; install" in run(sys.executable, "-m", "ferry", cwd=tmp_path / "site")
-
-
-def test_a_git_repository_installs(checkout, tmp_path):
+def test_a_git_repository_installs_and_says_that_it_has_no_cuda(checkout, tmp_path):
     who = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init", "-q"], ["add", "."], [*who, "commit", "-qm", "test"]):
         run("git", *step, cwd=checkout)
@@ -106,7 +99,8 @@ def test_a_git_repository_installs(checkout, tmp_path):
         **SMALL,
     )
     shutil.rmtree(checkout)
-    use(tmp_path / "site")
+    assert use(tmp_path / "site").startswith("False this build of Ferry has no CUDA support")
+    assert "CUDA: no; install" in run(sys.executable, "-m", "ferry", cwd=tmp_path / "site")
 
 
 def test_insisting_on_cuda_without_it_fails_with_advice(checkout, tmp_path):
@@ -117,6 +111,7 @@ def test_insisting_on_cuda_without_it_fails_with_advice(checkout, tmp_path):
     assert "there are no CUDA headers: set CUDA_HOME" in said
 
 
-def test_without_a_toolkit_pip_fetches_the_headers(checkout, tmp_path):
+def test_a_checkout_installs_with_fetched_headers_where_there_is_no_toolkit(checkout, tmp_path):
     pip("install", "--target", tmp_path / "site", ".", cwd=checkout, CUDA_HOME=str(tmp_path))
+    shutil.rmtree(checkout)
     assert use(tmp_path / "site").startswith("True")
