@@ -131,6 +131,7 @@ static void skip_even(struct ferry_cursor *cursor, size_t unit, size_t count)
 /* Copies the tiny runs that are evenly spaced in both ends. Returns how many, which may be 0. */
 static size_t copy_even(struct ferry_runs *runs, char *to, const char *from, size_t unit)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no layout has empty runs. */
 	ptrdiff_t to_stride, from_stride, count = runs->left / unit;
 	size_t to_count = count_even(&runs->to, unit, &to_stride);
 	size_t from_count = count_even(&runs->from, unit, &from_stride);

@@ -123,7 +123,7 @@ void ferry_message_encode(const struct ferry_message *message, void *to)
 			ferry_layout_copy(at, NULL, message->bytes, message->gaps);
 		else if (message->bytes)
 			put(at, message->bytes, label->bytes);
-	} else if (message->type == FERRY_MESSAGE_LAYOUT) {
+	} else if (message->body && message->type == FERRY_MESSAGE_LAYOUT) {
 		put(at, message->bytes, message->body->layout.bytes);
 	} else if (failure) {
 		head.flags = HEAD_FAILURE;

@@ -186,7 +186,7 @@ static size_t count_merged_runs(const struct draft *draft)
 
 	if (form->axis || (uint64_t)form->dimensions[0].stride != form->run_bytes)
 		return runs;
-	return runs - runs / draft->blocks.count * draft->successors;
+	return runs - runs / form->dimensions[0].count * draft->successors;
 }
 
 /* Gives the end the draft's layout, unless it turns out to have no gaps. */

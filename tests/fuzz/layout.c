@@ -61,9 +61,10 @@ static uintptr_t address_of(const struct ferry_tensor *pool, const struct ferry_
 	for (uint32_t i = pool->rank; i--;) {
 		bool listed = blocks && blocks->axis == i;
 		uint64_t count = listed ? blocks->count : (uint64_t)pool->shape[i];
-		int64_t place =
-			listed ? blocks->indices[element % count] : (int64_t)(element % count);
+		int64_t place;
 
+		require(count);
+		place = listed ? blocks->indices[element % count] : (int64_t)(element % count);
 		bits += (__int128)place * pool->strides[i] * pool->dtype.bits;
 		element /= count;
 	}

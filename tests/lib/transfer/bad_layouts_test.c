@@ -21,11 +21,11 @@ FIXTURE_TEARDOWN(two)
 	nodes_close(&self->nodes);
 }
 
-#define EXPECT_REFUSED(post, text, tensor, list)                                               \
-	do {                                                                                   \
-		EXPECT_EQ(NULL, post(self->nodes.to_b, "x", tensor, OPTIONS(.blocks = list))); \
-		EXPECT_EQ(FERRY_INVALID_ARGUMENT, last.code);                                  \
-		EXPECT_TOLD(text);                                                             \
+#define EXPECT_REFUSED(post, text, tensor, list)                                                 \
+	do {                                                                                     \
+		EXPECT_EQ(NULL, post(self->nodes.to_b, "x", tensor, OPTIONS(.blocks = (list)))); \
+		EXPECT_EQ(FERRY_INVALID_ARGUMENT, last.code);                                    \
+		EXPECT_TOLD(text);                                                               \
 	} while (0)
 
 #define LIST(...)                                                       \
@@ -153,24 +153,23 @@ TEST(a_peers_malformed_layout_ends_the_link)
 	static const uint32_t indices[] = { 1, 4, 0 };
 	static const struct {
 		const char *fault;
-		uint32_t role;
 		struct ferry_layout_form form;
-		uint32_t index_bytes;
+		uint32_t role, index_bytes;
 	} cases[] = {
-		{ "no use on this transport", FERRY_LAYOUT_DESTINATION, PLAIN(8, 2, 16) },
-		{ "no use on this transport", 0, PLAIN(8, 2, 16) },
-		{ "is malformed", FERRY_LAYOUT_AHEAD, PLAIN(0, 2, 16) },
-		{ "is malformed", FERRY_LAYOUT_AHEAD, PLAIN(8, 0, 16) },
-		{ "is malformed", FERRY_LAYOUT_AHEAD, { 8, 0, 2, FERRY_NO_AXIS, { { 2, 16 } } } },
-		{ "is malformed", FERRY_LAYOUT_AHEAD, { 8, 4, 1, 1, { { 2, 16 } } } },
-		{ "is malformed", FERRY_LAYOUT_AHEAD, LISTED(0, 2) },
-		{ "is malformed", FERRY_LAYOUT_ASKED, LISTED(4, FERRY_MAX_BLOCKS + 1) },
-		{ "spans 2^63", FERRY_LAYOUT_AHEAD, PLAIN(8, 3, INT64_MIN / 2) },
-		{ "exceeds its credit", FERRY_LAYOUT_AHEAD, LISTED(4, MIB) },
-		{ "outside its pool", FERRY_LAYOUT_AHEAD, LISTED(4, 2), 8 },
-		{ "does not belong", FERRY_LAYOUT_AHEAD, LISTED(5, 2), 12 },
-		{ "does not belong", FERRY_LAYOUT_AHEAD, LISTED(5, 2), 7 },
-		{ "came twice", FERRY_LAYOUT_AHEAD, PLAIN(8, 2, 16) },
+		{ "no use on this transport", PLAIN(8, 2, 16), FERRY_LAYOUT_DESTINATION },
+		{ "no use on this transport", PLAIN(8, 2, 16), 0 },
+		{ "is malformed", PLAIN(0, 2, 16), FERRY_LAYOUT_AHEAD },
+		{ "is malformed", PLAIN(8, 0, 16), FERRY_LAYOUT_AHEAD },
+		{ "is malformed", { 8, 0, 2, FERRY_NO_AXIS, { { 2, 16 } } }, FERRY_LAYOUT_AHEAD },
+		{ "is malformed", { 8, 4, 1, 1, { { 2, 16 } } }, FERRY_LAYOUT_AHEAD },
+		{ "is malformed", LISTED(0, 2), FERRY_LAYOUT_AHEAD },
+		{ "is malformed", LISTED(4, FERRY_MAX_BLOCKS + 1), FERRY_LAYOUT_ASKED },
+		{ "spans 2^63", PLAIN(8, 3, INT64_MIN / 2), FERRY_LAYOUT_AHEAD },
+		{ "exceeds its credit", LISTED(4, MIB), FERRY_LAYOUT_AHEAD },
+		{ "outside its pool", LISTED(4, 2), FERRY_LAYOUT_AHEAD, 8 },
+		{ "does not belong", LISTED(5, 2), FERRY_LAYOUT_AHEAD, 12 },
+		{ "does not belong", LISTED(5, 2), FERRY_LAYOUT_AHEAD, 7 },
+		{ "came twice", PLAIN(8, 2, 16), FERRY_LAYOUT_AHEAD },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
