@@ -11,7 +11,7 @@
 #include "exec/interop.h"
 #include "transfer/gather.h"
 #include "base/runs.h"
-#include "transfer/tally.h"
+#include "transfer/odometer.h"
 #include "transport/shm/shm.h"
 
 /* Copied under the node's lock, in about the time that handing it to a thread would take. */
@@ -27,7 +27,7 @@ struct gpu {
 	int32_t ordinal;
 	struct ferry_executor *executor;
 	struct ferry_stream *streams[FERRY_ON_DEVICE + 1];
-	struct ferry_tally tallies[FERRY_ON_DEVICE + 1];
+	struct ferry_odometer odometers[FERRY_ON_DEVICE + 1];
 	struct ferry_pool marks;
 	struct ferry_gatherer gatherer;
 };
@@ -37,7 +37,7 @@ struct ferry_gpu_mark {
 	struct gpu *gpu;
 	enum ferry_direction direction;
 	bool counted,
-		recorded; /* in its stream's tally; in the event. With neither, the stream is asked */
+		recorded; /* in its stream's odometer; in the event. With neither, the stream is asked */
 	uint32_t count;
 	struct ferry_event *event;
 	struct ferry_gather_table *table;
@@ -66,7 +66,7 @@ void ferry_copier_destroy(struct ferry_copier *copier)
 		ferry_pool_clear(&gpu->marks);
 		for (size_t i = 0; i < ARRAY_SIZE(gpu->streams); i++) {
 			ferry_stream_destroy(gpu->streams[i]);
-			ferry_tally_destroy(&gpu->tallies[i], gpu->executor);
+			ferry_odometer_destroy(&gpu->odometers[i], gpu->executor);
 		}
 		ferry_gatherer_destroy(&gpu->gatherer);
 		free(gpu);
@@ -145,9 +145,9 @@ static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status
 	/* The copy is queued, so it has to be waited for even without its event. */
 	mark->gpu = gpu;
 	mark->direction = direction;
-	mark->counted =
-		direction != FERRY_ON_DEVICE &&
-		ferry_tally_mark(&gpu->tallies[direction], gpu->executor, *stream, &mark->count);
+	mark->counted = direction != FERRY_ON_DEVICE &&
+			ferry_odometer_mark(&gpu->odometers[direction], gpu->executor, *stream,
+					    &mark->count);
 	mark->recorded = !mark->counted && !ferry_event_record(mark->event, *stream, NULL);
 	copy->mark = mark;
 	copy->copier->gpu_copies++;
@@ -233,8 +233,8 @@ static bool done_on_gpu(struct ferry_copy *copy, enum ferry_code *code, struct f
 	bool reached = false;
 
 	if (mark->counted)
-		*code = ferry_tally_poll(&mark->gpu->tallies[mark->direction], stream, mark->count,
-					 &reached, why);
+		*code = ferry_odometer_poll(&mark->gpu->odometers[mark->direction], stream,
+					    mark->count, &reached, why);
 	else if (mark->recorded)
 		*code = ferry_event_poll(mark->event, &reached, why);
 	else
