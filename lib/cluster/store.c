@@ -42,8 +42,8 @@ static enum ferry_code put(const struct store *store, const struct entry *entry,
 			   struct ferry_status *why)
 {
 	struct ferry_status said = { 0 };
-	enum ferry_code code = store->given.put(store->given.context, entry->key, entry->value,
-						ferry_look_ns(deadline), &said);
+	enum ferry_code code = store->given.put(entry->key, entry->value, ferry_look_ns(deadline),
+						store->given.context, &said);
 
 	return code ? explain(code, "setting", entry, &said, why) : FERRY_OK;
 }
@@ -55,8 +55,8 @@ static enum ferry_code get(const struct store *store, struct entry *entry, uint6
 	enum ferry_code code;
 
 	memset(entry->value, 0, sizeof(entry->value));
-	code = store->given.get(store->given.context, entry->key, entry->value,
-				ferry_look_ns(deadline), &said);
+	code = store->given.get(entry->key, entry->value, ferry_look_ns(deadline),
+				store->given.context, &said);
 	entry->value[sizeof(entry->value) - 1] = '\0';
 	return code ? explain(code, "getting", entry, &said, why) : FERRY_OK;
 }

@@ -97,7 +97,7 @@ enum ferry_code ferry_buffer_pin(struct ferry_executor *executor, void *data, si
 
 void ferry_buffer_free(struct ferry_executor *executor, struct ferry_buffer buffer)
 {
-	struct ferry_entry entry;
+	struct ferry_ledger_entry entry;
 
 	if (!buffer.id)
 		return;
@@ -113,7 +113,7 @@ void ferry_buffer_free(struct ferry_executor *executor, struct ferry_buffer buff
 void ferry_buffers_release(struct ferry_executor *executor)
 {
 	for (uint32_t i = 0; i < executor->ledger.capacity; i++) {
-		const struct ferry_entry *entry = &executor->ledger.entries[i];
+		const struct ferry_ledger_entry *entry = &executor->ledger.entries[i];
 
 		if (!entry->buffer.id)
 			continue;
@@ -202,7 +202,7 @@ enum ferry_code ferry_stream_free(struct ferry_stream *stream, struct ferry_buff
 				  struct ferry_status *why)
 {
 	struct ferry_executor *executor = ferry_owner(stream);
-	struct ferry_entry entry;
+	struct ferry_ledger_entry entry;
 	enum ferry_code code;
 
 	if (!buffer.id && !buffer.bytes)

@@ -21,9 +21,9 @@ struct callback {
 	uintptr_t number;
 	struct ferry_stream *stream;
 	void *event;
-	enum ferry_code (*function)(void *context, const struct ferry_status *failure,
+	enum ferry_code (*function)(const struct ferry_status *failure, void *context,
 				    struct ferry_status *why);
-	void (*task)(void *context, const struct ferry_status *failure);
+	void (*task)(const struct ferry_status *failure, void *context);
 	void *context;
 	atomic_bool called;
 };
@@ -85,7 +85,7 @@ static void claim_and_call(void *number)
 
 	if (!call)
 		return;
-	code = call->function(call->context, failure_of(call->stream), &cause);
+	code = call->function(failure_of(call->stream), call->context, &cause);
 	if (code) {
 		cause.code = code;
 		cause.message[sizeof(cause.message) - 1] = '\0';
@@ -112,7 +112,7 @@ static bool deliver(struct ferry_executor *executor, struct callback *callback)
 		return false;
 	}
 	if (callback->task) {
-		callback->task(callback->context, failure_of(stream));
+		callback->task(failure_of(stream), callback->context);
 		return true;
 	}
 	if (!callback->called && stream->failed)
@@ -292,8 +292,8 @@ static enum ferry_code queue(const struct callback *wanted, struct ferry_status 
 }
 
 enum ferry_code ferry_stream_call(struct ferry_stream *stream,
-				  enum ferry_code (*function)(void *context,
-							      const struct ferry_status *failure,
+				  enum ferry_code (*function)(const struct ferry_status *failure,
+							      void *context,
 							      struct ferry_status *why),
 				  void *context, struct ferry_status *why)
 {
@@ -303,7 +303,7 @@ enum ferry_code ferry_stream_call(struct ferry_stream *stream,
 }
 
 enum ferry_code ferry_stream_notify(struct ferry_stream *stream,
-				    void (*task)(void *context, const struct ferry_status *failure),
+				    void (*task)(const struct ferry_status *failure, void *context),
 				    void *context, struct ferry_status *why)
 {
 	return queue(&(struct callback){ .stream = stream, .task = task, .context = context }, why);

@@ -14,7 +14,7 @@ struct work {
 	struct ferry_executor *executor;
 	struct ferry_stream *stream; /* NULL if it blocks */
 	uint64_t timeout_ns;
-	struct ferry_copy copy;
+	struct ferry_platform_copy copy;
 	size_t to_bytes, from_bytes;
 	struct ferry_fill fill;
 };
@@ -27,7 +27,7 @@ static const char *const direction_names[] = {
 
 static enum ferry_code check_copy(const struct work *work, struct ferry_status *why)
 {
-	const struct ferry_copy *copy = &work->copy;
+	const struct ferry_platform_copy *copy = &work->copy;
 	uintptr_t to = (uintptr_t)copy->to, from = (uintptr_t)copy->from;
 
 	if (copy->bytes > work->to_bytes)
@@ -62,7 +62,7 @@ static enum ferry_code check_fill(const struct ferry_fill *fill, struct ferry_st
 
 static void describe(const struct work *work, struct ferry_status *why)
 {
-	const struct ferry_copy *copy = &work->copy;
+	const struct ferry_platform_copy *copy = &work->copy;
 
 	if (copy->bytes)
 		ferry_status_prefix(why, "copying %zu bytes %s, from %p to %p on %s", copy->bytes,
@@ -206,7 +206,7 @@ static enum ferry_code run_copy(struct work work, enum ferry_direction direction
 				struct ferry_buffer to, struct ferry_buffer from, size_t bytes,
 				struct ferry_status *why)
 {
-	work.copy = (struct ferry_copy){ direction, to.data, from.data, bytes };
+	work.copy = (struct ferry_platform_copy){ direction, to.data, from.data, bytes };
 	work.to_bytes = to.bytes;
 	work.from_bytes = from.bytes;
 	return run(&work, why);
@@ -288,7 +288,7 @@ static enum ferry_code submit_alone(const struct work *work, struct ferry_status
 	return code;
 }
 
-static enum ferry_code copy_alone(struct ferry_stream *stream, struct ferry_copy copy,
+static enum ferry_code copy_alone(struct ferry_stream *stream, struct ferry_platform_copy copy,
 				  struct ferry_status *why)
 {
 	struct work work = queued_on(stream);
@@ -301,12 +301,13 @@ static enum ferry_code copy_alone(struct ferry_stream *stream, struct ferry_copy
 enum ferry_code ferry_gpu_copy(struct ferry_stream *stream, enum ferry_direction direction,
 			       void *to, const void *from, size_t bytes, struct ferry_status *why)
 {
-	return copy_alone(stream, (struct ferry_copy){ direction, to, from, bytes }, why);
+	return copy_alone(stream, (struct ferry_platform_copy){ direction, to, from, bytes }, why);
 }
 
 enum ferry_code ferry_gpu_upload(struct ferry_stream *stream, void *to, const void *from,
 				 size_t bytes, struct ferry_status *why)
 {
-	return copy_alone(stream, (struct ferry_copy){ FERRY_TO_DEVICE, to, from, bytes, true },
+	return copy_alone(stream,
+			  (struct ferry_platform_copy){ FERRY_TO_DEVICE, to, from, bytes, true },
 			  why);
 }

@@ -73,8 +73,8 @@ enum ferry_code ferry_device_describe(struct ferry_device device, struct ferry_d
 	return ferry_options_write(info, &own, sizeof(own), "ferry_device_info", why);
 }
 
-enum ferry_code ferry_device_on_node(enum ferry_platform platform, int32_t numa_node,
-				     struct ferry_device *device, struct ferry_status *why)
+enum ferry_code ferry_device_on_numa_node(enum ferry_platform platform, int32_t numa_node,
+					  struct ferry_device *device, struct ferry_status *why)
 {
 	struct ferry_device_info info = { .size = sizeof(info) };
 	int32_t count = 0;

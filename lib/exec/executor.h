@@ -95,6 +95,7 @@ void ferry_holds_release(struct ferry_executor *executor);
 void ferry_buffers_release(struct ferry_executor *executor);
 
 /* Unmaps and releases reserved addresses. */
-void ferry_reservation_release(struct ferry_executor *executor, const struct ferry_entry *entry);
+void ferry_reservation_release(struct ferry_executor *executor,
+			       const struct ferry_ledger_entry *entry);
 
 #endif

@@ -59,7 +59,7 @@ enum ferry_code ferry_ledger_admit(struct ferry_ledger *ledger, enum ferry_buffe
 static enum ferry_code grow(struct ferry_ledger *ledger, struct ferry_status *why)
 {
 	uint32_t capacity = MAX(2 * ledger->capacity, 64);
-	struct ferry_entry *entries;
+	struct ferry_ledger_entry *entries;
 
 	if (capacity > MAX_ENTRIES)
 		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
@@ -68,7 +68,7 @@ static enum ferry_code grow(struct ferry_ledger *ledger, struct ferry_status *wh
 	if (!entries)
 		return ferry_fail_no_memory(why, "the record of buffers");
 	for (uint32_t i = ledger->capacity; i < capacity; i++)
-		entries[i] = (struct ferry_entry){ .next_free = i + 1 };
+		entries[i] = (struct ferry_ledger_entry){ .next_free = i + 1 };
 	ledger->entries = entries;
 	ledger->capacity = capacity;
 	return FERRY_OK;
@@ -84,12 +84,12 @@ enum ferry_code ferry_ledger_add(struct ferry_ledger *ledger, enum ferry_buffer_
 	if (!code && ledger->first_free == ledger->capacity)
 		code = grow(ledger, why);
 	if (!code) {
-		struct ferry_entry *entry = &ledger->entries[ledger->first_free];
+		struct ferry_ledger_entry *entry = &ledger->entries[ledger->first_free];
 
 		/* The serial is odd, so that no id is 0. */
 		buffer->id = (2 * ledger->serial++ + 1) << INDEX_BITS | ledger->first_free;
 		ledger->first_free = entry->next_free;
-		*entry = (struct ferry_entry){ *buffer, kind };
+		*entry = (struct ferry_ledger_entry){ *buffer, kind };
 		ledger->live++;
 		ledger->held_bytes += charge(kind, buffer->bytes);
 		ledger->peak_bytes = MAX(ledger->peak_bytes, ledger->held_bytes);
@@ -98,10 +98,11 @@ enum ferry_code ferry_ledger_add(struct ferry_ledger *ledger, enum ferry_buffer_
 	return code;
 }
 
-struct ferry_entry *ferry_ledger_find(struct ferry_ledger *ledger, struct ferry_buffer buffer)
+struct ferry_ledger_entry *ferry_ledger_find(struct ferry_ledger *ledger,
+					     struct ferry_buffer buffer)
 {
 	uint32_t index = buffer.id % MAX_ENTRIES;
-	struct ferry_entry *entry;
+	struct ferry_ledger_entry *entry;
 
 	if (!buffer.id || index >= ledger->capacity)
 		return NULL;
@@ -110,9 +111,9 @@ struct ferry_entry *ferry_ledger_find(struct ferry_ledger *ledger, struct ferry_
 }
 
 bool ferry_ledger_remove(struct ferry_ledger *ledger, struct ferry_buffer buffer,
-			 unsigned int kinds, struct ferry_entry *removed)
+			 unsigned int kinds, struct ferry_ledger_entry *removed)
 {
-	struct ferry_entry *entry;
+	struct ferry_ledger_entry *entry;
 	bool found;
 
 	pthread_mutex_lock(&ledger->lock);

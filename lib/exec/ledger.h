@@ -7,7 +7,7 @@
 
 #include "exec/platform.h"
 
-struct ferry_entry {
+struct ferry_ledger_entry {
 	struct ferry_buffer buffer; /* its id is 0 while the entry is free */
 	enum ferry_buffer_kind kind;
 	uint32_t next_free;
@@ -16,7 +16,7 @@ struct ferry_entry {
 
 struct ferry_ledger {
 	pthread_mutex_t lock;
-	struct ferry_entry *entries;
+	struct ferry_ledger_entry *entries;
 	uint32_t capacity, first_free, live;
 	uint64_t serial, held_bytes, peak_bytes, limit_bytes;
 };
@@ -33,10 +33,11 @@ enum ferry_code ferry_ledger_add(struct ferry_ledger *ledger, enum ferry_buffer_
 				 struct ferry_buffer *buffer, struct ferry_status *why);
 
 /* NULL unless @buffer is live. The caller holds the lock. */
-struct ferry_entry *ferry_ledger_find(struct ferry_ledger *ledger, struct ferry_buffer buffer);
+struct ferry_ledger_entry *ferry_ledger_find(struct ferry_ledger *ledger,
+					     struct ferry_buffer buffer);
 
 /* Moves a live buffer's entry to @removed, if @kinds has the bit of its kind. */
 bool ferry_ledger_remove(struct ferry_ledger *ledger, struct ferry_buffer buffer,
-			 unsigned int kinds, struct ferry_entry *removed);
+			 unsigned int kinds, struct ferry_ledger_entry *removed);
 
 #endif

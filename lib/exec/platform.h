@@ -37,7 +37,7 @@ enum ferry_buffer_kind {
 	FERRY_BUFFER_RESERVED,
 };
 
-struct ferry_copy {
+struct ferry_platform_copy {
 	enum ferry_direction direction;
 	void *to;
 	const void *from;
@@ -67,12 +67,12 @@ struct ferry_memory_ops {
 	enum ferry_code (*pool_free)(struct ferry_stream *stream, void *data,
 				     struct ferry_status *why);
 	enum ferry_code (*pool_trim)(struct ferry_executor *executor, struct ferry_status *why);
-	enum ferry_code (*copy)(struct ferry_stream *stream, const struct ferry_copy *copy,
+	enum ferry_code (*copy)(struct ferry_stream *stream, const struct ferry_platform_copy *copy,
 				struct ferry_status *why);
 	enum ferry_code (*fill)(struct ferry_stream *stream, const struct ferry_fill *fill,
 				struct ferry_status *why);
 	/* For a platform on which the calling thread can do the work itself; else NULL. */
-	void (*copy_now)(const struct ferry_copy *copy);
+	void (*copy_now)(const struct ferry_platform_copy *copy);
 	void (*fill_now)(const struct ferry_fill *fill);
 };
 

@@ -39,7 +39,7 @@ struct staged_copy {
 	struct ferry_work job;
 	struct stage *stage;
 	struct ferry_stream *stream;
-	const struct ferry_copy *copy;
+	const struct ferry_platform_copy *copy;
 	size_t piece_bytes;
 	struct ferry_pacer pacer;
 	atomic_bool failed;
@@ -122,7 +122,7 @@ static enum ferry_code await_slot(struct staged_copy *staged, struct slot *slot,
 }
 
 static enum ferry_code queue_dma(struct staged_copy *staged, struct slot *slot,
-				 const struct ferry_copy *dma, struct ferry_status *why)
+				 const struct ferry_platform_copy *dma, struct ferry_status *why)
 {
 	const struct ferry_platform_ops *ops = &staged->stage->executor->ops;
 	enum ferry_code code = ops->memory->copy(staged->stream, dma, why);
@@ -136,7 +136,8 @@ static enum ferry_code queue_dma(struct staged_copy *staged, struct slot *slot,
 	return code;
 }
 
-static void move_bytes(const struct ferry_copy *copy, void *to, const void *from, size_t bytes)
+static void move_bytes(const struct ferry_platform_copy *copy, void *to, const void *from,
+		       size_t bytes)
 {
 	if (copy->bytes < UNCACHED_BYTES)
 		memcpy(to, from, bytes);
@@ -147,7 +148,7 @@ static void move_bytes(const struct ferry_copy *copy, void *to, const void *from
 static enum ferry_code move_piece(struct staged_copy *staged, struct slot *slot, size_t offset,
 				  struct ferry_status *why)
 {
-	const struct ferry_copy *copy = staged->copy;
+	const struct ferry_platform_copy *copy = staged->copy;
 	size_t bytes = MIN(staged->piece_bytes, copy->bytes - offset);
 	const char *from = (const char *)copy->from + offset;
 	char *to = (char *)copy->to + offset;
@@ -157,12 +158,14 @@ static enum ferry_code move_piece(struct staged_copy *staged, struct slot *slot,
 		return code;
 	if (copy->direction == FERRY_TO_DEVICE) {
 		move_bytes(copy, slot->data, from, bytes);
-		return queue_dma(staged, slot,
-				 &(struct ferry_copy){ FERRY_TO_DEVICE, to, slot->data, bytes },
-				 why);
+		return queue_dma(
+			staged, slot,
+			&(struct ferry_platform_copy){ FERRY_TO_DEVICE, to, slot->data, bytes },
+			why);
 	}
 	code = queue_dma(staged, slot,
-			 &(struct ferry_copy){ FERRY_TO_HOST, slot->data, from, bytes }, why);
+			 &(struct ferry_platform_copy){ FERRY_TO_HOST, slot->data, from, bytes },
+			 why);
 	if (!code)
 		code = await_slot(staged, slot, why);
 	if (!code)
@@ -190,7 +193,7 @@ static void run_piece(struct ferry_work *job, size_t piece)
 		staged->failure = cause;
 }
 
-bool ferry_copy_is_pageable(struct ferry_executor *executor, const struct ferry_copy *copy)
+bool ferry_copy_is_pageable(struct ferry_executor *executor, const struct ferry_platform_copy *copy)
 {
 	struct ferry_buffer host = { copy->to, copy->bytes };
 	enum ferry_space space;
@@ -202,8 +205,9 @@ bool ferry_copy_is_pageable(struct ferry_executor *executor, const struct ferry_
 	return !executor->ops.memory->locate(host, &space, NULL) && space == FERRY_SPACE_PAGEABLE;
 }
 
-enum ferry_code ferry_staging_copy(struct ferry_stream *stream, const struct ferry_copy *copy,
-				   uint64_t timeout_ns, struct ferry_status *why)
+enum ferry_code ferry_staging_copy(struct ferry_stream *stream,
+				   const struct ferry_platform_copy *copy, uint64_t timeout_ns,
+				   struct ferry_status *why)
 {
 	struct ferry_executor *executor = ferry_owner(stream);
 	unsigned int threads = executor->options.copy_threads;

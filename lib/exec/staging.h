@@ -8,10 +8,12 @@
 /* Below this, the driver's own copy is as fast. */
 #define FERRY_STAGING_PAYS_BYTES (2 * MIB)
 
-bool ferry_copy_is_pageable(struct ferry_executor *executor, const struct ferry_copy *copy);
+bool ferry_copy_is_pageable(struct ferry_executor *executor,
+			    const struct ferry_platform_copy *copy);
 
 /* Copies on an idle stream, and waits. The host memory is not touched after it returns. */
-enum ferry_code ferry_staging_copy(struct ferry_stream *stream, const struct ferry_copy *copy,
-				   uint64_t timeout_ns, struct ferry_status *why);
+enum ferry_code ferry_staging_copy(struct ferry_stream *stream,
+				   const struct ferry_platform_copy *copy, uint64_t timeout_ns,
+				   struct ferry_status *why);
 
 #endif

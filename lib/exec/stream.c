@@ -68,6 +68,8 @@ enum ferry_code ferry_stream_create(struct ferry_executor *executor,
 	enum ferry_code code =
 		ferry_options_read(&own, sizeof(own), options, "ferry_stream_options", why);
 
+	if (!code && own.flags)
+		code = ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown stream flags %#x", own.flags);
 	return code ? code : create(executor, own.name, own.priority, false, stream, why);
 }
 

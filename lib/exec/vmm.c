@@ -55,7 +55,8 @@ enum ferry_code ferry_vmm_reserve(struct ferry_executor *executor, size_t bytes,
 			   executor->name);
 }
 
-void ferry_reservation_release(struct ferry_executor *executor, const struct ferry_entry *entry)
+void ferry_reservation_release(struct ferry_executor *executor,
+			       const struct ferry_ledger_entry *entry)
 {
 	for (struct ferry_mapping *at = entry->mappings, *next; at; at = next) {
 		next = at->next;
@@ -66,7 +67,7 @@ void ferry_reservation_release(struct ferry_executor *executor, const struct fer
 	executor->ops.vmm->unreserve(executor, entry->buffer.data, entry->buffer.bytes);
 }
 
-static enum ferry_code check_place(const struct ferry_entry *entry,
+static enum ferry_code check_place(const struct ferry_ledger_entry *entry,
 				   const struct ferry_mapping *mapping, struct ferry_status *why)
 {
 	struct ferry_buffer place;
@@ -89,7 +90,7 @@ static enum ferry_code list_mapping(struct ferry_ledger *ledger, struct ferry_bu
 				    size_t offset, size_t bytes, struct ferry_status *why)
 {
 	struct ferry_mapping *mapping = malloc(sizeof(*mapping));
-	struct ferry_entry *entry;
+	struct ferry_ledger_entry *entry;
 	enum ferry_code code;
 
 	if (!mapping)
@@ -112,7 +113,7 @@ static enum ferry_code list_mapping(struct ferry_ledger *ledger, struct ferry_bu
 static size_t unlist_mapping(struct ferry_ledger *ledger, struct ferry_buffer range, size_t offset)
 {
 	struct ferry_mapping **link = NULL;
-	struct ferry_entry *entry;
+	struct ferry_ledger_entry *entry;
 	size_t bytes = 0;
 
 	pthread_mutex_lock(&ledger->lock);

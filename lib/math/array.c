@@ -6,10 +6,10 @@
 
 static const struct ferry_array harmless = { .rank = 2, .shape = { 1, 1 }, .strides = { 1, 1 } };
 
-static struct ferry_layout layout_of(struct ferry_call *call, const char *name,
-				     const struct ferry_array *array)
+static struct ferry_array_layout layout_of(struct ferry_call *call, const char *name,
+					   const struct ferry_array *array)
 {
-	struct ferry_layout layout = { array->rank };
+	struct ferry_array_layout layout = { array->rank };
 	bool has_strides = false;
 	uint64_t packed = 1;
 
@@ -33,10 +33,11 @@ static struct ferry_layout layout_of(struct ferry_call *call, const char *name,
 }
 
 struct ferry_array ferry_check_array(struct ferry_call *call, const char *name,
-				     const struct ferry_array *given, enum ferry_access access,
+				     const struct ferry_array *given,
+				     enum ferry_operand_access access,
 				     const struct ferry_array *first)
 {
-	struct ferry_layout layout;
+	struct ferry_array_layout layout;
 	struct ferry_array array;
 
 	ferry_require(call, given, "%s is NULL", name);
@@ -67,7 +68,7 @@ struct ferry_array ferry_check_array(struct ferry_call *call, const char *name,
 
 struct ferry_array ferry_check_first_array(struct ferry_call *call, const char *name,
 					   const struct ferry_array *given,
-					   enum ferry_access access)
+					   enum ferry_operand_access access)
 {
 	if (given)
 		ferry_check_dtype(call, given->dtype, DNN_ELEMENTS);

@@ -45,7 +45,7 @@ static void check_settings(struct ferry_call *call, struct ferry_blas *blas, uns
 
 static void check_vector(struct ferry_call *call, const char *name, struct ferry_vector *vector)
 {
-	struct ferry_layout layout = { 1, { vector->length } };
+	struct ferry_array_layout layout = { 1, { vector->length } };
 
 	ferry_require(call, vector->length >= 0, "%s has a negative length", name);
 	/* A lone element's increment means nothing, and cuBLAS would still compute with it. */
@@ -58,11 +58,11 @@ static void check_vector(struct ferry_call *call, const char *name, struct ferry
 }
 
 /* Checks @count matrices that lie @stride apart, and whose stored columns are @height long. */
-static struct ferry_layout check_stored(struct ferry_call *call, const char *name,
-					struct ferry_matrix *matrix, uint64_t height, int64_t count,
-					int64_t stride)
+static struct ferry_array_layout check_stored(struct ferry_call *call, const char *name,
+					      struct ferry_matrix *matrix, uint64_t height,
+					      int64_t count, int64_t stride)
 {
-	struct ferry_layout layout;
+	struct ferry_array_layout layout;
 
 	ferry_require(call, matrix->rows >= 0 && matrix->columns >= 0, "%s has a negative size",
 		      name);
@@ -72,9 +72,9 @@ static struct ferry_layout check_stored(struct ferry_call *call, const char *nam
 	ferry_require(call, matrix->leading > 0 && (uint64_t)matrix->leading >= height,
 		      "the leading dimension of %s is %" PRId64 ", and its columns hold %" PRIu64,
 		      name, matrix->leading, height);
-	layout = (struct ferry_layout){ 3,
-					{ height, matrix->columns, count },
-					{ 1, matrix->leading, stride } };
+	layout = (struct ferry_array_layout){ 3,
+					      { height, matrix->columns, count },
+					      { 1, matrix->leading, stride } };
 	ferry_check_buffer(call, name, matrix->buffer, ferry_layout_span(&layout),
 			   call->element->bytes);
 	return layout;
@@ -102,7 +102,7 @@ static void check_a(struct ferry_call *call, struct ferry_blas *blas, unsigned i
 static void check_strided(struct ferry_call *call, struct ferry_blas *blas)
 {
 	struct ferry_gemm_batch batch = blas->batch;
-	struct ferry_layout c;
+	struct ferry_array_layout c;
 
 	ferry_require(call, batch.count >= 0, "the batch has a negative count");
 	check_stored(call, "a", &blas->a, blas->a.rows, batch.count, batch.stride_a);

@@ -15,7 +15,7 @@ struct ferry_call {
 	const char *detail; /* for the trace */
 	struct ferry_stream *stream;
 	const struct ferry_element *element;
-	struct ferry_session *session; /* while the library's part runs */
+	struct ferry_math_session *session; /* while the library's part runs */
 	struct ferry_scratch *scratch;
 	size_t scratch_limit_bytes;
 	bool breaks_stream; /* the failure may have left work half queued */

@@ -44,7 +44,7 @@ void ferry_check_dtype(struct ferry_call *call, struct ferry_dtype dtype, unsign
 	refuse_dtype(call, dtype, allowed);
 }
 
-uint64_t ferry_layout_span(const struct ferry_layout *layout)
+uint64_t ferry_layout_span(const struct ferry_array_layout *layout)
 {
 	uint64_t span = 1;
 
@@ -57,13 +57,13 @@ uint64_t ferry_layout_span(const struct ferry_layout *layout)
 }
 
 void ferry_check_writable(struct ferry_call *call, const char *name,
-			  const struct ferry_layout *layout)
+			  const struct ferry_array_layout *layout)
 {
 	if (!ferry_layout_span(layout))
 		return;
 	/* Each dimension has to step over all that the finer ones cover. */
 	for (unsigned int i = 0; i < layout->rank; i++) {
-		struct ferry_layout finer = *layout;
+		struct ferry_array_layout finer = *layout;
 
 		for (unsigned int j = 0; j < layout->rank; j++)
 			if (j == i || layout->strides[j] > layout->strides[i])

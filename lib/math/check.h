@@ -57,14 +57,14 @@ static inline unsigned int ferry_alignment(uint64_t value)
 #define LAYOUT_MAX_RANK 5
 
 /* Where an operand's elements lie. */
-struct ferry_layout {
+struct ferry_array_layout {
 	unsigned int rank;
 	uint64_t shape[LAYOUT_MAX_RANK];
 	uint64_t strides[LAYOUT_MAX_RANK];
 };
 
 /* Elements from the first to the last, gaps included. */
-uint64_t ferry_layout_span(const struct ferry_layout *layout);
+uint64_t ferry_layout_span(const struct ferry_array_layout *layout);
 
 /* Sets the call's element type, which must be in @allowed, a mask of kinds. */
 void ferry_check_dtype(struct ferry_call *call, struct ferry_dtype dtype, unsigned int allowed);
@@ -78,7 +78,7 @@ void ferry_check_aligned(struct ferry_call *call, const char *name, struct ferry
 
 /* An output must not have two elements at one address. */
 void ferry_check_writable(struct ferry_call *call, const char *name,
-			  const struct ferry_layout *layout);
+			  const struct ferry_array_layout *layout);
 
 void ferry_check_enum(struct ferry_call *call, const char *name, int value, int last);
 void ferry_check_flags(struct ferry_call *call, uint64_t flags, uint64_t known);

@@ -15,7 +15,7 @@
 #define ferry_dnn_run(call, work, arguments, why) \
 	ferry_call_run(call, FERRY_LIBRARY_CUDNN, IF_BUILT(CUDNN, work), arguments, why)
 
-enum ferry_access {
+enum ferry_operand_access {
 	READ,
 	WRITTEN,
 	UPDATED
@@ -24,11 +24,12 @@ enum ferry_access {
 /* The first array of a call sets its type. The result has its strides filled in. */
 struct ferry_array ferry_check_first_array(struct ferry_call *call, const char *name,
 					   const struct ferry_array *given,
-					   enum ferry_access access);
+					   enum ferry_operand_access access);
 
 /* Any other has the first one's type and rank. */
 struct ferry_array ferry_check_array(struct ferry_call *call, const char *name,
-				     const struct ferry_array *given, enum ferry_access access,
+				     const struct ferry_array *given,
+				     enum ferry_operand_access access,
 				     const struct ferry_array *first);
 
 void ferry_check_shape(struct ferry_call *call, const char *name, const struct ferry_array *array,

@@ -10,11 +10,12 @@ static size_t complex_bytes(const struct ferry_fft_plan *plan)
 }
 
 /* Fills in @given's defaults. Unless it says otherwise, a row is stored in @row elements. */
-static struct ferry_layout lay_out(struct ferry_call *call, const char *name,
-				   const struct ferry_fft_options *options,
-				   struct ferry_fft_layout *given, int64_t last_length, int64_t row)
+static struct ferry_array_layout lay_out(struct ferry_call *call, const char *name,
+					 const struct ferry_fft_options *options,
+					 struct ferry_fft_layout *given, int64_t last_length,
+					 int64_t row)
 {
-	struct ferry_layout layout = { options->rank + 1, { options->batch } };
+	struct ferry_array_layout layout = { options->rank + 1, { options->batch } };
 	uint64_t stride;
 
 	ferry_require(call, given->stride >= 0 && given->distance >= 0,

@@ -11,7 +11,7 @@
 struct ferry_fft_plan {
 	struct ferry_fft_options options; /* with the defaults filled in */
 	const struct ferry_element *element;
-	struct ferry_layout signal, spectrum;
+	struct ferry_array_layout signal, spectrum;
 	struct ferry_executor *executor;
 	/* cuFFT keeps a call's stream and workspace in its plan. */
 	pthread_mutex_t lock;

@@ -30,7 +30,7 @@ static struct {
 struct session_set {
 	struct session_set *next_spare;
 	struct spares *home;
-	struct ferry_session sessions[LIBRARIES];
+	struct ferry_math_session sessions[LIBRARIES];
 };
 
 /* An executor's sets that no stream has. */
@@ -69,7 +69,7 @@ enum ferry_code ferry_math_load(enum ferry_library library, struct ferry_status 
 	return ferry_call_end(&call, why);
 }
 
-static void close_session(struct ferry_session *session, enum ferry_library library)
+static void close_session(struct ferry_math_session *session, enum ferry_library library)
 {
 	if (session->state)
 		libraries[library].backend->close(session->state);

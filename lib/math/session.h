@@ -11,7 +11,7 @@
 #include "math/call.h"
 
 /* One library's state on one stream. When the stream goes, the executor keeps it for the next. */
-struct ferry_session {
+struct ferry_math_session {
 	pthread_mutex_t lock;
 	void *state;
 	bool seeded; /* since this stream has had it */

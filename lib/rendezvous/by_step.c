@@ -9,6 +9,7 @@
 struct group {
 	struct ferry_hash_node node;
 	struct ferry_list link, members;
+	uint64_t step;
 };
 
 void ferry_by_step_init(struct ferry_by_step *by_step)
@@ -58,8 +59,14 @@ struct ferry_list *ferry_step_list_find(struct ferry_by_step *by_step, uint64_t 
 	group = get_empty(by_step);
 	if (!group)
 		return NULL;
+	group->step = step;
 	ferry_hash_add(&by_step->table, &group->node, ferry_hash_number(step));
 	return &group->members;
+}
+
+uint64_t ferry_step_of_list(struct ferry_list *list)
+{
+	return container_of(list, struct group, members)->step;
 }
 
 struct ferry_list *ferry_step_list_after(struct ferry_by_step *by_step, const uint64_t *step,

@@ -31,6 +31,8 @@ static inline struct ferry_list *ferry_step_list(struct ferry_by_step *by_step, 
 	return by_step->last_list;
 }
 
+uint64_t ferry_step_of_list(struct ferry_list *list);
+
 struct ferry_list *ferry_step_list_after(struct ferry_by_step *by_step, const uint64_t *step,
 					 struct ferry_list *list);
 

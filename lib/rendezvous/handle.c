@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* What the application does with an operation's handle. */
-#include <ferry/publish.h>
-
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/tensor.h"

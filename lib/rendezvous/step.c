@@ -109,7 +109,6 @@ void ferry_step_abort_answered(struct ferry_peer *peer, uint64_t step)
 		forget(&peer->unanswered, unanswered);
 }
 
-/* @step is NULL for every step. */
 static void fail_traffic(struct ferry_peer *peer, const uint64_t *step,
 			 const struct ferry_status *cause)
 {
@@ -192,21 +191,31 @@ static void forget_steps(struct ferry_aborts *aborts, const uint64_t *step)
 		ferry_aborts_clear(aborts);
 }
 
+/* Loops over the steps that a clean-up covers, among those that have a list. */
+#define for_each_cleaned_step(each, by_step, step)    \
+	ferry_for_each_step_list(list, by_step, step) \
+		if ((each) = ferry_step_of_list(list), (step) || (each) != FERRY_JOB_STEP)
+
 static void clean_up(struct ferry_node *node, const uint64_t *step)
 {
 	struct ferry_status cause;
 	struct ferry_peer *peer;
+	uint64_t each;
 
 	if (!node || ferry_node_inherited(node))
 		return;
 	ferry_fail(&cause, FERRY_ABORTED, "%s cleaned up its step", node->identity.name);
 	ferry_node_lock(node);
-	ferry_any_stop_all(node, step, &cause);
+	for_each_cleaned_step(each, &node->any.ops, step)
+		ferry_any_stop_all(node, &each, &cause);
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		/* A node's sends to itself must not surface after their step is gone. */
 		while (ferry_peer_is_self(peer) && ferry_peer_poll(peer, NULL))
 			;
-		fail_traffic(peer, step, &cause);
+		for_each_cleaned_step(each, &peer->ops, step)
+			ferry_peer_stop_ops(peer, &each, &cause);
+		for_each_cleaned_step(each, &peer->receiving.held, step)
+			ferry_arrivals_drop(peer, &each, &cause);
 		forget_steps(&peer->aborts, step);
 		ferry_peer_settle(peer);
 	}

@@ -43,7 +43,7 @@ static void must(enum ferry_code code)
 	_exit(1);
 }
 
-static enum ferry_code put(void *context, const char *key, const char *value, uint64_t timeout_ns,
+static enum ferry_code put(const char *key, const char *value, uint64_t timeout_ns, void *context,
 			   struct ferry_status *why)
 {
 	size_t rank = strtoul(strrchr(key, '/') + 1, NULL, 10);
@@ -53,7 +53,7 @@ static enum ferry_code put(void *context, const char *key, const char *value, ui
 	return FERRY_OK;
 }
 
-static enum ferry_code get(void *context, const char *key, char *value, uint64_t timeout_ns,
+static enum ferry_code get(const char *key, char *value, uint64_t timeout_ns, void *context,
 			   struct ferry_status *why)
 {
 	size_t rank = strtoul(strrchr(key, '/') + 1, NULL, 10);

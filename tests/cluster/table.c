@@ -45,7 +45,7 @@ bool table_holds(struct table *table, const char *text)
 	return false;
 }
 
-static enum ferry_code put(void *context, const char *key, const char *value, uint64_t timeout_ns,
+static enum ferry_code put(const char *key, const char *value, uint64_t timeout_ns, void *context,
 			   struct ferry_status *why)
 {
 	struct table *table = context;
@@ -56,7 +56,7 @@ static enum ferry_code put(void *context, const char *key, const char *value, ui
 	return FERRY_OK;
 }
 
-static enum ferry_code get(void *context, const char *key, char *value, uint64_t timeout_ns,
+static enum ferry_code get(const char *key, char *value, uint64_t timeout_ns, void *context,
 			   struct ferry_status *why)
 {
 	struct table *table = context;

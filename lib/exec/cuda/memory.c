@@ -163,8 +163,8 @@ static enum ferry_code upload_halves(struct ferry_stream *stream, void *to, cons
 }
 
 /* cuMemcpyAsync() would take a stale device address for pageable memory, and crash on it. */
-static enum ferry_code cuda_copy(struct ferry_stream *stream, const struct ferry_copy *copy,
-				 struct ferry_status *why)
+static enum ferry_code cuda_copy(struct ferry_stream *stream,
+				 const struct ferry_platform_copy *copy, struct ferry_status *why)
 {
 	CUdeviceptr to = ferry_cuda_address(copy->to), from = ferry_cuda_address(copy->from);
 	struct ferry_executor *executor = ferry_owner(stream);

@@ -14,7 +14,7 @@
 struct memory_work {
 	struct ferry_host_work work;
 	union {
-		struct ferry_copy copy;
+		struct ferry_platform_copy copy;
 		struct ferry_fill fill;
 		void *to_free;
 	};
@@ -85,7 +85,7 @@ static enum ferry_code host_pool_trim(struct ferry_executor *executor, struct fe
 	return FERRY_OK;
 }
 
-static void copy_now(const struct ferry_copy *copy)
+static void copy_now(const struct ferry_platform_copy *copy)
 {
 	memcpy(copy->to, copy->from, copy->bytes);
 }
@@ -95,8 +95,8 @@ static void run_copy(const struct ferry_host_work *work)
 	copy_now(&((const struct memory_work *)work)->copy);
 }
 
-static enum ferry_code host_copy(struct ferry_stream *stream, const struct ferry_copy *copy,
-				 struct ferry_status *why)
+static enum ferry_code host_copy(struct ferry_stream *stream,
+				 const struct ferry_platform_copy *copy, struct ferry_status *why)
 {
 	struct memory_work queued = { .work.run = run_copy, .copy = *copy };
 

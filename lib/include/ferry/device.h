@@ -142,7 +142,7 @@ FERRY_API const char *ferry_device_info_field(const struct ferry_device_info *in
 					      char *value, size_t size);
 
 /**
- * ferry_device_on_node() - Find a platform's first device on a NUMA node.
+ * ferry_device_on_numa_node() - Find a platform's first device on a NUMA node.
  * @platform: Which platform.
  * @numa_node: Which node; -1 finds a device whose node is not known.
  * @device: Receives it.
@@ -150,9 +150,9 @@ FERRY_API const char *ferry_device_info_field(const struct ferry_device_info *in
  *
  * Return: FERRY_NOT_FOUND if the node has none.
  */
-FERRY_API enum ferry_code ferry_device_on_node(enum ferry_platform platform, int32_t numa_node,
-					       struct ferry_device *device,
-					       struct ferry_status *why);
+FERRY_API enum ferry_code ferry_device_on_numa_node(enum ferry_platform platform, int32_t numa_node,
+						    struct ferry_device *device,
+						    struct ferry_status *why);
 
 /**
  * ferry_device_can_access() - Ask whether kernels on one device can reach another's memory.

@@ -8,7 +8,7 @@
 #ifndef FERRY_JOB_H
 #define FERRY_JOB_H
 
-#include <ferry/node.h>
+#include <ferry/step.h>
 
 FERRY_BEGIN_DECLS
 
@@ -18,8 +18,6 @@ struct ferry_job;
 #define FERRY_MAX_ADDRESS_LENGTH 271
 /* Holds any key or value that a job gives to a store, with its final zero. */
 #define FERRY_STORE_TEXT_SIZE 1024
-/* A job's own messages travel in this step. Do not use, abort or clean it up. */
-#define FERRY_JOB_STEP UINT64_MAX
 
 /* Who says what the members are. With AUTO it is the first of the other four that is there. */
 enum ferry_job_source {
@@ -59,9 +57,9 @@ struct ferry_store {
 	uint32_t flags;
 	const char *prefix;
 	const char *host;
-	enum ferry_code (*put)(void *context, const char *key, const char *value,
-			       uint64_t timeout_ns, struct ferry_status *why);
-	enum ferry_code (*get)(void *context, const char *key, char *value, uint64_t timeout_ns,
+	enum ferry_code (*put)(const char *key, const char *value, uint64_t timeout_ns,
+			       void *context, struct ferry_status *why);
+	enum ferry_code (*get)(const char *key, char *value, uint64_t timeout_ns, void *context,
 			       struct ferry_status *why);
 	void *context;
 };

@@ -196,6 +196,17 @@ FERRY_API bool ferry_op_done(struct ferry_op *op);
 FERRY_API void ferry_op_cancel(struct ferry_op *op);
 
 /**
+ * ferry_op_renew() - Give a pending operation a new deadline, or a publication a new lease.
+ * @op: The operation.
+ * @timeout_ns: From now; 0 for none.
+ * @why: The cause of a failure.
+ *
+ * Return: FERRY_FAILED_PRECONDITION if it has completed, or is about to fail.
+ */
+FERRY_API enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_ns,
+					 struct ferry_status *why);
+
+/**
  * struct ferry_result - What a successful operation did.
  * @size: Set by the caller to the size of this struct.
  * @path: How the bytes travelled.

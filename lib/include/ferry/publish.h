@@ -22,8 +22,9 @@ FERRY_BEGIN_DECLS
  * @op: Receives the publication, which is pending for as long as it stands.
  * @why: The cause of a failure; FERRY_ALREADY_EXISTS if that version stands already.
  *
- * ferry_op_cancel() withdraws it, and it completes as FERRY_CANCELLED. A lease that runs out
- * completes it as FERRY_DEADLINE_EXCEEDED. Either way the fetches that are under way fail first.
+ * ferry_op_cancel() withdraws it, and it completes as FERRY_CANCELLED. A lease that runs out before
+ * ferry_op_renew() completes it as FERRY_DEADLINE_EXCEEDED. Either way the fetches that are under
+ * way fail first.
  *
  * If the tensor is a whole host allocation of ferry_alloc(), that is frozen, so that peers on this
  * machine can borrow it: no receive may write it. It thaws when the publication completes, unless
@@ -33,17 +34,6 @@ FERRY_API enum ferry_code ferry_publish(struct ferry_node *node, const char *nam
 					const struct ferry_tensor *tensor,
 					const struct ferry_op_options *options,
 					struct ferry_op **op, struct ferry_status *why);
-
-/**
- * ferry_op_renew() - Give a pending operation a new deadline, or a publication a new lease.
- * @op: The operation.
- * @timeout_ns: From now; 0 for none.
- * @why: The cause of a failure.
- *
- * Return: FERRY_FAILED_PRECONDITION if it has completed, or is about to fail.
- */
-FERRY_API enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_ns,
-					 struct ferry_status *why);
 
 /* Wait for such a version to be published, where otherwise the fetch fails as FERRY_NOT_FOUND. */
 #define FERRY_SELECT_WAIT 0x1u

@@ -10,6 +10,9 @@ FERRY_BEGIN_DECLS
 /* How many aborted steps a node remembers. Beyond that it forgets the oldest. */
 #define FERRY_MAX_ABORTED_STEPS 4096
 
+/* A job's own messages travel in this step. Do not use, abort or clean it up. */
+#define FERRY_JOB_STEP UINT64_MAX
+
 /**
  * ferry_step_abort() - Fail a step on this node and on every connected peer. Does not wait.
  * @node: The node.
@@ -35,7 +38,7 @@ FERRY_API enum ferry_code ferry_step_abort(struct ferry_node *node, uint64_t ste
 FERRY_API void ferry_step_cleanup(struct ferry_node *node, uint64_t step);
 
 /**
- * ferry_step_cleanup_all() - ferry_step_cleanup() for every step.
+ * ferry_step_cleanup_all() - ferry_step_cleanup() for every step but FERRY_JOB_STEP.
  * @node: The node.
  */
 FERRY_API void ferry_step_cleanup_all(struct ferry_node *node);

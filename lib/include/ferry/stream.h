@@ -21,11 +21,13 @@ struct ferry_stream;
  * @size: The size of this struct.
  * @name: For messages. It is copied, up to 47 bytes.
  * @priority: Higher runs sooner. It is cut to the device's range, whose lowest is 0.
+ * @flags: None yet.
  */
 struct ferry_stream_options {
 	size_t size;
 	const char *name;
 	int32_t priority;
+	uint32_t flags;
 };
 
 /**
@@ -226,7 +228,7 @@ FERRY_API enum ferry_code ferry_stream_free(struct ferry_stream *stream, struct 
  */
 FERRY_API enum ferry_code ferry_stream_call(
 	struct ferry_stream *stream,
-	enum ferry_code (*function)(void *context, const struct ferry_status *failure,
+	enum ferry_code (*function)(const struct ferry_status *failure, void *context,
 				    struct ferry_status *why),
 	void *context, struct ferry_status *why);
 
@@ -240,8 +242,8 @@ FERRY_API enum ferry_code ferry_stream_call(
  * @why: The cause of a failure.
  */
 FERRY_API enum ferry_code ferry_stream_notify(struct ferry_stream *stream,
-					      void (*task)(void *context,
-							   const struct ferry_status *failure),
+					      void (*task)(const struct ferry_status *failure,
+							   void *context),
 					      void *context, struct ferry_status *why);
 
 /**

@@ -60,7 +60,7 @@ static bool lists_aligned(const struct ferry_call *call, const struct gemm *g,
 	return true;
 }
 
-static void free_addresses(void *addresses, const struct ferry_status *failure)
+static void free_addresses(const struct ferry_status *failure, void *addresses)
 {
 	free(addresses);
 }

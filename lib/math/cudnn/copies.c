@@ -25,7 +25,7 @@ bool ferry_array_is_dense(const struct ferry_array *array)
 }
 
 static void align(struct ferry_copies *copies, struct ferry_array *array, size_t bytes,
-		  enum ferry_access access)
+		  enum ferry_operand_access access)
 {
 	struct ferry_copy copy = { .original = *array, .access = access };
 	struct ferry_call *call = copies->call;
@@ -44,13 +44,13 @@ static void align(struct ferry_copies *copies, struct ferry_array *array, size_t
 }
 
 void ferry_align_array(struct ferry_copies *copies, struct ferry_array *array,
-		       enum ferry_access access)
+		       enum ferry_operand_access access)
 {
 	align(copies, array, span_of(array) * copies->call->element->bytes, access);
 }
 
 void ferry_align_buffer(struct ferry_copies *copies, struct ferry_buffer *buffer, size_t bytes,
-			enum ferry_access access)
+			enum ferry_operand_access access)
 {
 	struct ferry_array array = { *buffer };
 

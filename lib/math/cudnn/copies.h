@@ -18,15 +18,15 @@ struct ferry_copies {
 	struct ferry_copy {
 		struct ferry_array original; /* of rank 0 if it is only a buffer */
 		struct ferry_buffer aligned;
-		enum ferry_access access;
+		enum ferry_operand_access access;
 	} list[MAX_COPIES];
 };
 
 /* These point a misaligned operand at a copy with the same layout. An empty buffer is left alone. */
 void ferry_align_array(struct ferry_copies *copies, struct ferry_array *array,
-		       enum ferry_access access);
+		       enum ferry_operand_access access);
 void ferry_align_buffer(struct ferry_copies *copies, struct ferry_buffer *buffer, size_t bytes,
-			enum ferry_access access);
+			enum ferry_operand_access access);
 
 /* Writes the outputs back, unless the call has failed, and frees the copies. */
 void ferry_copies_finish(struct ferry_copies *copies);

@@ -147,8 +147,8 @@ void ferry_cudnn_batch_norm(struct ferry_call *call, void *arguments)
 {
 	struct ferry_layer_call *job = arguments;
 	size_t bytes = job->x.shape[1] * call->element->real_bytes;
-	enum ferry_access running = job->training ? UPDATED : READ;
-	enum ferry_access saved = job->backward ? READ : WRITTEN;
+	enum ferry_operand_access running = job->training ? UPDATED : READ;
+	enum ferry_operand_access saved = job->backward ? READ : WRITTEN;
 	struct ferry_batch_norm *norm = &job->norm;
 	struct ferry_copies copies = { call };
 

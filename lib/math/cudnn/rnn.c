@@ -86,7 +86,7 @@ static struct ferry_buffer prepare(struct ferry_call *call, struct ferry_rnn_cal
 
 /* The weights and the reserve were refused unless aligned. */
 static void align(struct ferry_copies *copies, struct ferry_rnn_buffers *buffers,
-		  enum ferry_access first, enum ferry_access last)
+		  enum ferry_operand_access first, enum ferry_operand_access last)
 {
 	ferry_align_buffer(copies, &buffers->x, buffers->x.bytes, first);
 	ferry_align_buffer(copies, &buffers->hx, buffers->hx.bytes, first);

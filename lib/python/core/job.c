@@ -24,13 +24,13 @@ static enum ferry_code call_store(void *store, const char *key, const char *valu
 	return code;
 }
 
-static enum ferry_code put(void *store, const char *key, const char *value, uint64_t timeout_ns,
+static enum ferry_code put(const char *key, const char *value, uint64_t timeout_ns, void *store,
 			   struct ferry_status *why)
 {
 	return call_store(store, key, value, NULL, why);
 }
 
-static enum ferry_code get(void *store, const char *key, char *value, uint64_t timeout_ns,
+static enum ferry_code get(const char *key, char *value, uint64_t timeout_ns, void *store,
 			   struct ferry_status *why)
 {
 	return call_store(store, key, NULL, value, why);

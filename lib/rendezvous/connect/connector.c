@@ -20,7 +20,7 @@
 
 struct ferry_connector {
 	struct ferry_connector_options options;
-	struct ferry_listener *listener;
+	struct ferry_socket_listener *listener;
 	int stop_fd;
 	char secret[];
 };

@@ -31,7 +31,7 @@ enum {
 	FIRST_VISITOR_SLOT
 };
 
-struct ferry_listener {
+struct ferry_socket_listener {
 	struct ferry_port ports[PORTS];
 	char address[FERRY_ENDPOINT_TEXT_SIZE];
 	pthread_t acceptor;
@@ -45,7 +45,7 @@ struct ferry_listener {
 };
 
 /* The answer tells a dialler our version, and to try again if that is its own. */
-static void answer_busy(struct ferry_listener *listener, struct ferry_visitor *visitor)
+static void answer_busy(struct ferry_socket_listener *listener, struct ferry_visitor *visitor)
 {
 	uint8_t flags = ferry_handshake_flags(listener->sessions.options);
 	struct ferry_greeting busy;
@@ -56,7 +56,7 @@ static void answer_busy(struct ferry_listener *listener, struct ferry_visitor *v
 		ferry_channel_send(&visitor->channel, &part, 1, &sent, NULL);
 }
 
-static enum ferry_code admit(struct ferry_listener *listener, struct ferry_visitor *visitor,
+static enum ferry_code admit(struct ferry_socket_listener *listener, struct ferry_visitor *visitor,
 			     struct ferry_status *why)
 {
 	switch (visitor->greeting.kind) {
@@ -82,7 +82,7 @@ static void refuse(struct ferry_visitor *visitor, const struct ferry_status *why
 }
 
 /* A visitor that is dealt with is left without a channel. */
-static void listen_to(struct ferry_listener *listener, struct ferry_visitor *visitor)
+static void listen_to(struct ferry_socket_listener *listener, struct ferry_visitor *visitor)
 {
 	struct ferry_status why;
 	bool whole = false;
@@ -98,7 +98,7 @@ static void listen_to(struct ferry_listener *listener, struct ferry_visitor *vis
 }
 
 /* Drops the visitors that are dealt with or late, and the oldest of more than @room. */
-static void sweep(struct ferry_listener *listener, size_t room)
+static void sweep(struct ferry_socket_listener *listener, size_t room)
 {
 	uint64_t now = ferry_now();
 	struct ferry_status why;
@@ -120,7 +120,7 @@ static void sweep(struct ferry_listener *listener, size_t room)
 	listener->visitor_count = kept;
 }
 
-static void accept_from(struct ferry_listener *listener, const struct ferry_port *port)
+static void accept_from(struct ferry_socket_listener *listener, const struct ferry_port *port)
 {
 	struct ferry_visitor visitor = { .since = ferry_now() };
 	struct ferry_status why;
@@ -142,7 +142,7 @@ static void accept_from(struct ferry_listener *listener, const struct ferry_port
 	listener->visitors[listener->visitor_count++] = visitor;
 }
 
-static void wait_for_events(struct ferry_listener *listener, struct pollfd *fds)
+static void wait_for_events(struct ferry_socket_listener *listener, struct pollfd *fds)
 {
 	bool paused = ferry_time_left(listener->paused_until);
 	uint64_t deadline = paused ? listener->paused_until : FERRY_FOREVER;
@@ -164,7 +164,7 @@ static void wait_for_events(struct ferry_listener *listener, struct pollfd *fds)
 static void *accept_all(void *argument)
 {
 	struct pollfd fds[FIRST_VISITOR_SLOT + FERRY_MAX_VISITORS] = { 0 };
-	struct ferry_listener *listener = argument;
+	struct ferry_socket_listener *listener = argument;
 	eventfd_t count;
 
 	while (!listener->closing) {
@@ -186,7 +186,7 @@ static void *accept_all(void *argument)
 	return NULL;
 }
 
-static enum ferry_code open_named_port(struct ferry_listener *listener,
+static enum ferry_code open_named_port(struct ferry_socket_listener *listener,
 				       const struct ferry_endpoints *endpoints,
 				       struct ferry_status *why)
 {
@@ -206,7 +206,7 @@ static enum ferry_code open_named_port(struct ferry_listener *listener,
 	return code;
 }
 
-static enum ferry_code start(struct ferry_listener *listener,
+static enum ferry_code start(struct ferry_socket_listener *listener,
 			     const struct ferry_endpoints *endpoints, struct ferry_status *why)
 {
 	const struct ferry_endpoint *bound = &listener->ports[NAMED_PORT].endpoint;
@@ -229,7 +229,7 @@ static enum ferry_code start(struct ferry_listener *listener,
 	return ferry_thread_start(&listener->acceptor, "ferry-accept", accept_all, listener, why);
 }
 
-static void release(struct ferry_listener *listener)
+static void release(struct ferry_socket_listener *listener)
 {
 	for (size_t i = 0; i < PORTS; i++)
 		ferry_port_close(&listener->ports[i]);
@@ -240,10 +240,11 @@ static void release(struct ferry_listener *listener)
 }
 
 enum ferry_code ferry_listener_open(const struct ferry_connector_options *options,
-				    struct ferry_listener **listener, struct ferry_status *why)
+				    struct ferry_socket_listener **listener,
+				    struct ferry_status *why)
 {
 	struct ferry_endpoints endpoints;
-	struct ferry_listener *made;
+	struct ferry_socket_listener *made;
 	enum ferry_code code = ferry_address_resolve(
 		options->listen, true, ferry_deadline(RESOLVE_TIMEOUT_NS), &endpoints, why);
 
@@ -268,7 +269,7 @@ enum ferry_code ferry_listener_open(const struct ferry_connector_options *option
 	return FERRY_OK;
 }
 
-void ferry_listener_close(struct ferry_listener *listener)
+void ferry_listener_close(struct ferry_socket_listener *listener)
 {
 	listener->closing = true;
 	eventfd_write(listener->sessions.ended_fd, 1);
@@ -276,7 +277,7 @@ void ferry_listener_close(struct ferry_listener *listener)
 	release(listener);
 }
 
-const char *ferry_listener_address(const struct ferry_listener *listener)
+const char *ferry_listener_address(const struct ferry_socket_listener *listener)
 {
 	return listener->address;
 }

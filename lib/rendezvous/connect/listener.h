@@ -8,12 +8,13 @@
 /* How many connections may owe their greeting. One more pushes the oldest out. */
 #define FERRY_MAX_VISITORS 256
 
-struct ferry_listener;
+struct ferry_socket_listener;
 
 /* @options outlive the listener. */
 enum ferry_code ferry_listener_open(const struct ferry_connector_options *options,
-				    struct ferry_listener **listener, struct ferry_status *why);
-void ferry_listener_close(struct ferry_listener *listener);
-const char *ferry_listener_address(const struct ferry_listener *listener);
+				    struct ferry_socket_listener **listener,
+				    struct ferry_status *why);
+void ferry_listener_close(struct ferry_socket_listener *listener);
+const char *ferry_listener_address(const struct ferry_socket_listener *listener);
 
 #endif

@@ -60,7 +60,7 @@ static enum ferry_code make_offer(struct attempt *attempt, struct ferry_status *
 }
 
 static bool find_route(void *context, unsigned int from, const struct in6_addr *to,
-		       struct ferry_route *route)
+		       struct ferry_ip_route *route)
 {
 	const struct attempt *attempt = context;
 
@@ -173,7 +173,7 @@ static enum ferry_code connect_rails(struct attempt *attempt, const struct ferry
 /* An empty write needs no memory at either end, and its acknowledgement proves the way back. */
 static void send_ping(struct ferry_rail *rail)
 {
-	ferry_rail_add(rail, (struct ferry_request){ 0 }, NULL, 0, false, true)->opcode =
+	ferry_rail_add(rail, (struct ferry_work_request){ 0 }, NULL, 0, false, true)->opcode =
 		IBV_WR_RDMA_WRITE;
 	ferry_rail_post(rail);
 }

@@ -60,7 +60,7 @@ static void complete(struct ferry_verbs_link *verbs, unsigned int index, const s
 		ferry_mailbox_received(verbs, wc);
 	} else {
 		while (rail->retired <= wc->wr_id) {
-			struct ferry_request request = ferry_rail_retire(rail);
+			struct ferry_work_request request = ferry_rail_retire(rail);
 
 			if (request.write)
 				ferry_writes_piece_ended(request.write);

@@ -125,7 +125,7 @@ void ferry_verbs_commit(struct ferry_link *link, size_t bytes)
 static void add_send(struct ferry_verbs_link *verbs, const char *data, uint32_t bytes, bool signal)
 {
 	struct ferry_mailbox *mailbox = &verbs->mailbox;
-	struct ferry_request request = { .bytes = bytes };
+	struct ferry_work_request request = { .bytes = bytes };
 	struct ibv_send_wr *send =
 		ferry_rail_add(verbs->rails[0], request, data, mailbox->mr->lkey, true, signal);
 

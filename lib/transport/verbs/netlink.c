@@ -74,7 +74,7 @@ static bool route_has(struct nlmsghdr *answer, int attribute)
 	return ferry_rdma.nlmsg_find_attr(answer, sizeof(struct rtmsg), attribute);
 }
 
-static bool read_route(struct nlmsghdr *answer, uint32_t ifindex, struct ferry_route *route)
+static bool read_route(struct nlmsghdr *answer, uint32_t ifindex, struct ferry_ip_route *route)
 {
 	const struct rtmsg *header = NLMSG_DATA(answer);
 	struct nlattr *out = ferry_rdma.nlmsg_find_attr(answer, sizeof(*header), RTA_OIF);
@@ -92,7 +92,7 @@ static bool read_route(struct nlmsghdr *answer, uint32_t ifindex, struct ferry_r
 }
 
 bool ferry_netlink_route(struct nl_sock *socket, unsigned int ifindex, const struct in6_addr *from,
-			 const struct in6_addr *to, struct ferry_route *route)
+			 const struct in6_addr *to, struct ferry_ip_route *route)
 {
 	struct nlmsghdr *answer;
 	bool found;

@@ -7,7 +7,7 @@
 
 #include "transport/verbs/api.h"
 
-struct ferry_route {
+struct ferry_ip_route {
 	bool has_gateway;
 	unsigned int prefix_bits; /* of 128, as IPv4 addresses are mapped into IPv6 */
 };
@@ -18,7 +18,7 @@ enum ferry_code ferry_netlink_open(bool link_events, struct nl_sock **socket,
 
 /* Whether a route leads out of an interface, from one of its addresses to another address. */
 bool ferry_netlink_route(struct nl_sock *socket, unsigned int ifindex, const struct in6_addr *from,
-			 const struct in6_addr *to, struct ferry_route *route);
+			 const struct in6_addr *to, struct ferry_ip_route *route);
 
 /* Reports each interface that has stopped running or gone since the last call. Does not wait. */
 void ferry_netlink_read_events(struct nl_sock *socket,

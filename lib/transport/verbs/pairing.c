@@ -56,7 +56,7 @@ static enum ferry_reach rate(const struct ferry_pairing *pairing, struct ferry_p
 	const struct ferry_verbs_address *theirs = &pairing->theirs.addresses[pair.theirs];
 	const struct in6_addr *from = &ours->gid, *to = &theirs->gid;
 	bool same = IN6_ARE_ADDR_EQUAL(from, to);
-	struct ferry_route route;
+	struct ferry_ip_route route;
 
 	if (ours->gid_type != theirs->gid_type)
 		return FERRY_REACH_NONE;

@@ -60,7 +60,7 @@ struct ferry_pair {
 
 /* Looks for a route from our address number @from. */
 typedef bool ferry_route_fn(void *context, unsigned int from, const struct in6_addr *to,
-			    struct ferry_route *route);
+			    struct ferry_ip_route *route);
 
 enum ferry_code ferry_verbs_offer_check(const struct ferry_verbs_offer *offer,
 					struct ferry_status *why);

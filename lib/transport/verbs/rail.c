@@ -218,7 +218,7 @@ static void signal_last(struct ferry_rail *rail)
 	rail->quiet_write = false;
 }
 
-struct ibv_send_wr *ferry_rail_add(struct ferry_rail *rail, struct ferry_request request,
+struct ibv_send_wr *ferry_rail_add(struct ferry_rail *rail, struct ferry_work_request request,
 				   const void *data, uint32_t lkey, bool on_host, bool signal)
 {
 	bool inlined = on_host && request.bytes && request.bytes <= rail->max_inline;

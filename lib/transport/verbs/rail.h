@@ -24,7 +24,7 @@ struct ferry_rail_name {
 };
 
 /* A piece of a write or, without one, a packet of messages; without bytes too, a note. */
-struct ferry_request {
+struct ferry_work_request {
 	struct ferry_write *write;
 	size_t to_at, from_at;
 	uint32_t bytes;
@@ -44,7 +44,7 @@ struct ferry_rail {
 	uint32_t max_inline;
 
 	/* A request's id is its number, and it is kept at that modulo @depth. */
-	struct ferry_request *requests;
+	struct ferry_work_request *requests;
 	unsigned int depth;
 	uint64_t added, retired;
 	size_t bytes_in_flight;
@@ -98,20 +98,20 @@ static inline bool ferry_rail_has_room(const struct ferry_rail *rail)
  * There must be room. @on_host lets the CPU copy a few bytes into the request itself, and @signal
  * asks for a completion that the rail might otherwise leave to a later request.
  */
-struct ibv_send_wr *ferry_rail_add(struct ferry_rail *rail, struct ferry_request request,
+struct ibv_send_wr *ferry_rail_add(struct ferry_rail *rail, struct ferry_work_request request,
 				   const void *data, uint32_t lkey, bool on_host, bool signal);
 
 /* Hands the NIC what was added. Every piece of a write will be covered by a completion. */
 void ferry_rail_post(struct ferry_rail *rail);
 
-static inline const struct ferry_request *ferry_rail_oldest(const struct ferry_rail *rail)
+static inline const struct ferry_work_request *ferry_rail_oldest(const struct ferry_rail *rail)
 {
 	return &rail->requests[rail->retired % rail->depth];
 }
 
-static inline struct ferry_request ferry_rail_retire(struct ferry_rail *rail)
+static inline struct ferry_work_request ferry_rail_retire(struct ferry_rail *rail)
 {
-	struct ferry_request request = *ferry_rail_oldest(rail);
+	struct ferry_work_request request = *ferry_rail_oldest(rail);
 
 	rail->retired++;
 	rail->bytes_in_flight -= request.bytes;

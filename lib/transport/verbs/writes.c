@@ -52,7 +52,7 @@ static int choose_rail(const struct ferry_verbs_link *verbs, const struct ferry_
 	return chosen;
 }
 
-static void add_piece(struct ferry_verbs_link *verbs, int chosen, struct ferry_request piece)
+static void add_piece(struct ferry_verbs_link *verbs, int chosen, struct ferry_work_request piece)
 {
 	const struct ferry_write *write = piece.write;
 	const struct ferry_registration *registration = write->registration;
@@ -74,7 +74,7 @@ static void add_piece(struct ferry_verbs_link *verbs, int chosen, struct ferry_r
 static void move_pieces_off(struct ferry_verbs_link *verbs, struct ferry_rail *rail)
 {
 	while (rail->retired < rail->added) {
-		struct ferry_request piece = *ferry_rail_oldest(rail);
+		struct ferry_work_request piece = *ferry_rail_oldest(rail);
 		int chosen = choose_rail(verbs, piece.write);
 
 		if (piece.write->cancelled)
@@ -97,7 +97,7 @@ void ferry_writes_add_requests(struct ferry_verbs_link *verbs)
 			move_pieces_off(verbs, verbs->rails[i]);
 
 	while ((write = ferry_list_first(&verbs->waiting, struct ferry_write, link))) {
-		struct ferry_request piece = { write };
+		struct ferry_work_request piece = { write };
 		int chosen = choose_rail(verbs, write);
 
 		if (chosen < 0)

@@ -66,9 +66,10 @@ TEST_F(on, the_device_is_described)
 	if (self->standin)
 		EXPECT_STREQ("feed:00:00.0", info.pci_address);
 
-	OK(ferry_device_on_node(self->device.platform, info.numa_node, &near, &why));
+	OK(ferry_device_on_numa_node(self->device.platform, info.numa_node, &near, &why));
 	EXPECT_EQ(0, near.ordinal);
-	FAILS(FERRY_NOT_FOUND, "node 4096", ferry_device_on_node(near.platform, 4096, &near, &why));
+	FAILS(FERRY_NOT_FOUND, "node 4096",
+	      ferry_device_on_numa_node(near.platform, 4096, &near, &why));
 	OK(ferry_device_count(self->device.platform, &beyond.ordinal, &why));
 	FAILS(FERRY_NOT_FOUND, "the last is", ferry_device_describe(beyond, &info, &why));
 }

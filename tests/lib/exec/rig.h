@@ -103,7 +103,7 @@ static inline int64_t common_word(struct ferry_executor *executor, struct ferry_
 /* A gate stops a stream until it is opened. */
 static atomic_bool gate_open;
 
-static inline enum ferry_code wait_at_gate(void *unused, const struct ferry_status *failure,
+static inline enum ferry_code wait_at_gate(const struct ferry_status *failure, void *unused,
 					   struct ferry_status *cause)
 {
 	uint64_t deadline = ferry_deadline(PATIENCE / 4);

@@ -133,7 +133,7 @@ TEST_F(on, the_first_failure_sticks_and_spreads)
 	FAILS_AS_STREAM_DID(ferry_stream_check(event_follower, &why));
 }
 
-static enum ferry_code double_word(void *word, const struct ferry_status *failure,
+static enum ferry_code double_word(const struct ferry_status *failure, void *word,
 				   struct ferry_status *cause)
 {
 	*(uint32_t *)word *= 2;
@@ -155,22 +155,22 @@ TEST_F(on, host_calls_run_in_stream_order)
 	FAILS(FERRY_INVALID_ARGUMENT, "NULL", ferry_stream_call(self->stream, NULL, NULL, &why));
 }
 
-static enum ferry_code fail_call(void *unused, const struct ferry_status *failure,
+static enum ferry_code fail_call(const struct ferry_status *failure, void *unused,
 				 struct ferry_status *cause)
 {
 	snprintf(cause->message, sizeof(cause->message), "the first failure");
 	return FERRY_DATA_LOSS;
 }
 
-static void note_failure(void *code, const struct ferry_status *failure)
+static void note_failure(const struct ferry_status *failure, void *code)
 {
 	*(enum ferry_code *)code = failure ? failure->code : FERRY_OK;
 }
 
-static enum ferry_code note_failure_in_call(void *code, const struct ferry_status *failure,
+static enum ferry_code note_failure_in_call(const struct ferry_status *failure, void *code,
 					    struct ferry_status *cause)
 {
-	note_failure(code, failure);
+	note_failure(failure, code);
 	return FERRY_OK;
 }
 
@@ -195,7 +195,7 @@ struct reading {
 	int64_t word;
 };
 
-static void read_at_gate(void *context, const struct ferry_status *failure)
+static void read_at_gate(const struct ferry_status *failure, void *context)
 {
 	struct reading *reading = context;
 
@@ -219,7 +219,7 @@ TEST_F(on, a_task_holds_nothing_up_and_may_use_the_device)
 
 static atomic_int tasks_run;
 
-static void count_task(void *unused, const struct ferry_status *failure)
+static void count_task(const struct ferry_status *failure, void *unused)
 {
 	tasks_run += !failure;
 }

@@ -268,4 +268,17 @@ TEST_F(linked, an_abort_reaches_a_later_peer_and_does_not_spread_from_one)
 	ferry_node_close(c);
 }
 
+TEST_F(linked, cleaning_up_every_step_spares_a_jobs_own)
+{
+	struct ferry_op *own = post_recv(self->to_a, "x", NULL, OPTIONS(.step = FERRY_JOB_STEP));
+	struct ferry_op *other = post_recv(self->to_a, "x", NULL, OPTIONS(.step = 3));
+
+	post_send(self->to_b, "held", VECTOR("", 0), OPTIONS(.step = FERRY_JOB_STEP));
+	SYNC();
+	ferry_step_cleanup_all(self->nodes.b);
+	EXPECT_OUTCOME(FERRY_ABORTED, other);
+	EXPECT_FALSE(ferry_op_done(own));
+	EXPECT_DONE(post_recv(self->to_a, "held", NULL, OPTIONS(.step = FERRY_JOB_STEP)));
+}
+
 TEST_HARNESS_MAIN

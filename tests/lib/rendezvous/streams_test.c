@@ -67,7 +67,7 @@ FIXTURE_TEARDOWN(streams)
 #define TENSOR(buffer) VECTOR_ON(self->device, (buffer).data, (buffer).bytes)
 #define SYNC() ASSERT_TRUE(nodes_sync(&self->nodes))
 
-static enum ferry_code await_go(void *go, const struct ferry_status *failure,
+static enum ferry_code await_go(const struct ferry_status *failure, void *go,
 				struct ferry_status *why)
 {
 	return in_time(*(atomic_bool *)go) ? FERRY_OK : FERRY_DEADLINE_EXCEEDED;
@@ -226,10 +226,10 @@ TEST_F(streams, a_fetch_waits_for_the_publishers_stream)
 	EXPECT_TRUE(holds(self, to, 1));
 }
 
-static enum ferry_code break_stream(void *go, const struct ferry_status *failure,
+static enum ferry_code break_stream(const struct ferry_status *failure, void *go,
 				    struct ferry_status *why)
 {
-	await_go(go, failure, why);
+	await_go(failure, go, why);
 	return FERRY_INTERNAL;
 }
 

@@ -48,18 +48,18 @@ static struct machine describe(const char *list)
 }
 
 static bool find_route(void *context, unsigned int from, const struct in6_addr *to,
-		       struct ferry_route *route)
+		       struct ferry_ip_route *route)
 {
 	const struct machine *machine = context;
 	const struct ferry_verbs_address *addresses = machine->offer.addresses;
 	unsigned int bits = IN6_IS_ADDR_V4MAPPED(to) ? 120 : 64;
 
-	*route = (struct ferry_route){ .prefix_bits = bits };
+	*route = (struct ferry_ip_route){ .prefix_bits = bits };
 	for (unsigned int i = 0; i < machine->offer.count; i++)
 		if (addresses[i].port_id == addresses[from].port_id &&
 		    !memcmp(&addresses[i].gid, to, bits / 8))
 			return true;
-	*route = (struct ferry_route){ .has_gateway = true };
+	*route = (struct ferry_ip_route){ .has_gateway = true };
 	return machine->has_gateway[addresses[from].port_id];
 }
 

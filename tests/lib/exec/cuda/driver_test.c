@@ -98,15 +98,15 @@ static enum ferry_code visit_vmm(struct tour *tour)
 	return ferry_vmm_unmap(tour->executor, range, 0, &why);
 }
 
-static void count_task(void *tour, const struct ferry_status *failure)
+static void count_task(const struct ferry_status *failure, void *tour)
 {
 	((struct tour *)tour)->called++;
 }
 
-static enum ferry_code count_call(void *tour, const struct ferry_status *failure,
+static enum ferry_code count_call(const struct ferry_status *failure, void *tour,
 				  struct ferry_status *cause)
 {
-	count_task(tour, failure);
+	count_task(failure, tour);
 	return FERRY_OK;
 }
 

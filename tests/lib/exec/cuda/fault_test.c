@@ -22,17 +22,17 @@ static struct ferry_stream *faulty, *follower;
 static struct ferry_event *event;
 static struct ferry_timer *timer;
 
-static void task(void *waiter, const struct ferry_status *failure)
+static void task(const struct ferry_status *failure, void *waiter)
 {
 	callbacks++;
 	if (failure)
 		told[(uintptr_t)waiter] = *failure;
 }
 
-static enum ferry_code call(void *waiter, const struct ferry_status *failure,
+static enum ferry_code call(const struct ferry_status *failure, void *waiter,
 			    struct ferry_status *cause)
 {
-	task(waiter, failure);
+	task(failure, waiter);
 	return FERRY_OK;
 }
 
