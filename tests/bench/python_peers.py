@@ -45,7 +45,8 @@ def nixl_settings(work: Work) -> list[Settings]:
     if work.transport == "tcp":
         choices = [default | WRITE, *(each | way for each in tuned for way in (WRITE, READ))]
     elif work.memory == "cuda":
-        choices = [default | WRITE, default | READ]
+        # Its reads of GPU memory are a thousand times slower.
+        choices = [default | WRITE]
         # Through the host, each descriptor would wait for the other process's turn on the GPU.
         if work.case == "latency":
             choices += [each | WRITE for each in tuned]
@@ -65,14 +66,15 @@ def nixl_settings(work: Work) -> list[Settings]:
 
 def mooncake_settings(work: Work) -> list[Settings]:
     streams = work.case != "latency"
+    pooled = {"MC_FORCE_TCP": "1", "MC_TCP_ENABLE_CONNECTION_POOL": "1"}
+    wide = pooled | {"MC_TCP_SLICE_SIZE": "4194304", "MC_NUM_TCP_IO_THREADS": "4"} | UNPACED
     if work.transport == "shm" and work.memory == "cuda":
-        return [{"MC_INTRANODE_NVLINK": "1"} | way for way in [WRITE, READ][: 1 + streams]]
+        direct = {"MC_INTRANODE_NVLINK": "1"}
+        return [direct | WRITE, direct | READ if streams else wide | WRITE]
     # Its shared memory takes only what it has allocated, and the caller's thread does the copy.
     if work.transport == "shm" and work.memory == "ferry":
         shared = {"MC_FORCE_SHM": "1"} | WRITE
         return [shared, shared | {"threads": THREADS}][: 1 + streams]
-    pooled = {"MC_FORCE_TCP": "1", "MC_TCP_ENABLE_CONNECTION_POOL": "1"}
-    wide = pooled | {"MC_TCP_SLICE_SIZE": "4194304", "MC_NUM_TCP_IO_THREADS": "4"} | UNPACED
     return [wide | WRITE, wide | READ] if streams else [pooled | WRITE]
 
 
