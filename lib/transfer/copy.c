@@ -20,6 +20,8 @@
 #define MAX_PIECE_BYTES MIB
 /* From here on source and destination no longer fit a cache, so the stores bypass it. */
 #define STREAMING_BYTES (8 * MIB)
+/* An odometer ends a short copy sooner than an event, but slows a pipeline of whole slots. */
+#define COUNTED_BYTES (512 * KIB)
 
 /* A GPU copies in each direction with an engine of its own, so each direction has a stream. */
 struct gpu {
@@ -36,8 +38,8 @@ struct gpu {
 struct ferry_gpu_mark {
 	struct gpu *gpu;
 	enum ferry_direction direction;
-	bool counted,
-		recorded; /* in its stream's odometer; in the event. With neither, the stream is asked */
+	/* In its stream's odometer, and in the event. With neither, the stream is asked. */
+	bool counted, recorded;
 	uint32_t count;
 	struct ferry_event *event;
 	struct ferry_gather_table *table;
@@ -145,7 +147,7 @@ static enum ferry_code start_on_gpu(struct ferry_copy *copy, struct ferry_status
 	/* The copy is queued, so it has to be waited for even without its event. */
 	mark->gpu = gpu;
 	mark->direction = direction;
-	mark->counted = direction != FERRY_ON_DEVICE &&
+	mark->counted = direction != FERRY_ON_DEVICE && copy->bytes < COUNTED_BYTES &&
 			ferry_odometer_mark(&gpu->odometers[direction], gpu->executor, *stream,
 					    &mark->count);
 	mark->recorded = !mark->counted && !ferry_event_record(mark->event, *stream, NULL);
