@@ -5,6 +5,8 @@ Both ends use PyTorch's allocator and the default stream. A transfer is over whe
 that the receiver has the bytes, and only then does the next begin. With torch.multiprocessing that
 is a put on a Queue, a copy_, a synchronize and a reply on a second Queue. Rounds alternate, and a
 figure is the median of their means. Each round has new values, which the receiver checks.
+
+"copy" is a copy_ and a synchronize within one process, which no transfer can beat by much.
 """
 
 from __future__ import annotations
@@ -60,13 +62,23 @@ def mean_seconds(move: Callable[[], object], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
+def copy_seconds(size: int, options: argparse.Namespace) -> float:
+    source, out = (torch.ones(size, dtype=torch.uint8, device=options.device) for _ in range(2))
+
+    def copy() -> None:
+        if out.copy_(source).is_cuda:
+            torch.cuda.synchronize()
+
+    return statistics.median(mean_seconds(copy, options.count) for _ in range(options.rounds))
+
+
 def measure(
     options: argparse.Namespace,
 ) -> tuple[dict[tuple[int, str], list[float]], dict[int, str]]:
     context = torch.multiprocessing.get_context("spawn")
     tensors, replies = context.Queue(), context.Queue()
     means: dict[tuple[int, str], list[float]] = {}
-    paths: dict[int, str] = {}
+    latest: dict[int, ferry.Transfer[None]] = {}
     with ferry.Node("sender", "127.0.0.1:0") as node:
         child = context.Process(
             target=receiver, args=(options, node.address, tensors, replies), daemon=True
@@ -75,9 +87,8 @@ def measure(
         peer = node.accept(TIMEOUT)
 
         def by_ferry() -> None:
-            op = peer.send("x", source)
-            op.wait(TIMEOUT)
-            paths[size] = op.path
+            latest[size] = peer.send("x", source)
+            latest[size].wait(TIMEOUT)
 
         def by_queue() -> None:
             tensors.put(source)
@@ -90,7 +101,7 @@ def measure(
                 sys.exit(f"{name} delivered wrong bytes")
             means.setdefault((size, name), []).append(seconds)
         child.join(TIMEOUT)
-    return means, paths
+    return means, {size: op.path for size, op in latest.items()}
 
 
 def main() -> int:
@@ -107,13 +118,16 @@ def main() -> int:
         parser.error(f"--check needs {TARGET_BYTES} among the sizes")
     means, paths = measure(options)
     ratios = {}
-    print("     bytes        ferry     GB/s  torch.multiprocessing     GB/s  ratio  path")
+    print(
+        "     bytes        ferry     GB/s  torch.multiprocessing     GB/s  ratio         copy  path"
+    )
     for size in options.bytes:
         ours, theirs = (statistics.median(means[size, name]) for name in CONTENDERS)
         ratios[size] = theirs / ours
         print(
             f"{size:10} {ours * 1e6:9.1f} us {size / ours / 1e9:8.1f} "
-            f"{theirs * 1e6:19.1f} us {size / theirs / 1e9:8.1f} {ratios[size]:6.2f}  {paths[size]}"
+            f"{theirs * 1e6:19.1f} us {size / theirs / 1e9:8.1f} {ratios[size]:6.2f} "
+            f"{copy_seconds(size, options) * 1e6:9.1f} us  {paths[size]}"
         )
     return int(options.check and ratios[TARGET_BYTES] < TARGET_RATIO)
 

@@ -33,11 +33,16 @@ _ARRAY_TYPES: tuple[tuple[Framework, str], ...] = (
 )
 
 
+_frameworks: dict[type, Framework] = {}
+
+
 def framework_of(tensor: object) -> Framework:
     """Whoever has such an array has imported its framework, so none is imported here."""
+    if known := _frameworks.get(type(tensor)):
+        return known
     for name, type_name in _ARRAY_TYPES:
         if name in sys.modules and isinstance(tensor, getattr(sys.modules[name], type_name, ())):
-            return name
+            return _frameworks.setdefault(type(tensor), name)
     return "ferry"
 
 
@@ -124,9 +129,16 @@ def _view_other(tensor: Any, stream: Any) -> tuple[View, Stream | None]:
     return _export(tensor, stream=waiter.native or 1), waiter
 
 
+def _torch_stream(device: int) -> int:
+    torch = sys.modules["torch"]
+    # PyTorch's compiled code and Triton ask this way, which makes no Stream object.
+    ask = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return int(ask(device) if ask else torch.cuda.current_stream(device).cuda_stream)
+
+
 def current_stream(framework: Framework, device: int) -> Stream:
     if framework == "torch":
-        return _streams.adopt(device, sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+        return _streams.adopt(device, _torch_stream(device))
     if framework == "cupy":
         return _streams.named(sys.modules["cupy"].cuda.get_current_stream(device), device)
     return _streams.adopt(device, 0)
