@@ -123,6 +123,7 @@ enum ferry_code ferry_memory_query(const void *address, struct ferry_memory_info
 			.kind = region->kind,
 			.device = region->device,
 			.held_by_module = ferry_pin_held(&region->pin) && !stale,
+			.frozen = ferry_region_check_writable(region, NULL) != FERRY_OK,
 			.base = region->base,
 			.bytes = region->bytes,
 		};

@@ -208,6 +208,7 @@ bool ferry_arrival_claim(struct ferry_op *op)
 		ferry_cause_tell(peer->lost, &lost);
 		ferry_op_stop(op, &lost);
 		release(peer, arrival);
+		ferry_any_reconsider_later(peer->node);
 		return true;
 	}
 	hand_over(arrival, op);
@@ -218,7 +219,9 @@ static bool suits(const struct arrival *arrival, const struct ferry_label *prefi
 {
 	const struct ferry_label *label = &arrival->entry.label;
 
-	return label->step == prefix->step && label->key_length >= prefix->key_length &&
+	/* A lost peer's offer holds up what was sent behind it, as it does for a named receive. */
+	return arrival->entry.place == FERRY_ENTRY_FIRST && label->step == prefix->step &&
+	       label->key_length >= prefix->key_length &&
 	       !memcmp(label->key, prefix->key, prefix->key_length) &&
 	       (arrival->is_inline || !arrival->peer->lost) && is_for_anyone(arrival->peer, label);
 }

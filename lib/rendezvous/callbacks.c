@@ -28,6 +28,8 @@ static void *run_callbacks(void *argument)
 		else
 			pthread_cond_wait(&callbacks->wake, &node->lock);
 	}
+	/* From now on another thread may be given this one's id. */
+	callbacks->running = false;
 	ferry_node_unlock(node);
 	return NULL;
 }
@@ -40,7 +42,7 @@ enum ferry_code ferry_callbacks_start(struct ferry_callbacks *callbacks, struct 
 		return FERRY_OK;
 	code = ferry_thread_start(&callbacks->thread, callbacks->name, run_callbacks, callbacks,
 				  why);
-	callbacks->started = !code;
+	callbacks->started = callbacks->running = !code;
 	return code;
 }
 
@@ -50,6 +52,16 @@ void ferry_callbacks_post(struct ferry_callbacks *callbacks, struct ferry_notice
 	notice->deliver = deliver;
 	ferry_list_append(&callbacks->notices, &notice->link);
 	pthread_cond_signal(&callbacks->wake);
+}
+
+bool ferry_callbacks_own_thread(struct ferry_callbacks *callbacks)
+{
+	bool own;
+
+	ferry_node_lock(callbacks->node);
+	own = callbacks->running && pthread_equal(pthread_self(), callbacks->thread);
+	ferry_node_unlock(callbacks->node);
+	return own;
 }
 
 void ferry_callbacks_stop(struct ferry_callbacks *callbacks)

@@ -21,7 +21,7 @@ struct ferry_callbacks {
 	struct ferry_node *node;
 	const char *name;
 	pthread_t thread;
-	bool started, stopping;
+	bool started, running, stopping;
 	pthread_cond_t wake;
 	struct ferry_list notices;
 };
@@ -32,6 +32,8 @@ void ferry_callbacks_init(struct ferry_callbacks *callbacks, struct ferry_node *
 enum ferry_code ferry_callbacks_start(struct ferry_callbacks *callbacks, struct ferry_status *why);
 void ferry_callbacks_post(struct ferry_callbacks *callbacks, struct ferry_notice *notice,
 			  void (*deliver)(struct ferry_notice *notice));
+/* Whether the caller is the thread. Takes the lock itself. */
+bool ferry_callbacks_own_thread(struct ferry_callbacks *callbacks);
 /* Runs those that are due first. Takes the lock itself. */
 void ferry_callbacks_stop(struct ferry_callbacks *callbacks);
 

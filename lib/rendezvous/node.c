@@ -253,7 +253,7 @@ static bool may_close(struct ferry_node *node)
 {
 	if (!node || ferry_node_inherited(node))
 		return false;
-	if (!node->callbacks.started || !pthread_equal(pthread_self(), node->callbacks.thread))
+	if (!ferry_callbacks_own_thread(&node->callbacks))
 		return true;
 	ferry_log(FERRY_LOG_ERROR, "a callback cannot close its node");
 	return false;
@@ -269,6 +269,7 @@ static void shut_down(struct ferry_node *node)
 	ferry_node_lock(node);
 	ferry_alarm_cancel(&node->alarms, &node->sweep);
 	ferry_board_close(&node->board);
+	node->shut_down = true;
 	ferry_node_unlock(node);
 	/* Nobody is left to see entries expire. */
 	if (!--open_nodes)
@@ -282,7 +283,6 @@ void ferry_node_shutdown(struct ferry_node *node)
 	pthread_mutex_lock(&node->shutdown_lock);
 	if (!node->shut_down)
 		shut_down(node);
-	node->shut_down = true;
 	pthread_mutex_unlock(&node->shutdown_lock);
 }
 

@@ -146,7 +146,7 @@ void ferry_peer_destroy(struct ferry_peer *peer);
 bool ferry_peer_send(struct ferry_peer *peer, const struct ferry_message *message);
 void ferry_peer_send_number(struct ferry_peer *peer, enum ferry_message_type type, uint64_t number,
 			    const struct ferry_status *failure);
-/* Returns whether any of the backlog left. */
+/* Returns whether any of the backlog left. That completes inline sends, of any step or reader. */
 bool ferry_peer_flush(struct ferry_peer *peer);
 
 static inline bool ferry_peer_has_backlog(const struct ferry_peer *peer)

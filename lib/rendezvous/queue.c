@@ -179,8 +179,8 @@ enum ferry_code ferry_queue_next(struct ferry_queue *queue, uint64_t timeout_ns,
 	/* An event loop will go back to its own sleep, so it must not pass for a thread that drives. */
 	if (timeout_ns || !queue->fd_in_use)
 		ferry_node_wait(queue->node, &(struct ferry_wait){ has_news, queue, timeout_ns });
-	/* An operation that closing has cancelled is about to be freed. */
-	if (!queue->node->closing)
+	/* An operation that closing has cancelled may be about to be freed, unless that is over. */
+	if (!queue->node->closing || queue->node->shut_down)
 		next = ferry_list_pop(&queue->completed, struct ferry_op, notice.link);
 	update_fd(queue);
 	if (next)

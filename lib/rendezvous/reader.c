@@ -292,13 +292,18 @@ void ferry_readers_reconsider(struct ferry_node *node, const struct ferry_label 
 
 void ferry_readers_stop(struct ferry_op *publication)
 {
-	struct ferry_reader *reader, *next;
+	struct ferry_list left = FERRY_LIST_INIT(left);
+	struct ferry_reader *reader;
 	struct ferry_status cause;
 
 	fail_withdrawn(publication, &cause);
-	ferry_list_for_each_safe(reader, next, &publication->readers, link) {
+	while (!ferry_list_empty(&publication->readers))
+		ferry_list_move(&left, publication->readers.next);
+	/* A flush can complete the send of any reader, which then leaves whichever list it is in. */
+	while ((reader = ferry_list_first(&left, struct ferry_reader, link))) {
 		struct ferry_peer *peer = reader->peer;
 
+		ferry_list_move(&publication->readers, &reader->link);
 		if (reader->send)
 			ferry_op_stop(reader->send, &cause);
 		ferry_peer_flush(peer);

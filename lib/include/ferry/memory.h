@@ -70,6 +70,7 @@ enum ferry_memory_kind {
  * @kind: How it came to hold it. If unknown, the other fields are zero.
  * @device: Whose memory it is.
  * @held_by_module: The module has it pinned.
+ * @frozen: It must not be written: it is published, or a peer has borrowed it. See ferry_publish().
  * @base: The start of the allocation, registration or cache entry.
  * @bytes: Its length.
  */
@@ -78,6 +79,7 @@ struct ferry_memory_info {
 	enum ferry_memory_kind kind;
 	struct ferry_device device;
 	bool held_by_module;
+	bool frozen;
 	void *base;
 	size_t bytes;
 };

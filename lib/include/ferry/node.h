@@ -99,7 +99,7 @@ FERRY_API void ferry_node_close(struct ferry_node *node);
  * @node: May be NULL, or shut down already. Not to be called from one of its callbacks.
  *
  * Other threads may go on calling: what would begin something fails with FERRY_CANCELLED. Handles,
- * results and borrowed memory stay valid.
+ * results and borrowed memory stay valid, and afterwards a queue gives what has completed.
  */
 FERRY_API void ferry_node_shutdown(struct ferry_node *node);
 

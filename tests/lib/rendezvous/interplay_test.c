@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Where features meet: a withdrawal and a full link, a shutdown and its threads, and so on. */
+#include "support/node/nodes.h"
+
+#include <kselftest_harness.h>
+
+#include "rendezvous/op.h"
+#include "support/node/published.h"
+
+#define SMALL 24
+#define LARGE (200 * KIB)
+
+FIXTURE(pair)
+{
+	struct nodes nodes;
+};
+
+FIXTURE_SETUP(pair)
+{
+	ASSERT_OK(nodes_open(&self->nodes, NODE_OPTIONS(.transport = FERRY_TRANSPORT_SHM)));
+	nodes_act_apart(&self->nodes);
+}
+
+FIXTURE_TEARDOWN(pair)
+{
+	nodes_close(&self->nodes);
+}
+
+#define A (self->nodes.a)
+#define B (self->nodes.b)
+#define TO_A (self->nodes.to_a)
+#define TO_B (self->nodes.to_b)
+
+TEST_F(pair, a_withdrawal_meets_answers_that_wait_for_room)
+{
+	static const struct ferry_status cause = { FERRY_CANCELLED, .message = "on purpose" };
+	const size_t bytes = 8 * KIB;
+	struct ferry_op *publication =
+		publish(A, "w", 1, VECTOR(pattern_new(bytes, 1), bytes), NULL);
+	struct ferry_op *fetches[48];
+
+	/* A node stands still while its lock is held. So a answers more than the ring holds, */
+	ferry_node_lock(A);
+	for (size_t i = 0; i < ARRAY_SIZE(fetches); i++)
+		fetches[i] = fetch(TO_A, "w", NULL, NULL, NULL);
+	ferry_node_lock(B);
+	while (ferry_peer_poll(TO_B, NULL))
+		;
+	EXPECT_LE(2, TO_B->sending.pending);
+	/* and b makes room just before the withdrawal. */
+	while (ferry_peer_poll(TO_A, NULL))
+		;
+	ferry_node_unlock(B);
+	ferry_op_stop(publication, &cause);
+	EXPECT_EQ(0, TO_B->sending.pending);
+	ferry_node_unlock(A);
+
+	EXPECT_OUTCOME(FERRY_CANCELLED, publication);
+	for (size_t i = 0; i < ARRAY_SIZE(fetches); i++) {
+		ASSERT_OK(outcome(fetches[i]));
+		EXPECT_TRUE(pattern_holds(result_of(fetches[i]).tensor.data, bytes, 1));
+	}
+}
+
+static void ignore(struct ferry_op *op, const struct ferry_status *failure, void *context)
+{
+}
+
+TEST_F(pair, a_later_thread_is_not_taken_for_the_callback_thread)
+{
+	unsigned int before;
+
+	EXPECT_DONE(post_send(TO_B, "x", VECTOR("", 0), OPTIONS(.callback = ignore)));
+	ferry_node_shutdown(A);
+	before = mappings_named("memfd:");
+	/* A new thread often gets the id of one that has ended. This leaves nothing to chance. */
+	ferry_node_lock(A);
+	A->callbacks.thread = pthread_self();
+	ferry_node_unlock(A);
+	ferry_node_close(A);
+	A = NULL;
+	EXPECT_LT(mappings_named("memfd:"), before);
+}
+
+TEST_F(pair, a_queue_gives_its_completions_after_a_shutdown)
+{
+	struct ferry_queue *queue;
+	struct ferry_op *op;
+
+	ASSERT_OK(ferry_queue_open(A, &queue, &last));
+	ASSERT_OK(ferry_send(TO_B, "done", VECTOR("", 0), OPTIONS(.queue = queue), NULL, &last));
+	ASSERT_OK(ferry_recv(TO_B, "pending", NULL, OPTIONS(.queue = queue), NULL, &last));
+	ferry_node_shutdown(A);
+	ASSERT_OK(ferry_queue_next(queue, 0, &op, &last));
+	EXPECT_DONE(op);
+	ASSERT_OK(ferry_queue_next(queue, 0, &op, &last));
+	EXPECT_OUTCOME(FERRY_CANCELLED, op);
+	EXPECT_EQ(FERRY_CANCELLED, ferry_queue_next(queue, PATIENCE_NS, &op, &last));
+}
+
+TEST_F(pair, a_receive_from_any_peer_does_not_skip_a_send_that_was_lost)
+{
+	static const struct ferry_status cut = { FERRY_UNAVAILABLE, .message = "on purpose" };
+	struct ferry_op *any;
+
+	post_send(TO_B, "x", VECTOR(pattern_new(LARGE, 1), LARGE), NULL);
+	post_send(TO_B, "x", VECTOR(pattern_new(SMALL, 2), SMALL), NULL);
+	ASSERT_TRUE(nodes_sync(&self->nodes));
+	ferry_node_lock(B);
+	ferry_peer_lose(TO_A, &cut);
+	ferry_node_unlock(B);
+
+	any = post_recv_any(B, "x", NULL, NULL);
+	EXPECT_FALSE(ferry_op_done(any));
+	/* Once a receive has been told of the first, the second is free. */
+	EXPECT_OUTCOME(FERRY_UNAVAILABLE, post_recv(TO_A, "x", NULL, NULL));
+	ASSERT_OK(outcome(any));
+	EXPECT_TRUE(pattern_holds(result_of(any).tensor.data, SMALL, 2));
+}
+
+static bool is_frozen(const void *data)
+{
+	struct ferry_memory_info info = { sizeof(info) };
+
+	return !ferry_memory_query(data, &info, &last) && info.frozen;
+}
+
+TEST_F(pair, a_publisher_can_tell_whether_it_may_write_again)
+{
+	void *data = pattern_alloc(LARGE, 1);
+	struct ferry_op *publication = publish(A, "w", 1, VECTOR(data, LARGE), NULL);
+
+	EXPECT_TRUE(is_frozen(data));
+	EXPECT_DONE(fetch(TO_A, "w", NULL, NULL, NULL));
+	ferry_op_release(publication);
+	EXPECT_FALSE(is_frozen(data));
+
+	publication = publish(A, "w", 2, VECTOR(data, LARGE), NULL);
+	EXPECT_DONE(borrow(TO_A, "w", NULL));
+	ferry_op_release(publication);
+	EXPECT_TRUE(is_frozen(data));
+	ferry_free(data);
+}
+
+TEST_HARNESS_MAIN
