@@ -76,6 +76,9 @@ static enum ferry_code check_loan(const struct ferry_reader *reader, struct ferr
 	if (!ferry_device_is_host(publication->end.device))
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "it is on a GPU, and only a host tensor can be borrowed");
+	if (publication->options.flags & FERRY_OP_NO_LENDING)
+		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
+				  "it was published with FERRY_OP_NO_LENDING");
 	if (maps_memory(reader) && !publication->froze)
 		return ferry_fail(
 			why, FERRY_FAILED_PRECONDITION,

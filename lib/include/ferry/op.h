@@ -35,7 +35,7 @@ enum ferry_path {
 	FERRY_PATH_VERBS = 8, /* an RDMA write from the source into the destination */
 	FERRY_PATH_VERBS_STAGED = 9, /* RDMA, with a pinned buffer at one end or both */
 	FERRY_PATH_TCP = 10,
-	FERRY_PATH_TCP_STAGED = 11, /* TCP, pipelined with a GPU copy at one end or both */
+	FERRY_PATH_TCP_STAGED = 11, /* TCP, through slots at an end on a GPU or with short runs */
 	FERRY_PATH_BORROWED = 12, /* they stay where they are: see ferry_borrow() */
 	FERRY_PATH_CUDA_STAGED = 13, /* pipelined through a shared buffer in the sender's GPU */
 };
@@ -63,6 +63,9 @@ typedef void ferry_op_fn(struct ferry_op *op, const struct ferry_status *failure
 typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t bytes,
 					   void *context);
 
+/* A publication that no peer may borrow, so that its memory can be written again afterwards. */
+#define FERRY_OP_NO_LENDING 0x1u
+
 /**
  * struct ferry_op_options - How to send or receive. Zero means the default.
  * @size: The size of this struct.
@@ -70,7 +73,7 @@ typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t b
  * @timeout_ns: The operation fails with FERRY_DEADLINE_EXCEEDED this long after it is posted. Over
  *              RDMA that can take the node's grace time more. By default it has no deadline.
  * @path: Fail with FERRY_FAILED_PRECONDITION and the reason rather than take any other path.
- * @flags: None yet.
+ * @flags: FERRY_OP_NO_LENDING or 0.
  * @device: Where a receive without a destination allocates. Default: the host.
  * @allocator: Allocates for such a receive, in place of ferry_alloc().
  * @callback: Called once when the operation completes.
@@ -214,7 +217,9 @@ FERRY_API enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_n
  *          through TCP's socket buffers counts as one.
  * @bytes: The tensor's size.
  * @tensor: What was sent or received. Its shape lasts until the operation is released; so does its
- *          data, if Ferry allocated it, unless ferry_op_keep_data() is called.
+ *          data, if Ferry allocated it, unless ferry_op_keep_data() is called. It has the strides
+ *          that were posted. For a list of blocks it has the shape that travelled, and no data
+ *          unless they lie in one piece.
  * @note: The send's note, which lasts as long as the shape; NULL if it had none.
  * @note_bytes: Its length.
  * @version: What a fetch or a borrow got; otherwise 0.

@@ -29,7 +29,7 @@ FERRY_BEGIN_DECLS
  * If the tensor is a whole host allocation of ferry_alloc(), that is frozen, so that peers on this
  * machine can borrow it: no receive may write it. It thaws when the publication completes, unless
  * it has been borrowed. Then nobody may ever write it again, and the next version needs new memory.
- * Any local peer may borrow, so ask ferry_memory_query() before writing such an allocation again.
+ * To update it in place instead, publish it with FERRY_OP_NO_LENDING.
  */
 FERRY_API enum ferry_code ferry_publish(struct ferry_node *node, const char *name, uint64_t version,
 					const struct ferry_tensor *tensor,

@@ -197,6 +197,22 @@ TEST_F(lending, other_memory_is_refused_with_the_reason)
 	EXPECT_DONE(fetch(TO_A, "part", NULL, NULL, NULL));
 }
 
+TEST_F(lending, a_publisher_that_will_update_in_place_can_refuse)
+{
+	struct ferry_op *published;
+
+	ferry_op_release(open_and_publish(_metadata, self, NULL));
+	published = publish(A, "w", 2, VECTOR(self->data, BYTES),
+			    OPTIONS(.flags = FERRY_OP_NO_LENDING));
+	EXPECT_OUTCOME(FERRY_FAILED_PRECONDITION, borrow(TO_A, "w", NULL));
+	EXPECT_TOLD("FERRY_OP_NO_LENDING");
+	EXPECT_DONE(fetch(TO_A, "w", NULL, NULL, NULL));
+	ferry_op_release(published);
+	EXPECT_EQ(FERRY_OK, receive_into(&self->nodes, self->data, BYTES));
+	EXPECT_OUTCOME(FERRY_INVALID_ARGUMENT,
+		       post_send(TO_A, "x", VECTOR("", 0), OPTIONS(.flags = FERRY_OP_NO_LENDING)));
+}
+
 TEST_F(lending, a_node_that_forces_copies_lends_nothing)
 {
 	open_and_publish(_metadata, self, NODE_OPTIONS(.flags = FERRY_NODE_FORCE_COPY));
