@@ -20,6 +20,8 @@ from .processes import ROOT
 from .work import Json, RunFailed, Sample, Work
 
 LIMIT_S = 30
+# The files in shared memory of Mooncake and of PyTorch's OpenMP, which outlive a killed process.
+LEFT_BEHIND = ("mooncake", "__KMP_REGISTERED_LIB")
 
 
 class Session:
@@ -68,20 +70,12 @@ class Session:
         self.signal(signal.SIGSTOP)
         return Sample(**answer)
 
-    def shared_files(self) -> set[str]:
-        """Those of PyTorch's OpenMP and of Mooncake, which would outlive a killed process."""
-        files = set()
-        for pid in self.pids:
-            files.add(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
-            with suppress(OSError):
-                mapped = Path(f"/proc/{pid}/maps").read_text().split()
-                files |= {file for file in mapped if file.startswith("/dev/shm/mooncake")}
-        return files
-
     def close(self) -> None:
-        for file in self.shared_files():
-            Path(file).unlink(missing_ok=True)
         with self.leader:
             self.signal(signal.SIGKILL)
+        for pid in self.pids:
+            for name in LEFT_BEHIND:
+                for file in Path("/dev/shm").glob(f"{name}_{pid}_*"):
+                    file.unlink(missing_ok=True)
         self.pids = []
         self.directory.cleanup()

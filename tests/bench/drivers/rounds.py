@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import random
 import time
@@ -16,6 +17,7 @@ from ..work import Json, Sample, Work, operations
 from .arena import Arena, pattern
 from .base import Driver
 
+LIBC = ctypes.CDLL(None)
 MAX_GROWTH = 30
 # Added to a seed, it gives words that are nowhere in that seed's data.
 POISON = 1 << 62
@@ -32,8 +34,18 @@ class Rounds:
         self.work: Work | None = None
         self.seconds_per_iteration = self.elapsed = self.cpu_seconds = 0.0
 
+    def meet(self) -> None:
+        """Waking the other end tends to draw it onto this CPU, where two that spin would crawl."""
+        taken, allowed = self.end.exchange(LIBC.sched_getcpu()), os.sched_getaffinity(0)
+        if not self.end.leads and len(allowed) > 1:
+            os.sched_setaffinity(0, allowed - {taken})
+            os.sched_setaffinity(0, allowed)
+        self.end.signal()
+        while not self.end.signalled():
+            os.sched_yield()
+
     def timed(self, action: Callable[[], None]) -> None:
-        self.end.exchange()
+        self.meet()
         cpu_start, start = time.process_time(), time.perf_counter()
         action()
         self.elapsed += time.perf_counter() - start
