@@ -65,6 +65,19 @@ def test_a_lease_runs_out_unless_it_is_renewed(node):
         leased.renew(1)
 
 
+def test_what_is_not_lent_can_be_updated_in_place(pair):
+    to_b, to_a = pair
+    weights, node = ferry.empty(LARGE), to_a.node
+    with node.publish("w", weights, lend=False), node.publish_state_dict("m", {"w": weights}):
+        for name in ("w", "m/w"):
+            with pytest.raises(ferry.FailedPrecondition):
+                to_b.borrow(name).wait(LONG)
+    to_b.send("x", pattern(LARGE))
+    to_a.recv("x", weights).wait(LONG)
+    with node.publish_state_dict("m", {"w": weights}, lend=True):
+        assert np.array_equal(to_b.borrow("m/w").wait(LONG), pattern(LARGE))
+
+
 def test_what_is_borrowed_is_read_only_and_outlives_both_nodes(node, spawn):
     child = spawn(
         """

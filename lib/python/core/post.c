@@ -11,6 +11,7 @@ enum verb {
 	BORROW,
 	RECV_ANY,
 	PUBLISH,
+	PUBLISH_UNLENT,
 };
 
 struct request {
@@ -88,6 +89,7 @@ static enum ferry_code call(const struct request *request, struct ferry_node *no
 	case RECV_ANY:
 		return ferry_recv_any(node, key, tensor, options, op, why);
 	case PUBLISH:
+	case PUBLISH_UNLENT:
 		return ferry_publish(node, key, selection->version, tensor, options, op, why);
 	default:
 		return ferry_send(peer, key, tensor, options, op, why);
@@ -106,7 +108,7 @@ static PyObject *start(const struct request *request, struct node_object *node,
 	self->node = (void *)Py_NewRef(&node->base);
 	self->buffer = request->tensor ? Py_NewRef(request->view.owner) : NULL;
 	/* Nobody else could see a receive's own memory, or withdraw a publication. */
-	self->unwanted = !request->tensor || request->verb == PUBLISH;
+	self->unwanted = !request->tensor || request->verb >= PUBLISH;
 	if (peer && !peer_enter(peer)) {
 		Py_DECREF(&self->base);
 		return NULL;
@@ -136,6 +138,8 @@ static PyObject *post(PyObject *module, PyObject *args)
 		return NULL;
 	if (Py_TYPE(target) != (request.verb >= RECV_ANY ? node_type : peer_type))
 		return PyErr_Format(PyExc_TypeError, "%R cannot post this operation", target);
+	if (request.verb == PUBLISH_UNLENT)
+		options->flags = FERRY_OP_NO_LENDING;
 	if (request.verb >= RECV_ANY)
 		return start(&request, (struct node_object *)target, NULL);
 	peer = (struct peer_object *)target;

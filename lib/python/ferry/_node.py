@@ -238,15 +238,17 @@ class Node:
         lease: Timeout = None,
         stream: Any = None,
         note: bytes | str = b"",
+        lend: bool = True,
     ) -> Publication:
         """Let any peer fetch a tensor, which must stay unchanged until it is withdrawn.
 
-        The version is by default one above the highest so far. Older ones go on standing.
+        The version is by default one above the highest so far. Older ones go on standing. What a peer
+        has borrowed may never be written again, so do not `lend` what is to be updated in place.
         """
         operand = _views.operand(tensor, stream)
         data = note.encode() if isinstance(note, str) else note
         return self._publish(
-            name, version, lambda n: Publication(self, name, n, operand, (), lease, data)
+            name, version, lambda n: Publication(self, name, n, operand, (), lease, data, lend)
         )
 
     def publish_state_dict(
@@ -257,10 +259,11 @@ class Node:
         *,
         lease: Timeout = None,
         stream: Any = None,
+        lend: bool = False,
     ) -> Publication:
         """As publish(), for what Peer.send_state_dict() takes. Each tensor is also "NAME/KEY"."""
         return self._publish(
-            name, version, lambda n: _state.publish(self, name, n, state, lease, stream)
+            name, version, lambda n: _state.publish(self, name, n, state, lease, stream, lend)
         )
 
     def withdraw(self, name: str, version: int | None = None) -> None:

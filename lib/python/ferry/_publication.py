@@ -27,12 +27,14 @@ class Publication:
         name: str,
         version: int,
         head: Operand,
-        parts: Sequence[tuple[str, Operand]] = (),
-        lease: Timeout = None,
-        note: bytes = b"",
+        parts: Sequence[tuple[str, Operand]],
+        lease: Timeout,
+        note: bytes,
+        lend: bool,
     ) -> None:
         self.name = name
         self.version = version
+        self._verb = Verb.PUBLISH if lend else Verb.PUBLISH_UNLENT
         # The head names the parts, so it comes last and goes first.
         self._ops: list[_core.Op] = []
         try:
@@ -47,7 +49,7 @@ class Publication:
         stream, which = what.stream and what.stream.handle, (self.version, 0, (), ())
         self._ops.append(
             _core.post(
-                Verb.PUBLISH,
+                self._verb,
                 node._handle,
                 name,
                 what.view,

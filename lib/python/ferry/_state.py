@@ -39,11 +39,11 @@ if TYPE_CHECKING:
 
 
 def publish(
-    node: Node, name: str, version: int, state: Any, lease: Timeout, stream: Any
+    node: Node, name: str, version: int, state: Any, lease: Timeout, stream: Any, lend: bool
 ) -> Publication:
     writer = Writer(name, state, stream)
     head, parts = _views.operand(writer.text), list(writer.operands.items())
-    return Publication(node, name, version, head, parts, lease, secrets.token_bytes(16))
+    return Publication(node, name, version, head, parts, lease, secrets.token_bytes(16), lend)
 
 
 class Destination:

@@ -32,7 +32,7 @@ def send(
 ) -> StateTransfer[None]:
     run = Run(peer, f'sending the state dict "{key!s:.200}" to {peer.name}', timeout)
     ticket = f"sent-{secrets.token_hex(16)}"
-    publication = publish(peer.node, ticket, 1, state, None, stream)
+    publication = publish(peer.node, ticket, 1, state, None, stream, lend=False)
     with contextlib.ExitStack() as undo:
         undo.enter_context(publication)
         receipt = run.post(Verb.RECV, ticket, None, step=step)

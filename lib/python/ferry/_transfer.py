@@ -41,6 +41,7 @@ class Verb(IntEnum):
     BORROW = 4
     RECV_ANY = 5
     PUBLISH = 6
+    PUBLISH_UNLENT = 7
 
 
 _RECEIVING = frozenset((Verb.RECV, Verb.FETCH, Verb.BORROW, Verb.RECV_ANY))
