@@ -8,6 +8,8 @@ LIB_OBJECTS := $(call objects,$(LIB_SOURCES))
 LIB_LDLIBS := -lssl -lcrypto -ldl
 
 $(BUILD)/obj/lib/%.o: FERRY_CPPFLAGS += $(INTERNAL_CPPFLAGS)
+# Symbols are bound at load anyway, and a small message makes several calls into libc.
+$(BUILD)/obj/lib/%.o: FERRY_CFLAGS += -fno-plt
 
 all: $(BUILD)/lib/libferry.so $(BUILD)/lib/libferry.a
 

@@ -165,6 +165,14 @@ bool ferry_express_send(struct ferry_peer *peer, const char *key, const struct f
 	return taken;
 }
 
+void ferry_shared_hold_drop(struct ferry_shared_hold *hold)
+{
+	if (hold->users)
+		return;
+	ferry_region_put(hold->region);
+	*hold = (struct ferry_shared_hold){ 0 };
+}
+
 /* Returns false if the memory will not do. */
 static bool take_hold(struct ferry_op *op, struct ferry_shared_hold *hold, const struct call *call)
 {
@@ -181,9 +189,12 @@ static bool take_hold(struct ferry_op *op, struct ferry_shared_hold *hold, const
 		op->held = region;
 		return true;
 	}
+	ferry_shared_hold_drop(hold);
 	*hold = (struct ferry_shared_hold){ 1, region,
 					    (uintptr_t)(region ? region->base : into->data) };
 	hold->end = hold->start + (region ? region->bytes : call->bytes);
+	hold->lingers =
+		region && region->kind == FERRY_MEMORY_ALLOCATED && region->bytes <= 4 * KIB;
 	op->shares_hold = true;
 	return true;
 }
@@ -192,7 +203,7 @@ HOT bool hold_memory(struct ferry_op *op, struct ferry_shared_hold *hold, const 
 {
 	uintptr_t start = (uintptr_t)call->tensor->data;
 
-	if (unlikely(!hold->users || start < hold->start || start + call->bytes > hold->end ||
+	if (unlikely(start < hold->start || start + call->bytes > hold->end ||
 		     ferry_region_check_writable(hold->region, NULL)))
 		return take_hold(op, hold, call);
 	hold->users++;
@@ -245,39 +256,54 @@ bool ferry_express_recv(struct ferry_peer *peer, const char *key, const struct f
 	return taken;
 }
 
-/* The one receive that the message can be for. The peer may be able to change it meanwhile. */
-HOT struct ferry_op *find_receive(struct ferry_peer *peer, const struct ferry_preamble *message,
-				  size_t size)
+HOT size_t preamble_size_of(const struct ferry_op *op)
+{
+	return preamble_size(op->preamble.head.rank, op->preamble.head.key_length);
+}
+
+/* The first receive under a hash, if the message is just what that expects. */
+HOT struct ferry_op *expecting(struct ferry_peer *peer, uint64_t hash, const void *message,
+			       size_t size)
+{
+	struct ferry_hash_node *first = ferry_hash_find(&peer->receiving.receives, hash, NULL);
+	struct ferry_op *op = first ? container_of(first, struct ferry_op, entry.node) : NULL;
+
+	if (unlikely(!op || !op->express || size != preamble_size_of(op) + op->end.bytes ||
+		     !ferry_same_short(message, &op->preamble, preamble_size_of(op))))
+		return NULL;
+	return op;
+}
+
+/* The peer may be able to change the message meanwhile, so its lengths are read once. */
+static struct ferry_op *find_receive(struct ferry_peer *peer, const struct ferry_preamble *message,
+				     size_t size)
 {
 	const volatile struct ferry_wire_head *head = &message->head;
-	size_t rank = head->rank, key_length = head->key_length;
-	struct ferry_hash_node *first;
+	size_t rank, key_length;
 
-	if (unlikely(head->type != FERRY_MESSAGE_INLINE || preamble_size(rank, key_length) >= size))
+	if (size <= FIXED_BYTES || head->type != FERRY_MESSAGE_INLINE)
 		return NULL;
-	first = ferry_hash_find(&peer->receiving.receives,
-				ferry_hash_bytes((const char *)message + preamble_size(rank, 0),
-						 key_length, message->label.step),
-				NULL);
-	return first ? container_of(first, struct ferry_op, entry.node) : NULL;
+	rank = head->rank;
+	key_length = head->key_length;
+	if (preamble_size(rank, key_length) >= size)
+		return NULL;
+	peer->receiving.last_hash = ferry_hash_bytes((const char *)message + preamble_size(rank, 0),
+						     key_length, message->label.step);
+	return expecting(peer, peer->receiving.last_hash, message, size);
 }
 
 bool ferry_express_deliver(struct ferry_peer *peer, const void *message, size_t size)
 {
 	struct ferry_peer_receiving *receiving = &peer->receiving;
-	struct ferry_op *op = size > FIXED_BYTES ? find_receive(peer, message, size) : NULL;
-	size_t preamble, cost = ferry_inline_cost(size - FIXED_BYTES);
+	struct ferry_op *op = expecting(peer, receiving->last_hash, message, size) ?:
+				      find_receive(peer, message, size);
+	size_t cost = ferry_inline_cost(size - FIXED_BYTES);
 
-	if (unlikely(!op || !op->express))
-		return false;
-	preamble = preamble_size(op->preamble.head.rank, op->preamble.head.key_length);
 	/* An abort has stopped the receives of its step, unless the step was cleaned up since. */
-	if (unlikely(size != preamble + op->end.bytes ||
-		     !ferry_same_short(message, &op->preamble, preamble) ||
-		     peer->unanswered.by_step.count ||
+	if (unlikely(!op || peer->unanswered.by_step.count ||
 		     receiving->credit_used + cost > FERRY_CREDIT_BYTES))
 		return false;
-	ferry_copy_short(op->end.data, (const char *)message + preamble, op->end.bytes);
+	ferry_copy_short(op->end.data, (const char *)message + preamble_size_of(op), op->end.bytes);
 	op->outcome.copies = peer->link->inline_copies;
 	ferry_match_remove(&receiving->receives, &op->entry);
 	ferry_op_complete(op);

@@ -26,11 +26,15 @@ struct ferry_preamble {
 	int64_t rest[FERRY_EXPRESS_RANK + (FERRY_EXPRESS_KEY_LENGTH + 1) / sizeof(int64_t)];
 };
 
-/* Receives into the same memory share one hold on it, which spares them the index's lock. */
+/*
+ * Receives into the same memory share one hold on it, which spares them the index's lock. A hold on
+ * a small allocation outlasts its users until the next sweep, which nobody can tell.
+ */
 struct ferry_shared_hold {
 	unsigned int users;
 	struct ferry_region *region; /* NULL if Ferry does not know the memory */
 	uintptr_t start, end;
+	bool lingers;
 };
 
 /* These two take the lock themselves. */
@@ -42,11 +46,14 @@ bool ferry_express_recv(struct ferry_peer *peer, const char *key, const struct f
 /* Completes the receive that a message is for. */
 bool ferry_express_deliver(struct ferry_peer *peer, const void *message, size_t size);
 
+/* Lets go of a hold that has no users. */
+void ferry_shared_hold_drop(struct ferry_shared_hold *hold);
+
 /* As a receive that shares its peer's hold completes. */
 static inline void ferry_shared_hold_put(struct ferry_shared_hold *hold)
 {
-	if (!--hold->users && hold->region)
-		ferry_region_put(hold->region);
+	if (!--hold->users && !hold->lingers)
+		ferry_shared_hold_drop(hold);
 }
 
 #endif

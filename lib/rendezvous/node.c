@@ -97,6 +97,7 @@ static void sweep(struct ferry_alarm *alarm)
 
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		ferry_route_sweep(&peer->route, now);
+		ferry_shared_hold_drop(&peer->receiving.hold);
 		if (peer->lost && !peer->holders && peer->link->transport)
 			ferry_roster_wants_reaping(node);
 	}

@@ -199,23 +199,43 @@ bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait)
 	return ferry_peer_flush(peer) || moved;
 }
 
+static void await_message(const _Atomic uint64_t *length, const void *answer)
+{
+	for (int i = 0; i < WATCH_SPINS; i++) {
+		if (atomic_load_explicit(length, memory_order_relaxed)) {
+			/* The peer polls that line, so taking it overlaps with handling the message. */
+			prefetch_to_write(answer);
+			return;
+		}
+		cpu_relax();
+	}
+}
+
+/* Polling the line that a streaming sender writes would make it miss on every message. */
+static void stand_back(void)
+{
+	for (int i = 0; i < WATCH_SPINS; i++)
+		cpu_relax();
+}
+
 bool ferry_peer_watch(struct ferry_peer *peer)
 {
+	struct ferry_shm_link *shm = peer->route.shm;
+	bool streams = peer->receiving.streak > 1;
 	const _Atomic uint64_t *length;
-	/* Polling the line that a streaming sender writes would make it miss on every message. */
-	bool stands_back = peer->receiving.streak > 1;
+	const void *answer;
 
-	if (!peer->route.shm || peer->lost || route_has_work(peer) || ferry_peer_has_backlog(peer))
+	if (!shm || peer->lost || route_has_work(peer) || ferry_peer_has_backlog(peer))
 		return false;
-	length = ferry_ring_next_length(&peer->route.shm->reader);
+	length = ferry_ring_next_length(&shm->reader);
+	answer = ferry_ring_next_room(&shm->writer);
 	peer->receiving.streak = 0;
 	peer->pins++;
 	ferry_node_unlock(peer->node);
-	for (int i = 0; i < WATCH_SPINS; i++) {
-		if (!stands_back && atomic_load_explicit(length, memory_order_relaxed))
-			break;
-		cpu_relax();
-	}
+	if (streams)
+		stand_back();
+	else
+		await_message(length, answer);
 	ferry_node_lock(peer->node);
 	ferry_peer_unpin(peer);
 	return true;
@@ -381,6 +401,7 @@ void ferry_peer_strip(struct ferry_peer *peer)
 
 void ferry_peer_destroy(struct ferry_peer *peer)
 {
+	ferry_shared_hold_drop(&peer->receiving.hold);
 	ferry_route_destroy(&peer->route);
 	ferry_bytes_free(&peer->sending.slots);
 	ferry_hash_clear(&peer->sending.expectations);

@@ -49,6 +49,7 @@ struct ferry_peer_receiving {
 	uint32_t pending;
 	size_t credit_used, credit_owed;
 	struct ferry_shared_hold hold;
+	uint64_t last_hash; /* of an inline message, since the next often has the same key */
 	unsigned int streak; /* express messages since this end last sent one or watched */
 
 	uint64_t announcements;

@@ -26,6 +26,14 @@ struct driver {
 	bool moved, ask_epoll;
 };
 
+static void note_progress(struct driver *driver, bool moved)
+{
+	/* This may have used up a wake-up that the sleeper counts on. */
+	if (moved)
+		ferry_node_rouse(driver->node);
+	driver->moved |= moved;
+}
+
 static void pass(struct driver *driver)
 {
 	struct ferry_node *node = driver->node;
@@ -44,10 +52,7 @@ static void pass(struct driver *driver)
 		ferry_any_reconsider(node);
 	ferry_list_for_each(peer, &node->peers, in_node)
 		moved |= ferry_peer_poll(peer, driver->wait);
-	/* This may have used up a wake-up that the sleeper counts on. */
-	if (moved)
-		ferry_node_rouse(node);
-	driver->moved |= moved;
+	note_progress(driver, moved);
 }
 
 static void read_clock(struct driver *driver)
@@ -71,8 +76,10 @@ static void help(struct driver *driver)
 {
 	struct ferry_peer *peer = driver->wait ? driver->wait->peer : NULL;
 
-	if (peer && !ferry_workers_have_work() && ferry_peer_watch(peer))
+	if (peer && !ferry_workers_have_work() && ferry_peer_watch(peer)) {
+		note_progress(driver, ferry_peer_poll(peer, driver->wait));
 		return;
+	}
 	ferry_node_unlock(driver->node);
 	if (ferry_workers_help())
 		driver->moved = true;
@@ -146,6 +153,8 @@ static bool drive_until_ready(struct driver *driver)
 		if (driver->now >= driver->deadline)
 			return false;
 		rest(driver);
+		if (wait->ready(wait->argument))
+			return true;
 	}
 }
 

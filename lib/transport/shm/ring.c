@@ -81,6 +81,11 @@ void *ferry_ring_reserve(struct ferry_ring_writer *writer, size_t bytes)
 	return length_at(writer->ring, writer->position) + 1;
 }
 
+const void *ferry_ring_next_room(struct ferry_ring_writer *writer)
+{
+	return length_at(writer->ring, writer->position);
+}
+
 void ferry_ring_commit(struct ferry_ring_writer *writer, size_t bytes)
 {
 	publish(writer, bytes, record_bytes(bytes));

@@ -43,6 +43,8 @@ struct ferry_ring_reader {
 /* Room for a message of 1 to FERRY_RING_MAX_MESSAGE bytes, or NULL if the ring is too full. */
 void *ferry_ring_reserve(struct ferry_ring_writer *writer, size_t bytes);
 void ferry_ring_commit(struct ferry_ring_writer *writer, size_t bytes);
+/* The line that the next record is likely to begin with. */
+const void *ferry_ring_next_room(struct ferry_ring_writer *writer);
 
 /* Whether the reader has made room since the writer last looked. */
 bool ferry_ring_has_drained(const struct ferry_ring_writer *writer);
