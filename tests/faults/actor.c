@@ -134,13 +134,16 @@ static bool settle(struct actor *actor, struct round *round)
 {
 	uint64_t deadline = ferry_deadline(actor->side->patience_ns);
 	struct note ours = { 0 }, theirs;
-	const char *outstanding;
+	const char *outstanding, *fault;
 
 	for (;;) {
 		round_record(round);
 		ours.record = round->record;
 		if (!exchange(actor, round, &ours, &theirs))
 			return false;
+		fault = audit_fetches(&theirs.record, &ours.record);
+		if (fault)
+			world_fail("nothing explains that a fetch failed with %s", fault);
 		outstanding = audit_outstanding(&ours.record, &theirs.record) ?:
 				      audit_outstanding(&theirs.record, &ours.record);
 		if (!outstanding)
@@ -152,8 +155,9 @@ static bool settle(struct actor *actor, struct round *round)
 			if (audit_unclaimed(&theirs.record, &round->record, lane) > 0 &&
 			    round->record.receive_count < MAX_RECEIVES - LANES) {
 				round->record.upset_receives |= 1u << lane;
-				transfer_post(round, false, lane, NULL, 0);
+				transfer_post(transfer_add(round, false, lane, 0), NULL);
 			}
+		published_probe(round, &theirs.record);
 		round_collect(round, actor->side->pace_ns / 2);
 	}
 }
@@ -170,13 +174,25 @@ static void disconnect(struct actor *actor)
 	actor->peer = NULL;
 }
 
+/* A clean-up ends nothing that is published, and the loss of a peer nothing that has none. */
+static bool needs_cancelling(const struct transfer *transfer, bool settled)
+{
+	return settled ? transfer->published :
+			 transfer->from_any || (transfer->published && transfer->is_send);
+}
+
 static void finish_round(struct actor *actor, struct round *round)
 {
 	uint64_t deadline = ferry_deadline(actor->side->patience_ns);
 
-	/* Otherwise the peer is lost or closed, and that alone must end every operation. */
+	/* Otherwise the peer is lost or closed, and that alone must end its operations. */
 	if (round->record.settled)
 		clean_steps(actor);
+	for_each_transfer(transfer, round)
+	{
+		if (needs_cancelling(transfer, round->record.settled))
+			transfer_cancel(transfer);
+	}
 	while (round_record(round)) {
 		if (!ferry_time_left(deadline))
 			world_fail("lost completion: an operation outlives its %s",

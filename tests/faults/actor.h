@@ -49,6 +49,7 @@ struct board {
 	atomic_ulong faults[FAULT_KINDS];
 	atomic_ulong received_by[MAX_PATHS];
 	atomic_ulong operations, failures, settled_rounds, losses, audits;
+	atomic_ulong received_from_any, fetched, sliced, interrupted, leases_ended, rewritten;
 };
 
 struct side {

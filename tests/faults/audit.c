@@ -4,6 +4,7 @@
 
 struct lane {
 	int pending_sends, pending_receives;
+	int pending_from_any; /* of those */
 	int unknown_receives; /* each may have taken a send */
 	int missing_inline, missing_delivered; /* succeeded, and no receive is known to have it */
 	int waiting_sends; /* pending, and likewise */
@@ -13,17 +14,21 @@ struct lane {
 static struct lane tally(const struct record *from, const struct record *to, unsigned int number)
 {
 	struct lane lane = { 0 };
-	uint64_t received = 0;
+	/* Named receives keep their order, and so do those from any peer. */
+	uint64_t received = 0, by_kind[2] = { 0 };
 
 	for (const struct entry *it = to->receives; it < to->receives + to->receive_count; it++) {
 		if (it->lane != number)
 			continue;
 		lane.pending_receives += it->ending == PENDING;
+		lane.pending_from_any += it->ending == PENDING && it->from_any;
 		lane.unknown_receives += it->ending == UNKNOWN;
 		lane.has_failure |= it->ending == FAILED;
 		if (it->ending != SUCCEEDED)
 			continue;
-		lane.disordered |= received >> it->send || it->send >= from->send_count;
+		lane.disordered |= by_kind[it->from_any] >> it->send || received >> it->send & 1 ||
+				   it->send >= from->send_count;
+		by_kind[it->from_any] |= UINT64_C(1) << it->send;
 		received |= UINT64_C(1) << it->send;
 	}
 	for (unsigned int i = 0; i < from->send_count; i++) {
@@ -60,12 +65,32 @@ const char *audit_outstanding(const struct record *from, const struct record *to
 
 		if (lane.pending_sends)
 			return "a send is pending, though a receive waits for it or has had it";
-		if (aborted >> i & 1 && lane.pending_receives)
+		/* A peer's abort does not end what waits for all peers. */
+		if (aborted >> i & 1 && lane.pending_receives > lane.pending_from_any)
 			return "a receive is pending in a step that was aborted";
 		if (!(wiped(from, to) >> i & 1))
 			missing += lane.missing_inline;
 		if (missing > lane.unknown_receives)
 			return "a send has succeeded, and no receive gets it";
+	}
+	for (unsigned int i = 0; i < NAMES; i++) {
+		const struct name_record *published = &from->names[i], *fetched = &to->names[i];
+
+		if (fetched->fetching || fetched->awaited & published->standing)
+			return "a fetch is pending, though it has nothing to wait for";
+		if (published->standing && !fetched->probed)
+			return "a version that stands has not been fetched";
+	}
+	return NULL;
+}
+
+const char *audit_fetches(const struct record *from, const struct record *to)
+{
+	for (unsigned int i = 0; i < NAMES; i++) {
+		if (to->names[i].unexplained)
+			return ferry_code_name(to->names[i].unexplained);
+		if (to->names[i].interrupted && !from->names[i].withdrawn)
+			return "a withdrawal that there never was";
 	}
 	return NULL;
 }

@@ -39,7 +39,9 @@ void board_print(const struct board *board, const char *whose)
 	for (int i = 0; i < MAX_PATHS; i++)
 		if (board->received_by[i])
 			printf(" %s %lu", ferry_path_name(i), board->received_by[i]);
-	printf("\n");
+	printf("\n# %s: %lu received from any peer, %lu fetched, %lu of those in part, %lu fetches interrupted, %lu leases ended, %lu updates in place\n",
+	       whose, board->received_from_any, board->fetched, board->sliced, board->interrupted,
+	       board->leases_ended, board->rewritten);
 	fflush(stdout);
 }
 

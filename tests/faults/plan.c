@@ -28,6 +28,17 @@ static void shape_send(struct planned *send, unsigned int index, size_t bytes, u
 	send->shape[1] = index + 1;
 }
 
+static void plan_versions(struct planned *versions, uint64_t *dice, size_t max_bytes)
+{
+	size_t bytes = pick_size(dice, max_bytes / 2);
+	int64_t rows = roll_scale(dice, 1, MIN(bytes, 256)), columns = bytes / rows;
+
+	for (unsigned int i = 0; i < VERSIONS; i++)
+		versions[i] = (struct planned){ .shape = { rows, columns },
+						.bytes = rows * columns,
+						.pattern = roll(dice) << 8 | i };
+}
+
 void plan_make(struct plan *plan, uint64_t round, int sender, size_t max_bytes)
 {
 	uint64_t dice = round + sender;
@@ -50,6 +61,9 @@ void plan_make(struct plan *plan, uint64_t round, int sender, size_t max_bytes)
 		plan->sends[i] = (struct planned){ lane, .pattern = roll(&dice) << 8 | i };
 		shape_send(&plan->sends[i], i, bytes, &dice);
 	}
+	plan->publishes = roll_one_in(&dice, 3);
+	for (unsigned int name = 0; name < NAMES; name++)
+		plan_versions(plan->versions[name], &dice, max_bytes);
 }
 
 struct ferry_tensor planned_tensor(const struct planned *planned, void *data)

@@ -49,7 +49,11 @@ static void end_step(struct round *round, enum fault fault, unsigned int lane)
 	unsigned int lanes = ((1u << KEYS) - 1) << (lane - lane % KEYS);
 	struct ferry_status why;
 
-	for_each_transfer(transfer, round) transfer->told_to_end |= lanes >> transfer->lane & 1;
+	for_each_transfer(transfer, round)
+	{
+		if (!transfer->published && lanes >> transfer->lane & 1)
+			transfer->told_to_end = true;
+	}
 	if (fault == FAULT_CLEANUP) {
 		round->record.cleaned |= lanes;
 		ferry_step_cleanup(round->node, step_of(lane));
@@ -69,13 +73,12 @@ static bool cause_fault(struct round *round, enum fault fault)
 		return false;
 	round->side->board->faults[fault]++;
 	round->side->board->credit--;
-	if (fault == FAULT_CANCEL || fault == FAULT_RELEASE) {
+	if ((fault == FAULT_CANCEL || fault == FAULT_RELEASE) && !victim->published)
 		upset(&round->record, victim->is_send, victim->lane);
-		victim->told_to_end = true;
-	}
 	if (fault == FAULT_CANCEL) {
-		ferry_op_cancel(victim->op);
+		transfer_cancel(victim);
 	} else if (fault == FAULT_RELEASE) {
+		victim->told_to_end = true;
 		ferry_op_release(victim->op);
 		transfer_abandon(victim);
 	} else if (fault == FAULT_ABORT || fault == FAULT_CLEANUP) {
@@ -100,7 +103,8 @@ static void post(struct round *round, bool is_send, const struct planned *planne
 	}
 	if (deadline || misfit)
 		upset(&round->record, is_send, planned->lane);
-	transfer_post(round, is_send, planned->lane, allocates ? NULL : &form, timeout_ns);
+	transfer_post(transfer_add(round, is_send, planned->lane, timeout_ns),
+		      allocates ? NULL : &form);
 }
 
 enum fault round_play(struct round *round)
@@ -111,6 +115,8 @@ enum fault round_play(struct round *round)
 	unsigned int send_odds = roll_below(&round->dice, 5);
 	unsigned int pause_odds = roll_scale(&round->dice, 1, 32);
 
+	if (roll_one_in(&round->dice, 3))
+		round->open_lanes = roll(&round->dice);
 	for (;;) {
 		bool is_send = roll_below(&round->dice, 4) < send_odds;
 		enum fault fault = pick_fault(round);
@@ -124,6 +130,7 @@ enum fault round_play(struct round *round)
 			pause_odds = 1;
 		else
 			return FAULT_KINDS;
+		published_play(round);
 		if (roll_one_in(&round->dice, pause_odds))
 			round_collect(round, roll_scale(&round->dice, NS_PER_US,
 							round->side->pace_ns / 4));

@@ -140,6 +140,12 @@ static void add_board(struct board *sum, const struct board *board)
 	sum->failures += board->failures;
 	sum->losses += board->losses;
 	sum->audits += board->audits;
+	sum->received_from_any += board->received_from_any;
+	sum->fetched += board->fetched;
+	sum->sliced += board->sliced;
+	sum->interrupted += board->interrupted;
+	sum->leases_ended += board->leases_ended;
+	sum->rewritten += board->rewritten;
 }
 
 /* Returns a number that depends on everything that happened. */
@@ -162,6 +168,8 @@ static bool covers_everything(const struct board *sum)
 						 FERRY_PATH_VERBS_STAGED, FERRY_PATH_TCP };
 	bool all = sum->losses && ferry_counter_read(FERRY_COUNTER_EARLY_GRANTS_USED);
 
+	all &= sum->received_from_any && sum->sliced && sum->fetched > sum->sliced &&
+	       sum->interrupted && sum->leases_ended && sum->rewritten;
 	for (int i = 0; i < FAULT_PACKET_LOSS; i++)
 		all &= sum->faults[i] > 0;
 	for (size_t i = 0; i < ARRAY_SIZE(paths); i++)

@@ -9,61 +9,10 @@
 
 #include "faults/round.h"
 
-#define BLANK 0xb1
-#define POISON 0xdb
-#define GUARD_BYTES 64
 #define MAX_LISTED_BYTES (160 * KIB)
 
 static const char *const keys[KEYS] = { "steady", "by round", "by send" };
-
-static bool is_all(const unsigned char *data, size_t bytes, unsigned char value)
-{
-	return !bytes || (*data == value && !memcmp(data, data + 1, bytes - 1));
-}
-
-static void buffer_make(struct buffer *buffer, enum memory memory, size_t offset, size_t bytes)
-{
-	const struct ferry_device host = { FERRY_PLATFORM_HOST };
-	size_t size = offset + bytes + GUARD_BYTES;
-	struct ferry_status why = { 0 };
-	void *base = NULL;
-
-	if (memory == MEMORY_FERRY)
-		ferry_alloc(host, size, &base, &why);
-	else
-		base = malloc(size);
-	if (!base || (memory == MEMORY_REGISTERED && ferry_register(host, base, size, &why)))
-		world_fail("there is no buffer of %zu bytes: %s", size, why.message);
-	memset(base, BLANK, size);
-	*buffer = (struct buffer){ memory, base, (unsigned char *)base + offset, size, bytes };
-}
-
-static void buffer_poison(struct buffer *buffer)
-{
-	size_t offset = buffer->data - buffer->base;
-
-	if (!buffer->base)
-		return;
-	if (!is_all(buffer->base, offset, BLANK) ||
-	    !is_all(buffer->data + buffer->bytes, buffer->size - offset - buffer->bytes, BLANK))
-		world_fail("bytes beside a tensor of %zu were written", buffer->bytes);
-	memset(buffer->base, POISON, buffer->size);
-}
-
-static void buffer_free(struct buffer *buffer)
-{
-	struct ferry_status why;
-
-	if (!is_all(buffer->base, buffer->size, POISON))
-		world_fail("late write: a buffer of %zu bytes changed after its completion",
-			   buffer->bytes);
-	if (buffer->memory == MEMORY_REGISTERED && ferry_deregister(buffer->base, &why))
-		world_fail("leak: %s", why.message);
-	if (buffer->memory == MEMORY_FERRY)
-		ferry_free(buffer->base);
-	else
-		free(buffer->base);
-}
+static const char *const prefixes[KEYS] = { "s", "by r", "by send" };
 
 /* Each byte is a block. They are rotated, which makes two long runs, or backwards, which makes none. */
 static void list_bytes(struct transfer *transfer)
@@ -122,6 +71,14 @@ static void identify(struct transfer *transfer, struct ferry_op *op, struct ferr
 	if (result->bytes && result->tensor.data != transfer->buffer.data)
 		world_fail("a receive's result is not in its destination");
 	transfer->round->side->board->received_by[result->path]++;
+	if (transfer->published) {
+		fetch_check(transfer, result);
+		return;
+	}
+	if (transfer->from_any && (ferry_op_peer(op) != transfer->round->peer ||
+				   strcmp(ferry_op_key(op), keys[transfer->lane % KEYS]) != 0))
+		world_fail("a receive from any peer names the wrong sender or key");
+	transfer->round->side->board->received_from_any += transfer->from_any;
 	for (unsigned int i = 0; i < plan->count; i++) {
 		transfer->send = i;
 		if (plan->sends[i].lane == transfer->lane &&
@@ -149,17 +106,26 @@ static void end(struct transfer *transfer, enum ending ending)
 	transfer->ending = ending;
 }
 
+static const char *key_of(const struct transfer *transfer)
+{
+	if (transfer->published)
+		return published_names[transfer->lane];
+	return (transfer->from_any ? prefixes : keys)[transfer->lane % KEYS];
+}
+
 static void note_failure(struct transfer *transfer, const struct ferry_status *why)
 {
 	struct board *board = transfer->round->side->board;
-	const struct buffer *buffer = &transfer->buffer;
+	const char *quoted = strchr(why->message, '"');
 
-	if (!strstr(why->message, keys[transfer->lane % KEYS]))
+	if (!quoted || strncmp(quoted + 1, key_of(transfer), strlen(key_of(transfer))) != 0)
 		world_fail("a failure does not name its key: %s", why->message);
 	if (why->code == FERRY_INVALID_ARGUMENT && !transfer->is_send &&
-	    !is_all(buffer->base, buffer->size, BLANK))
+	    !buffer_is_blank(&transfer->buffer))
 		world_fail("a destination that did not fit was written");
-	if (why->code == FERRY_DEADLINE_EXCEEDED && transfer->timeout_ns) {
+	if (transfer->published) {
+		published_check_failure(transfer, why);
+	} else if (why->code == FERRY_DEADLINE_EXCEEDED && transfer->timeout_ns) {
 		board->faults[FAULT_DEADLINE]++;
 		board->credit--;
 	}
@@ -179,6 +145,8 @@ static void complete(struct transfer *transfer, struct ferry_op *op)
 	}
 	if (!transfer->is_send)
 		identify(transfer, op, &result);
+	else if (transfer->published)
+		world_fail("a publication has ended as a success");
 	end(transfer,
 	    transfer->is_send && result.path == FERRY_PATH_INLINE ? SENT_INLINE : SUCCEEDED);
 }
@@ -206,47 +174,95 @@ void transfer_abandon(struct transfer *transfer)
 	end(transfer, UNKNOWN);
 }
 
-void transfer_post(struct round *round, bool is_send, unsigned int lane, const struct planned *form,
-		   uint64_t timeout_ns)
+struct transfer *transfer_add(struct round *round, bool is_send, unsigned int lane,
+			      uint64_t timeout_ns)
 {
 	struct transfer *transfer = &round->transfers[round->count++];
-	struct ferry_op_options options = { sizeof(options), step_of(lane), timeout_ns,
-					    .context = transfer };
-	enum memory memory = roll_below(&round->dice, MEMORY_KINDS);
-	struct ferry_blocks blocks;
-	struct ferry_tensor tensor;
-	struct ferry_status why;
 
 	*transfer =
 		(struct transfer){ round, NULL, is_send, .lane = lane, .timeout_ns = timeout_ns };
 	transfer->told_to_end = timeout_ns;
+	return transfer;
+}
+
+/* A named receive overtakes one from any peer, so the two mix only where every send fits both. */
+static bool picks_any(const struct transfer *transfer)
+{
+	struct round *round = transfer->round;
+
+	return !transfer->is_send && !transfer->published &&
+	       round->open_lanes >> transfer->lane & 1 &&
+	       (transfer->lane % KEYS == KEYS - 1 || roll_one_in(&round->dice, 2));
+}
+
+static enum ferry_code call(struct transfer *transfer, const struct ferry_tensor *tensor,
+			    const struct ferry_op_options *options, struct ferry_status *why)
+{
+	struct round *round = transfer->round;
+	struct ferry_op **op = &transfer->op;
+	const char *key = key_of(transfer);
+
+	if (transfer->published && transfer->is_send)
+		return ferry_publish(round->node, key, transfer->version, tensor, options, op, why);
+	if (transfer->published)
+		return ferry_fetch(round->peer, key, &transfer->wish.selection, tensor, options, op,
+				   why);
+	if (transfer->from_any)
+		return ferry_recv_any(round->node, key, tensor, options, op, why);
+	return (transfer->is_send ? ferry_send : ferry_recv)(round->peer, key, tensor, options, op,
+							     why);
+}
+
+static bool can_be_listed(const struct transfer *transfer, const struct planned *form)
+{
+	return form && form->bytes && form->bytes <= MAX_LISTED_BYTES && form->shape[0] == 1 &&
+	       !(transfer->published && transfer->is_send);
+}
+
+void transfer_post(struct transfer *transfer, const struct planned *form)
+{
+	struct round *round = transfer->round;
+	struct ferry_op_options options = { sizeof(options),
+					    transfer->published ? 0 : step_of(transfer->lane),
+					    transfer->timeout_ns, .context = transfer };
+	enum memory memory = roll_below(&round->dice, MEMORY_KINDS);
+	bool is_send = transfer->is_send;
+	struct ferry_blocks blocks;
+	struct ferry_tensor tensor;
+	struct ferry_status why;
+
+	transfer->from_any = picks_any(transfer);
 	transfer->style = roll_below(&round->dice, STYLES);
 	if (roll_one_in(&round->dice, 4))
 		transfer->linger_ns = roll_below(&round->dice, round->side->pace_ns / 4);
 	options.callback = transfer->style == STYLE_CALLBACK ? call_back : NULL;
 	options.queue = transfer->style == STYLE_QUEUE ? round->queue : NULL;
 	options.allocator = !form && roll_one_in(&round->dice, 3) ? allocate : NULL;
-	if (form && form->bytes)
+	if (form && form->bytes && !transfer->buffer.base)
 		buffer_make(&transfer->buffer, memory, roll_below(&round->dice, GUARD_BYTES),
 			    form->bytes);
 	if (form)
 		tensor = planned_tensor(form, transfer->buffer.data);
 	if (form && is_send)
 		planned_fill(form, transfer->buffer.data);
-	if (form && form->bytes && form->bytes <= MAX_LISTED_BYTES &&
-	    roll_one_in(&round->dice, 8)) {
+	if (can_be_listed(transfer, form) && roll_one_in(&round->dice, 8)) {
 		list_bytes(transfer);
 		if (is_send)
 			permute(transfer);
 		blocks = (struct ferry_blocks){ sizeof(blocks), 1, form->bytes, transfer->indices };
 		options.blocks = &blocks;
 	}
-	if ((is_send ? ferry_send : ferry_recv)(round->peer, keys[lane % KEYS],
-						form ? &tensor : NULL, &options, &transfer->op,
-						&why)) {
+	if (call(transfer, form ? &tensor : NULL, &options, &why)) {
 		count_completion(transfer);
+		transfer->code = why.code;
 		note_failure(transfer, &why);
 	}
+}
+
+void transfer_cancel(struct transfer *transfer)
+{
+	transfer->told_to_end = true;
+	ferry_op_cancel(transfer->op);
 }
 
 static void drain_queue(struct round *round, uint64_t ns)
@@ -293,13 +309,17 @@ unsigned int round_record(struct round *round)
 	record->send_count = 0;
 	record->receive_count = 0;
 	record->overdue = false;
+	memset(record->names, 0, sizeof(record->names));
 	for_each_transfer(transfer, round)
 	{
-		struct entry entry = { transfer->lane, transfer->ending };
+		struct entry entry = { transfer->lane, transfer->ending,
+				       .from_any = transfer->from_any };
 
 		if (entry.ending == SUCCEEDED)
 			entry.send = transfer->send;
-		if (transfer->is_send)
+		if (transfer->published)
+			published_record(transfer, entry.ending, record);
+		else if (transfer->is_send)
 			record->sends[record->send_count++] = entry;
 		else
 			record->receives[record->receive_count++] = entry;
