@@ -175,7 +175,7 @@ static bool holds_slice(const struct ferry_tensor *got, const struct planned *wh
 	if (!all)
 		world_fail("out of memory");
 	planned_fill(whole, all);
-	for (uint32_t i = 0; i < wish->selection.rank; i++) {
+	for (uint32_t i = 0; i < ARRAY_SIZE(shape) && i < wish->selection.rank; i++) {
 		start[i] = wish->start[i];
 		shape[i] = wish->length[i] < 0 ? shape[i] - start[i] : wish->length[i];
 	}
