@@ -23,6 +23,11 @@ def test_the_first_two_examples_are_the_ends_of_one_transfer(spawn, tmp_path):
     assert sender.wait(LONG) == 0
 
 
+def test_the_readmes_example(tmp_path):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    assert run_script(code.replace("127.0.0.1:7400", f"unix:{tmp_path}/a")) == "[0. 1. 2. 3.]\n"
+
+
 def test_the_other_examples_run_in_turn(tmp_path):
     need("torch")
     assert len(EXAMPLES) > 6

@@ -4,11 +4,11 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
 VERSION = re.search(r'FERRY_VERSION "(.*)"', Path("lib/include/ferry/version.h").read_text())[1]
+EXAMPLE = re.search(r"```c\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
 MATH_PROGRAM = """\
 #include <ferry/math/math.h>
 #include <ferry/uapi.h>
@@ -26,7 +26,7 @@ int main(void)
 CMAKE_PROJECT = """\
 cmake_minimum_required(VERSION 3.16)
 project(user C CXX)
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 17)
 find_package(Ferry 99 QUIET)
 if(Ferry_FOUND)
   message(FATAL_ERROR "a version that is not there was found")
@@ -71,7 +71,7 @@ class User:
     def __init__(self, directory, **environment):
         self.directory, self.environment = directory, {"PATH": os.defpath} | environment
         for name in ("example.c", "example.cc"):
-            shutil.copy("docs/examples/transfer.c", directory / name)
+            (directory / name).write_text(EXAMPLE)
         (directory / "math.c").write_text(MATH_PROGRAM)
         (directory / "CMakeLists.txt").write_text(CMAKE_PROJECT)
 
@@ -79,8 +79,11 @@ class User:
         return run(*argv, cwd=self.directory, env=self.environment)
 
     def check_program(self, path, is_static):
-        wanted = "INVALID_ARGUMENT /dev/ferry" if "math" in path.name else "came whole by"
-        assert wanted in self.run(path)
+        if "math" in path.name:
+            assert "INVALID_ARGUMENT /dev/ferry" in self.run(path)
+        else:
+            both_ends = '"$0" unix:socket & "$0" unix:socket send && wait $!'
+            assert self.run("sh", "-c", both_ends, path) == "received 42\n"
         assert ("libferry.so.0" in dynamic(path, "NEEDED")) != is_static
 
     def build_with_pkg_config(self, source, is_static):
@@ -89,7 +92,7 @@ class User:
         flags = shlex.split(asked)
         if is_static:
             flags = ["-Wl,-Bstatic", *flags, "-Wl,-Bdynamic"]
-        compiler = ["c++", "-std=c++20"] if source.endswith(".cc") else ["cc"]
+        compiler = ["c++", "-std=c++17"] if source.endswith(".cc") else ["cc"]
         program = self.directory / Path(source).stem
         self.run(*compiler, "-Wall", "-Werror", source, "-o", program, *flags)
         self.check_program(program, is_static)
