@@ -60,6 +60,9 @@ def nixl_settings(work: Work) -> list[Settings]:
         choices = [each for each in choices if each["operation"] == "WRITE"]
     if work.case == "blocks":
         choices.append(choices[0] | {"num_threads": THREADS, "progress_thread": "on"})
+    # Beside a GPU it refuses transports that cannot reach one, even for host memory.
+    if work.memory != "cuda" and Path("/dev/nvidiactl").exists():
+        choices = [each | {"UCX_TLS": each["UCX_TLS"] + ",cuda_copy"} for each in choices]
     # With its default of "peer", UCX would not use shared memory.
     return [each | {"ucx_error_handling_mode": "none"} for each in choices]
 
