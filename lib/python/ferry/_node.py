@@ -242,8 +242,8 @@ class Node:
     ) -> Publication:
         """Let any peer fetch a tensor, which must stay unchanged until it is withdrawn.
 
-        The version is by default one above the highest so far. Older ones go on standing. What a peer
-        has borrowed may never be written again, so do not `lend` what is to be updated in place.
+        The version is by default one above the highest so far. Older ones go on standing. What a
+        peer has borrowed may never be written again, so do not `lend` what is updated in place.
         """
         operand = _views.operand(tensor, stream)
         data = note.encode() if isinstance(note, str) else note
