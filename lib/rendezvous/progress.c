@@ -198,6 +198,21 @@ static void stand_by(struct driver *driver)
 	driver->ask_epoll = true;
 }
 
+static bool at_once(void *unused)
+{
+	return true;
+}
+
+/* Beside threads that drive the node, reading ahead would hold what they are about to receive. */
+static void pass_in_background(struct driver *driver, bool visited)
+{
+	static const struct ferry_wait glance = { at_once };
+
+	driver->wait = visited ? &glance : NULL;
+	pass(driver);
+	driver->wait = NULL;
+}
+
 static void *drive_in_background(void *argument)
 {
 	struct driver driver = { argument, FERRY_SLEEPER_BACKGROUND, .deadline = FERRY_FOREVER,
@@ -213,7 +228,7 @@ static void *drive_in_background(void *argument)
 			ferry_roster_reap(node);
 			continue;
 		}
-		pass(&driver);
+		pass_in_background(&driver, progress->visits != visits);
 		read_clock(&driver);
 		if (driver.now - asked_at >= STANDBY_NS) {
 			asked_at = driver.now;

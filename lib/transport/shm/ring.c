@@ -4,8 +4,11 @@
 /* In place of a length: the next record is at the start of the ring. */
 #define WRAP UINT64_MAX
 
-/* The reader's position is a shared cache line, so it is written only this often. */
-#define PUBLISH_BYTES (FERRY_RING_BYTES / 8)
+/*
+ * The reader's position is a shared cache line, so it is written only this often. That is still
+ * sooner than a writer who waits for room stops spinning and has to be woken.
+ */
+#define PUBLISH_BYTES (FERRY_RING_BYTES / 16)
 
 /*
  * The writer clears lengths this far ahead, and takes their lines twice as far ahead. A miss between
