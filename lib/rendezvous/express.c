@@ -12,53 +12,23 @@
 
 static const struct ferry_op_options no_options = { sizeof(no_options) };
 
-/* What the lane needs to know of a call that it can take. */
-struct call {
-	const char *key;
-	size_t key_length, bytes;
-	const struct ferry_tensor *tensor;
-	const struct ferry_op_options *options;
-};
-
-HOT bool options_are_plain(const struct ferry_op_options *options)
+HOT size_t preamble_size(size_t rank, size_t key_length)
 {
-	return options->size == sizeof(*options) &&
-	       !(options->path | options->flags | options->note_bytes |
-		 (uintptr_t)options->callback | (uintptr_t)options->queue |
-		 (uintptr_t)options->blocks | (uintptr_t)options->stream);
+	return FIXED_BYTES + rank * sizeof(int64_t) + key_length;
 }
 
-/* 0 unless the tensor is small, dense and on the host. */
-HOT size_t plain_bytes(const struct ferry_tensor *tensor)
+HOT size_t preamble_size_of(const struct ferry_op *op)
 {
-	uint64_t bytes = tensor->dtype.bits / 8;
-
-	if (unlikely(tensor->flags | tensor->device.platform | (tensor->dtype.bits % 8) ||
-		     tensor->dtype.lanes > 1 || tensor->rank > FERRY_EXPRESS_RANK ||
-		     (tensor->rank && !tensor->shape) || (intptr_t)tensor->data <= 0))
-		return 0;
-	for (uint32_t i = 0; i < tensor->rank; i++) {
-		if (unlikely((uint64_t)tensor->shape[i] > FERRY_EXPRESS_BYTES))
-			return 0;
-		bytes *= tensor->shape[i];
-		if (unlikely(bytes > FERRY_EXPRESS_BYTES))
-			return 0;
-	}
-	return likely(!tensor->strides) || (bytes && ferry_tensor_is_dense(tensor)) ? bytes : 0;
+	return preamble_size(op->preamble.head.rank, op->preamble.head.key_length);
 }
 
-HOT bool read_call(struct call *call, const struct ferry_peer *peer, const char *key,
-		   const struct ferry_tensor *tensor, const struct ferry_op_options *options,
-		   struct ferry_op **handle)
+/* What can be told of a call without the lock. */
+HOT bool may_take(const struct ferry_peer *peer, const char *key, const struct ferry_tensor *tensor,
+		  const struct ferry_op_options *options, struct ferry_op **handle)
 {
-	if (unlikely(!peer || !key || !tensor || !handle ||
-		     (options && !options_are_plain(options))))
-		return false;
-	*call = (struct call){ key, strnlen(key, FERRY_EXPRESS_KEY_LENGTH + 1), plain_bytes(tensor),
-			       tensor, options ?: &no_options };
-	return likely(call->bytes && call->key_length &&
-		      call->key_length <= FERRY_EXPRESS_KEY_LENGTH &&
-		      !ferry_node_inherited(peer->node));
+	return likely(peer && key && tensor && handle && options->size == sizeof(*options) &&
+		      !(tensor->flags | tensor->device.platform) && (intptr_t)tensor->data > 0 &&
+		      (tensor->shape || !tensor->rank) && !ferry_node_inherited(peer->node));
 }
 
 /* Whether nothing is going on that an operation would have to take into account. */
@@ -70,72 +40,115 @@ HOT bool is_calm(const struct ferry_peer *peer)
 		 node->aborts.by_step.count | node->gates.count | peer->link->writes_unseen);
 }
 
-HOT size_t preamble_size(size_t rank, size_t key_length)
+HOT bool options_are_plain(const struct ferry_op_options *options)
 {
-	return FIXED_BYTES + rank * sizeof(int64_t) + key_length;
+	return !(options->path | options->flags | options->note_bytes |
+		 (uintptr_t)options->callback | (uintptr_t)options->queue |
+		 (uintptr_t)options->blocks | (uintptr_t)options->stream);
 }
 
-HOT void write_preamble(struct ferry_preamble *preamble, const struct call *call)
+/* 0 unless the tensor is small and dense. */
+static size_t plain_bytes(const struct ferry_tensor *tensor)
 {
-	const struct ferry_tensor *tensor = call->tensor;
+	uint64_t bytes = tensor->dtype.bits / 8;
 
-	preamble->head = (struct ferry_wire_head){ FERRY_MESSAGE_INLINE, .rank = tensor->rank,
-						   .key_length = call->key_length };
-	preamble->label = (struct ferry_wire_label){ call->options->step, tensor->dtype };
-	for (uint32_t i = 0; i < tensor->rank; i++)
-		preamble->rest[i] = tensor->shape[i];
-	ferry_copy_short(&preamble->rest[tensor->rank], call->key, call->key_length);
+	if (tensor->dtype.bits % 8 || tensor->dtype.lanes > 1 || tensor->rank > FERRY_EXPRESS_RANK)
+		return 0;
+	for (uint32_t i = 0; i < tensor->rank; i++) {
+		if ((uint64_t)tensor->shape[i] > FERRY_EXPRESS_BYTES)
+			return 0;
+		bytes *= tensor->shape[i];
+		if (bytes > FERRY_EXPRESS_BYTES)
+			return 0;
+	}
+	return !tensor->strides || (bytes && ferry_tensor_is_dense(tensor)) ? bytes : 0;
 }
 
-/* Fills in what every operation has. The label points into the preamble. */
-HOT void describe(struct ferry_op *op, struct ferry_node *node, const struct call *call)
+/* Writes the preamble, and a label that points into it. Returns false if the lane has no room. */
+static bool describe(struct ferry_op *op, const char *key, const struct ferry_tensor *tensor,
+		     const struct ferry_op_options *options)
 {
-	const struct ferry_tensor *tensor = call->tensor;
+	size_t key_length = strnlen(key, FERRY_EXPRESS_KEY_LENGTH + 1), bytes = plain_bytes(tensor);
 	struct ferry_preamble *preamble = &op->preamble;
 	struct ferry_label *label = &op->entry.label;
-	char *key = (char *)&preamble->rest[tensor->rank];
 
-	write_preamble(preamble, call);
-	key[call->key_length] = '\0';
-	label->step = call->options->step;
-	label->key = key;
-	label->key_length = call->key_length;
-	label->tensor = *tensor;
-	label->tensor.shape = preamble->rest;
-	label->tensor.strides = NULL;
-	label->bytes = call->bytes;
+	if (unlikely(!bytes || !key_length || key_length > FERRY_EXPRESS_KEY_LENGTH ||
+		     !options_are_plain(options)))
+		return false;
+	preamble->head = (struct ferry_wire_head){ FERRY_MESSAGE_INLINE, .rank = tensor->rank,
+						   .key_length = key_length };
+	preamble->label = (struct ferry_wire_label){ options->step, tensor->dtype };
+	for (uint32_t i = 0; i < tensor->rank; i++)
+		preamble->rest[i] = tensor->shape[i];
+	ferry_copy_short(&preamble->rest[tensor->rank], key, key_length + 1);
+
+	label->step = options->step;
+	label->key = (const char *)&preamble->rest[tensor->rank];
+	label->key_length = key_length;
+	label->hash = ferry_hash_bytes(key, key_length, options->step);
+	label->tensor = (struct ferry_tensor){ NULL, tensor->device, tensor->dtype, tensor->rank,
+					       preamble->rest };
+	label->bytes = bytes;
 	label->note = NULL;
 	label->note_bytes = 0;
 	label->version = 0;
-	op->node = node;
-	op->options = *call->options;
+	op->options = *options;
+	op->end = (struct ferry_end){ .bytes = bytes };
 	op->role = FERRY_ROLE_PLAIN;
+	op->allocates = false;
+	op->express = true;
+	return true;
 }
 
-HOT bool send_locked(struct ferry_peer *peer, const struct call *call, struct ferry_op **handle)
+/* In a loop, the struct that was released last has just been used for the same. */
+HOT bool is_described(const struct ferry_op *op, const char *key, const struct ferry_tensor *tensor,
+		      const struct ferry_op_options *options)
 {
-	size_t preamble = preamble_size(call->tensor->rank, call->key_length);
-	size_t size = preamble + call->bytes, cost = ferry_inline_cost(size - FIXED_BYTES);
-	struct ferry_node *node = peer->node;
-	struct ferry_link *link = peer->link;
-	struct ferry_op *op;
-	char *room;
+	const struct ferry_tensor *own = &op->entry.label.tensor;
 
-	if (unlikely(!is_calm(peer) || link->failure.code || ferry_peer_has_backlog(peer) ||
-		     peer->sending.credit < cost))
+	if (unlikely(!op->express || tensor->strides || tensor->rank != own->rank ||
+		     tensor->device.ordinal != own->device.ordinal ||
+		     memcmp(&tensor->dtype, &own->dtype, sizeof(own->dtype)) != 0 ||
+		     memcmp(options, &op->options, sizeof(*options)) != 0))
 		return false;
-	op = ferry_op_get(node);
-	room = op ? link->ops->reserve(link, size) : NULL;
-	if (unlikely(!room)) {
-		if (op)
-			ferry_pool_put(&node->ops, op);
-		return false;
+	for (uint32_t i = 0; i < tensor->rank; i++)
+		if (unlikely(tensor->shape[i] != op->preamble.rest[i]))
+			return false;
+	return !strcmp(key, op->entry.label.key);
+}
+
+/* NULL if the lane cannot take the call. */
+HOT struct ferry_op *get_op(struct ferry_node *node, const char *key,
+			    const struct ferry_tensor *tensor,
+			    const struct ferry_op_options *options)
+{
+	struct ferry_op *op = ferry_op_get(node);
+
+	if (unlikely(!op))
+		return NULL;
+	if (!is_described(op, key, tensor, options) &&
+	    unlikely(!describe(op, key, tensor, options))) {
+		ferry_pool_put(&node->ops, op);
+		return NULL;
 	}
-	write_preamble((struct ferry_preamble *)room, call);
-	ferry_copy_short(room + preamble, call->tensor->data, call->bytes);
+	op->node = node;
+	op->entry.label.tensor.data = op->end.data = tensor->data;
+	return op;
+}
+
+HOT bool send_op(struct ferry_peer *peer, struct ferry_op *op)
+{
+	size_t preamble = preamble_size_of(op), size = preamble + op->end.bytes;
+	size_t cost = ferry_inline_cost(size - FIXED_BYTES);
+	struct ferry_link *link = peer->link;
+	char *room = likely(peer->sending.credit >= cost) ? link->ops->reserve(link, size) : NULL;
+
+	if (unlikely(!room))
+		return false;
+	ferry_copy_short(room, &op->preamble, preamble);
+	ferry_copy_short(room + preamble, op->end.data, op->end.bytes);
 	link->ops->commit(link, size);
 
-	describe(op, node, call);
 	peer->sending.credit -= cost;
 	peer->receiving.streak = 0;
 	op->is_send = true;
@@ -143,26 +156,37 @@ HOT bool send_locked(struct ferry_peer *peer, const struct call *call, struct fe
 	op->outcome = (struct ferry_outcome){ FERRY_PATH_INLINE, link->inline_copies };
 	ferry_op_count_success(op);
 	atomic_store_explicit(&op->done, true, memory_order_relaxed);
-	*handle = op;
 	link->ops->flush(link);
 	if (unlikely(link->failure.code))
-		ferry_node_rouse(node);
+		ferry_node_rouse(peer->node);
 	return true;
+}
+
+/* Ends either call. */
+HOT bool hand_out(struct ferry_node *node, struct ferry_op *op, bool taken,
+		  struct ferry_op **handle)
+{
+	if (likely(taken))
+		*handle = op;
+	else if (op)
+		ferry_pool_put(&node->ops, op);
+	ferry_node_unlock(node);
+	return taken;
 }
 
 bool ferry_express_send(struct ferry_peer *peer, const char *key, const struct ferry_tensor *tensor,
 			const struct ferry_op_options *options, struct ferry_op **handle)
 {
-	struct call call;
-	bool taken;
+	struct ferry_op *op = NULL;
 
-	if (unlikely(!read_call(&call, peer, key, tensor, options, handle)))
+	options = options ?: &no_options;
+	if (!may_take(peer, key, tensor, options, handle))
 		return false;
 	ferry_node_lock(peer->node);
 	ferry_peer_collect_credit(peer);
-	taken = send_locked(peer, &call, handle);
-	ferry_node_unlock(peer->node);
-	return taken;
+	if (likely(is_calm(peer) && !peer->link->failure.code && !ferry_peer_has_backlog(peer)))
+		op = get_op(peer->node, key, tensor, options);
+	return hand_out(peer->node, op, likely(op) && send_op(peer, op), handle);
 }
 
 void ferry_shared_hold_drop(struct ferry_shared_hold *hold)
@@ -174,12 +198,12 @@ void ferry_shared_hold_drop(struct ferry_shared_hold *hold)
 }
 
 /* Returns false if the memory will not do. */
-static bool take_hold(struct ferry_op *op, struct ferry_shared_hold *hold, const struct call *call)
+static bool take_hold(struct ferry_op *op, struct ferry_shared_hold *hold)
 {
-	const struct ferry_tensor *into = call->tensor;
+	const struct ferry_end *end = &op->end;
 	struct ferry_region *region = NULL;
 	enum ferry_code code =
-		ferry_region_get(into->data, call->bytes, into->device, false, &region, NULL);
+		ferry_region_get(end->data, end->bytes, end->device, false, &region, NULL);
 
 	if ((code && code != FERRY_NOT_FOUND) || ferry_region_check_writable(region, NULL)) {
 		ferry_region_put(region);
@@ -190,51 +214,37 @@ static bool take_hold(struct ferry_op *op, struct ferry_shared_hold *hold, const
 		return true;
 	}
 	ferry_shared_hold_drop(hold);
-	*hold = (struct ferry_shared_hold){ 1, region,
-					    (uintptr_t)(region ? region->base : into->data) };
-	hold->end = hold->start + (region ? region->bytes : call->bytes);
+	hold->users = 1;
+	hold->region = region;
+	hold->start = (uintptr_t)(region ? region->base : end->data);
+	hold->end = hold->start + (region ? region->bytes : end->bytes);
 	hold->lingers =
 		region && region->kind == FERRY_MEMORY_ALLOCATED && region->bytes <= 4 * KIB;
 	op->shares_hold = true;
 	return true;
 }
 
-HOT bool hold_memory(struct ferry_op *op, struct ferry_shared_hold *hold, const struct call *call)
+HOT bool hold_memory(struct ferry_op *op, struct ferry_shared_hold *hold)
 {
-	uintptr_t start = (uintptr_t)call->tensor->data;
+	uintptr_t start = (uintptr_t)op->end.data;
 
-	if (unlikely(start < hold->start || start + call->bytes > hold->end ||
+	if (unlikely(start < hold->start || start + op->end.bytes > hold->end ||
 		     ferry_region_check_writable(hold->region, NULL)))
-		return take_hold(op, hold, call);
+		return take_hold(op, hold);
 	hold->users++;
 	op->shares_hold = true;
 	return true;
 }
 
-HOT bool recv_locked(struct ferry_peer *peer, const struct call *call, struct ferry_op **handle)
+HOT bool recv_op(struct ferry_peer *peer, struct ferry_op *op)
 {
 	struct ferry_peer_receiving *receiving = &peer->receiving;
-	struct ferry_node *node = peer->node;
-	struct ferry_list *in_step;
-	struct ferry_op *op;
+	struct ferry_list *in_step = ferry_step_list(&peer->ops, op->options.step);
 
-	if (unlikely(!is_calm(peer) || receiving->pending >= FERRY_MAX_PENDING))
+	if (unlikely(!in_step || !hold_memory(op, &receiving->hold)))
 		return false;
-	in_step = ferry_step_list(&peer->ops, call->options->step);
-	op = in_step ? ferry_op_get(node) : NULL;
-	if (unlikely(!op))
-		return false;
-	if (unlikely(!hold_memory(op, &receiving->hold, call))) {
-		ferry_pool_put(&node->ops, op);
-		return false;
-	}
-	describe(op, node, call);
-	op->entry.label.hash = ferry_hash_bytes(call->key, call->key_length, call->options->step);
-	op->end = (struct ferry_end){ call->tensor->data, call->bytes };
-	op->is_send = op->allocates = false;
+	op->is_send = false;
 	ferry_op_make_pending(op, peer, in_step, true);
-	op->express = true;
-	*handle = op;
 	if (unlikely(receiving->arrivals.count) && ferry_arrival_claim(op))
 		ferry_peer_settle(peer);
 	else
@@ -245,20 +255,15 @@ HOT bool recv_locked(struct ferry_peer *peer, const struct call *call, struct fe
 bool ferry_express_recv(struct ferry_peer *peer, const char *key, const struct ferry_tensor *into,
 			const struct ferry_op_options *options, struct ferry_op **handle)
 {
-	struct call call;
-	bool taken;
+	struct ferry_op *op = NULL;
 
-	if (unlikely(!read_call(&call, peer, key, into, options, handle)))
+	options = options ?: &no_options;
+	if (!may_take(peer, key, into, options, handle))
 		return false;
 	ferry_node_lock(peer->node);
-	taken = recv_locked(peer, &call, handle);
-	ferry_node_unlock(peer->node);
-	return taken;
-}
-
-HOT size_t preamble_size_of(const struct ferry_op *op)
-{
-	return preamble_size(op->preamble.head.rank, op->preamble.head.key_length);
+	if (likely(is_calm(peer) && peer->receiving.pending < FERRY_MAX_PENDING))
+		op = get_op(peer->node, key, into, options);
+	return hand_out(peer->node, op, likely(op) && recv_op(peer, op), handle);
 }
 
 /* The first receive under a hash, if the message is just what that expects. */

@@ -4,8 +4,8 @@
  * options but a step. Each function does what the general code would, or returns false and has done
  * nothing. So the general code alone finds and describes what is wrong with a call or a message.
  *
- * A receive writes down the bytes that its message must begin with, and compares them with what
- * comes, in place of decoding that.
+ * An operation writes down the bytes that its message begins with. A send copies them, and a receive
+ * compares them with what comes, in place of decoding that.
  */
 #ifndef FERRY_RENDEZVOUS_EXPRESS_H
 #define FERRY_RENDEZVOUS_EXPRESS_H

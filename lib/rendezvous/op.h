@@ -58,7 +58,7 @@ struct ferry_op {
 	uint64_t expectation; /* of its early grant while that stands, or 0 */
 	struct ferry_hash_node by_expectation;
 	bool allocates, owns_data;
-	bool express; /* it has a preamble, and its end is not prepared */
+	bool express; /* its preamble and label agree, and its end is not prepared */
 	bool shares_hold;
 	bool past_stopping; /* it has taken an inline tensor, whose sender cannot be told */
 
@@ -125,7 +125,7 @@ static inline void ferry_op_make_pending(struct ferry_op *op, struct ferry_peer 
 	/* One for being pending, and then for the callback or the queue. */
 	op->references = has_handle ? 2 : 1;
 	atomic_store_explicit(&op->done, false, memory_order_relaxed);
-	op->stopped = op->offered = op->past_stopping = op->express = false;
+	op->stopped = op->offered = op->past_stopping = false;
 	ferry_list_init(&op->notice.link);
 	ferry_list_init(&op->in_line);
 	ferry_list_append(list, &op->in_peer);

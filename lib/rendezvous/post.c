@@ -244,6 +244,7 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	op = in_step ? ferry_op_get(node) : NULL;
 	if (!op)
 		return ferry_fail_no_memory(why, "an operation");
+	op->express = false;
 	if (!ferry_entry_set(&op->entry, &request->label))
 		code = ferry_fail_no_memory(why, "an operation");
 	else if (request->options.queue)

@@ -141,8 +141,11 @@ static enum ferry_code take(struct ferry_op *op, const struct ferry_label *label
 			    const struct ferry_offer *offer, bool was_held,
 			    struct ferry_status *why)
 {
-	enum ferry_code code = fit(op, label, why);
+	bool unprepared = op->express;
+	enum ferry_code code;
 
+	op->express = false;
+	code = fit(op, label, why);
 	if (code)
 		return code;
 	if (!ferry_entry_set_note(&op->entry, label))
@@ -155,7 +158,7 @@ static enum ferry_code take(struct ferry_op *op, const struct ferry_label *label
 	}
 	if (!offer)
 		return take_inline(op, bytes, was_held, why);
-	code = op->express ? ferry_recv_prepare_late(op, why) : FERRY_OK;
+	code = unprepared ? ferry_recv_prepare_late(op, why) : FERRY_OK;
 	if (!code)
 		code = need_inbound(op, why);
 	if (code)

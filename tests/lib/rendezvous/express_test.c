@@ -87,6 +87,48 @@ TEST_F(linked, a_message_that_differs_in_one_thing_is_not_taken_for_the_same)
 	EXPECT_STREQ("abc", to);
 }
 
+TEST_F(linked, a_reused_operation_keeps_nothing_that_differs)
+{
+	static const struct {
+		const char *key;
+		uint64_t step;
+		uint8_t code;
+		uint32_t rank;
+		int64_t shape[2];
+	} turns[] = {
+		{ "key", 0, 0, 2, { 2, 3 } }, { "key", 0, 0, 2, { 2, 3 } },
+		{ "key", 0, 0, 2, { 3, 2 } }, { "key", 0, 0, 1, { 3 } },
+		{ "key", 0, 1, 1, { 3 } },    { "key", 7, 1, 1, { 3 } },
+		{ "ke", 7, 1, 1, { 3 } },     { "kex", 7, 1, 1, { 3 } },
+	};
+
+	for (unsigned int i = 0; i < 2 * ARRAY_SIZE(turns); i++) {
+		const typeof(*turns) *turn = &turns[i / 2];
+		struct ferry_tensor from = { pattern_new(6, i + 1),
+					     HOST,
+					     { turn->code, 8 },
+					     turn->rank,
+					     turn->shape },
+				    to = from;
+		struct ferry_op *recv, *send;
+
+		to.data = pattern_new(6, 0);
+		recv = post_recv(self->to_a, turn->key, &to, OPTIONS(turn->step));
+		/* These are never released, so only b reuses operations. */
+		post_send(self->to_b, turn->key, &from,
+			  OPTIONS(turn->step, .note = "n", .note_bytes = i == 1));
+		EXPECT_EQ(i == 1, result_of(recv).note_bytes);
+		EXPECT_TRUE(pattern_holds(to.data, result_of(recv).bytes, i + 1));
+		EXPECT_STREQ(turn->key, ferry_op_key(recv));
+		EXPECT_DONE(recv);
+		ferry_op_release(recv);
+
+		send = post_send(self->to_a, turn->key, &from, OPTIONS(turn->step));
+		EXPECT_DONE(post_recv(self->to_b, turn->key, &to, OFF_THE_LANE(turn->step)));
+		ferry_op_release(send);
+	}
+}
+
 TEST_F(linked, a_small_receive_takes_a_send_that_is_not_inline)
 {
 	enum ferry_path path = variant->transport == FERRY_TRANSPORT_SHM ? FERRY_PATH_SHM_STAGED :
