@@ -34,10 +34,10 @@ fill_in = sed -e '/^\# SPDX/d' $(call replace,VERSION,$(VERSION)) \
 
 # Gives the library $(1), whose file is in place, its links and its archive of the objects $(2).
 define finish_library
-chmod 644 $(call staged,$(LIBDIR)/$(1).so.$(VERSION))
-ln -sf $(1).so.$(VERSION) $(call staged,$(LIBDIR)/$(1).so.$(SOVERSION))
-ln -sf $(1).so.$(SOVERSION) $(call staged,$(LIBDIR)/$(1).so)
-CC=$(call quote,$(CC)) AR=$(call quote,$(AR)) OBJCOPY=$(call quote,$(OBJCOPY)) \
+$(Q)chmod 644 $(call staged,$(LIBDIR)/$(1).so.$(VERSION))
+$(Q)ln -sf $(1).so.$(VERSION) $(call staged,$(LIBDIR)/$(1).so.$(SOVERSION))
+$(Q)ln -sf $(1).so.$(SOVERSION) $(call staged,$(LIBDIR)/$(1).so)
+$(Q)CC=$(call quote,$(CC)) AR=$(call quote,$(AR)) OBJCOPY=$(call quote,$(OBJCOPY)) \
 	tools/install/archive $(call staged,$(LIBDIR)/$(1).a) $(BUILD)/$(1).map $(2)
 endef
 
@@ -50,9 +50,9 @@ install: install-libraries install-headers install-tool install-manual
 
 install-libraries: $(BUILD)/lib/libferry.so $(BUILD)/lib/libferry-math.so
 	$(Q)install -D $(BUILD)/lib/libferry.so $(call staged,$(LIBDIR)/libferry.so.$(VERSION))
-	$(Q)$(call finish_library,libferry,$(LIB_OBJECTS))
+	$(call finish_library,libferry,$(LIB_OBJECTS))
 	$(Q)$(call link_math,$(call staged,$(LIBDIR)/libferry-math.so.$(VERSION))) $(call runpath)
-	$(Q)$(call finish_library,libferry-math,$(MATH_OBJECTS))
+	$(call finish_library,libferry-math,$(MATH_OBJECTS))
 	$(Q)$(call fill_in,$(LIBDIR)/pkgconfig,ferry.pc)
 	$(Q)$(call fill_in,$(LIBDIR)/pkgconfig,ferry-math.pc)
 	$(Q)$(call fill_in,$(LIBDIR)/cmake/Ferry,FerryConfig.cmake)
@@ -76,7 +76,8 @@ install-manual: man
 	$(Q)install -Dm644 -t $(call staged,$(MANDIR)/man1) $(BUILD)/share/man/man1/*.1
 	$(Q)install -Dm644 -t $(call staged,$(MANDIR)/man7) docs/ferry.7
 ifeq ($(KERNEL_DOC),)
-	@echo "Leaving out the functions' man pages: there is no kernel-doc (set KERNEL_DOC)."
+	@echo "Leaving out the functions' man pages: there is no kernel-doc." \
+		"It comes with the kernel's headers (linux-kbuild-* on Debian), or set KERNEL_DOC."
 else
 	$(Q)tools/install/man3 $(call quote,$(KERNEL_DOC)) $(VERSION) \
 		$(call staged,$(MANDIR)/man3) $(PUBLIC_HEADERS) $(MATH_HEADERS)
