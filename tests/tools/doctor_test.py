@@ -30,7 +30,7 @@ def test_a_bare_machine_works(ferry, machine):
     env = {"FERRY_LIBIBVERBS": "/no", "FERRY_LIBNL": "/no", "CUDA_VISIBLE_DEVICES": ""}
     text = ferry.start("doctor", "--timeout=60", under=machine.entry(), env=env).succeeds()
     for line in [
-        r"warn  module +not installed; .*\n +\$ sudo apt-get install .* ferry-dkms.*",
+        r"warn  module +not installed; .*\n +\$ .* make deb .*\n +\$ sudo apt-get install .*\.deb",
         "note  cuda +this machine has no NVIDIA GPU",
         "note  rdma +no device; .*",
         " +1 MiB ferry_alloc to ferry_alloc +shm-map, 0 copies",
@@ -52,7 +52,7 @@ LOADED = {"/sys/class/misc/ferry/dev": "10:122"}
 @pytest.mark.parametrize(
     ("files", "container", "cause", "fix"),
     [
-        ({MODULES: "kernel/notferry.ko:"}, False, "not-installed", "install .* ferry-dkms"),
+        ({MODULES: "kernel/notferry.ko:"}, False, "not-installed", "deb/ferry-dkms_"),
         ({"/src/ferry-0.1.0/dkms.conf": ""}, False, "not-built", "dkms autoinstall"),
         (INSTALLED, False, "not-loaded", "^sudo modprobe ferry"),
         (INSTALLED | {"/sys/kernel/security/lockdown": "[integrity]"}, False, "not-loaded", "mok"),

@@ -15,7 +15,8 @@ LIB = "lib/deeper/still"
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
     stage = tmp_path_factory.mktemp("install") / "it's a stage"
-    make("install", f"DESTDIR={stage}", *PLACES)
+    said = make("install", f"DESTDIR={stage}", *PLACES)
+    assert "libferry.a" not in said, "commands are shown only with V=1"
     return stage
 
 

@@ -84,6 +84,7 @@ class User:
         else:
             both_ends = '"$0" unix:socket & "$0" unix:socket send && wait $!'
             assert self.run("sh", "-c", both_ends, path) == "received 42\n"
+            assert "ADDRESS send" in self.run("sh", "-c", '! "$0"', path)
         assert ("libferry.so.0" in dynamic(path, "NEEDED")) != is_static
 
     def build_with_pkg_config(self, source, is_static):

@@ -61,7 +61,7 @@ static const struct argp_option option_list[] = {
 	{ "blocks", OPTION_BLOCKS, "N", 0, "in the pool of 'ferry bench blocks' (65536)" },
 	{ "iterations", OPTION_ITERATIONS, "N", 0,
 	  "in a round; by default, enough for --duration" },
-	{ "duration", OPTION_DURATION, "SECONDS", 0, "of a round (0.2)" },
+	{ "duration", OPTION_DURATION, "TIME", 0, "of a round (200ms)" },
 	{ "rounds", OPTION_ROUNDS, "N", 0, "to take the median of (5)" },
 	{ "listen", OPTION_LISTEN, "HOST:PORT", 0, "be only the end that waits" },
 	{ "to", OPTION_TO, "HOST:PORT", 0, "be only the end that connects" },

@@ -27,9 +27,19 @@ static void fix_container(struct report *report)
 	report_fix(report, "docker run --device " DEVICE " ...  # on the host");
 }
 
+/* No distribution has the package, so apt cannot find it by name. */
+static void fix_package(struct report *report, const char *option)
+{
+	report_fix(report, "tools/setup build deb && make deb  # in Ferry's source");
+	report_fix(
+		report,
+		"sudo apt-get install %s\"linux-headers-$(uname -r)\" ./build/deb/ferry-dkms_*.deb%s",
+		option, on_the_host(report));
+}
+
 static void fix_version(struct report *report)
 {
-	report_fix(report, "sudo apt-get install --reinstall ferry-dkms%s", on_the_host(report));
+	fix_package(report, "--reinstall ");
 	report_fix(report, "sudo modprobe -r ferry && sudo modprobe ferry%s", on_the_host(report));
 }
 
@@ -56,8 +66,8 @@ static void explain_not_loaded(struct report *report)
 	uname(&system);
 	if (report->container) {
 		warn(report, "not-on-host", "the host has not loaded it, and a container cannot");
-		report_fix(report,
-			   "sudo apt-get install ferry-dkms && sudo modprobe ferry  # on the host");
+		fix_package(report, "");
+		report_fix(report, "sudo modprobe ferry  # on the host");
 		fix_container(report);
 		return;
 	}
@@ -80,9 +90,7 @@ static void explain_not_loaded(struct report *report)
 			"sudo apt-get install \"linux-headers-$(uname -r)\" && sudo dkms autoinstall");
 	} else {
 		warn(report, "not-installed", "not installed");
-		report_fix(
-			report,
-			"sudo apt-get install \"linux-headers-$(uname -r)\" ferry-dkms  # from `make deb`");
+		fix_package(report, "");
 	}
 	report_fix(report,
 		   "sudo modprobe ferry && echo ferry | sudo tee /etc/modules-load.d/ferry.conf");
