@@ -101,6 +101,8 @@ static void *start_episode(void *unused)
 	/* Then the timeouts are long, and nothing excuses the loss of a peer. */
 	bool gentle = roll_one_in(&sim_dice, 3);
 
+	/* When the library looks for the module again must not depend on the episode before. */
+	ferry_module_check(NULL);
 	sim_network = (struct sim_network){ .before_sleep = check_nothing_can_move };
 	sim_network.writes_unseen = !roll_one_in(&sim_dice, 3);
 	/* The large limit lets a round run out of credit, and the small ones make staging wrap. */
