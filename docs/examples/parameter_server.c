@@ -59,7 +59,7 @@ static int work(const char *address, int worker)
 	must(ferry_node_open(NULL, &node, &why));
 	must(ferry_node_connect(node, address, TIMEOUT_NS, &server, &why));
 	for (int turn = 0; turn < STEPS * VARIABLES; turn++) {
-		int variable = (turn + worker) % VARIABLES;
+		int variable = (turn + worker) % VARIABLES, steps = turn / VARIABLES + 1;
 
 		for (int i = 0; i < LENGTH; i++)
 			gradient[i] = gradient_of(worker, variable, i);
@@ -69,7 +69,7 @@ static int work(const char *address, int worker)
 		finish(push);
 		finish(pull);
 		/* It holds this worker's gradients so far, and any number of the others'. */
-		if (value[0] > -gradient[0] * (float)(turn / VARIABLES + 1))
+		if (value[0] > -gradient[0] * (float)steps)
 			return 1;
 	}
 	ferry_node_close(node);

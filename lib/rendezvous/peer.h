@@ -106,21 +106,6 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 				 const struct ferry_identity *identity, const char *note,
 				 struct ferry_peer **started, struct ferry_status *why);
 
-/* One pass. Once @wait, which may be NULL, is ready, it reads only what the express lane takes. */
-bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait);
-
-/*
- * Spins briefly, without the lock, on the place of the peer's next message. That sees it sooner
- * than making passes does. Returns false, at once, if there is no such place or other work is due.
- */
-bool ferry_peer_watch(struct ferry_peer *peer);
-
-/* Returns false if the peer has work, so that the node must not sleep. */
-bool ferry_peer_arm(struct ferry_peer *peer);
-
-/* Ends an application's call: starts what it set up, and sends what it queued. */
-void ferry_peer_settle(struct ferry_peer *peer);
-
 /* Stops the operations of one step, or of all if @step is NULL. */
 void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
 			 const struct ferry_status *cause);
@@ -141,12 +126,30 @@ void ferry_peer_strip(struct ferry_peer *peer);
 /* For a lost and quiet peer that is off the node's list. Without the lock. */
 void ferry_peer_destroy(struct ferry_peer *peer);
 
+/* polling.c */
+
+/* One pass. Once @wait, which may be NULL, is ready, it reads only what the express lane takes. */
+bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait);
+
+/*
+ * Spins briefly, without the lock, on the place of the peer's next message. That sees it sooner
+ * than making passes does. Returns false, at once, if there is no such place or other work is due.
+ */
+bool ferry_peer_watch(struct ferry_peer *peer);
+
+/* Returns false if the peer has work, so that the node must not sleep. */
+bool ferry_peer_arm(struct ferry_peer *peer);
+
+/* Ends an application's call: starts what it set up, and sends what it queued. */
+void ferry_peer_settle(struct ferry_peer *peer);
+
 /* outbox.c */
 
 /* Returns false if the message had to go into the backlog. */
 bool ferry_peer_send(struct ferry_peer *peer, const struct ferry_message *message);
 void ferry_peer_send_number(struct ferry_peer *peer, enum ferry_message_type type, uint64_t number,
 			    const struct ferry_status *failure);
+void ferry_peer_send_credit(struct ferry_peer *peer);
 /* Returns whether any of the backlog left. That completes inline sends, of any step or reader. */
 bool ferry_peer_flush(struct ferry_peer *peer);
 
@@ -177,9 +180,6 @@ static inline size_t ferry_credit_cost(const struct ferry_label *label)
 	return ferry_inline_cost(label->tensor.rank * sizeof(int64_t) + label->key_length +
 				 label->note_bytes + label->bytes);
 }
-
-/* outbox.c */
-void ferry_peer_send_credit(struct ferry_peer *peer);
 
 static inline void ferry_return_credit(struct ferry_peer *peer, size_t cost)
 {
