@@ -24,7 +24,8 @@ class Tap:
 
     def pytest_runtest_logfinish(self, nodeid):
         self.count += 1
-        name = f"{self.count} {nodeid.rpartition('/')[2].replace('#', '')}"
+        file, _, test = nodeid.partition("::")
+        name = f"{self.count} {file.rpartition('/')[2]}::{test.replace('#', '')}"
         failed = [report for report in self.reports if report.failed]
         skipped = [report for report in self.reports if report.skipped]
         self.reports = []
