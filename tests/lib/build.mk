@@ -2,7 +2,9 @@
 # A program for each X_test.c, linked statically so that it can reach the library's inside.
 
 # Asked for only when a test is compiled, because the first call downloads it.
-HARNESS_DIR = $(eval HARNESS_DIR := $$(or $$(KSELFTEST_DIR),$$(shell tests/kselftest-dir)))$(HARNESS_DIR)
+find_harness = $(or $(shell KSELFTEST_DIR=$(call quote,$(KSELFTEST_DIR)) tests/kselftest-dir), \
+	$(error the tests need the kselftest harness))
+HARNESS_DIR = $(eval HARNESS_DIR := $$(find_harness))$(HARNESS_DIR)
 TEST_CPPFLAGS = $(INTERNAL_CPPFLAGS) -Itests/lib -isystem $(HARNESS_DIR)
 
 LIB_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/lib -name '*_test.c' $(LEFT_OUT)))

@@ -74,6 +74,17 @@ def test_never_installs_a_kernel(tmp_path):
     assert calls == ["update -qq"]
 
 
+def test_an_old_harness_stops_the_build_with_the_remedy(tmp_path):
+    for name in ("kselftest.h", "kselftest_harness.h"):
+        (tmp_path / name).touch()
+    build = tmp_path / "build"
+    target = build / "obj/tests/lib/base/containers_test.o"
+    argv = ["make", f"BUILD={build}", f"KSELFTEST_DIR={tmp_path}", target]
+    done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode and "too old. Let apt offer linux-source-6.12" in done.stderr
+    assert "CC" not in done.stdout
+
+
 @pytest.mark.parametrize(
     ("path", "header", "allowed"),
     [
