@@ -9,7 +9,8 @@
 #define THREADS 4
 #define ROUNDS 50
 
-static struct math_standin *standin;
+/* Volatile, or without CUDA gcc sees that it stays NULL, and warns of the tests that are skipped. */
+static struct math_standin *volatile standin;
 static struct ferry_buffer memory, other;
 static struct ferry_fft_plan *plan;
 
