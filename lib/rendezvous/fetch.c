@@ -152,7 +152,7 @@ static enum ferry_code post(enum ferry_role role, struct ferry_peer *peer, const
 	enum ferry_code code;
 	struct ferry_op *op;
 
-	ferry_request_init(&request, peer ? peer->node : NULL, peer, role, false);
+	ferry_request_init(&request, NULL, peer, role, false);
 	code = ferry_request_read(&request, name, into, options, handle, why);
 	if (!code)
 		code = ferry_options_read(&selection, sizeof(selection), given, "ferry_selection",

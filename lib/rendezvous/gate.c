@@ -90,19 +90,24 @@ void ferry_gate_discard(struct ferry_request *request)
 	request->gate = NULL;
 }
 
+static bool keeps_turn(const struct ferry_op *op)
+{
+	return op->role == FERRY_ROLE_PLAIN || op->role == FERRY_ROLE_ANY;
+}
+
 /* NULL for those that have no turn to keep. */
 static struct ferry_hash *table_of(struct ferry_op *op)
 {
 	if (op->role == FERRY_ROLE_ANY)
 		return &op->node->any.gated;
-	if (op->role != FERRY_ROLE_PLAIN)
+	if (!keeps_turn(op))
 		return NULL;
 	return op->is_send ? &op->peer->sending.gated : &op->peer->receiving.gated;
 }
 
 static void open_if_due(struct ferry_op *op)
 {
-	if (!op->gate && (!table_of(op) || op->entry.place == FERRY_ENTRY_FIRST)) {
+	if (!op->gate && (!keeps_turn(op) || op->entry.place == FERRY_ENTRY_FIRST)) {
 		ferry_list_move(&op->node->gates.open, &op->in_line);
 		ferry_node_rouse(op->node);
 	}
@@ -169,7 +174,7 @@ static bool poll_first(struct ferry_list *line)
 	struct ferry_status failure;
 	bool reached = false;
 
-	if (!op)
+	if (!op || !op->gate)
 		return false;
 	if (poll_gate(op->gate, &reached, &failure)) {
 		ferry_status_prefix(&failure, "the work before it on its stream failed");

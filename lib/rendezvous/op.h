@@ -85,19 +85,6 @@ struct ferry_request {
 	int64_t shape[FERRY_MAX_RANK]; /* of a list of blocks */
 };
 
-static inline void ferry_request_init(struct ferry_request *request, struct ferry_node *node,
-				      struct ferry_peer *peer, enum ferry_role role, bool is_send)
-{
-	request->node = node;
-	request->peer = peer;
-	request->role = role;
-	request->is_send = is_send;
-	request->fits_inline = false;
-	request->end = (struct ferry_end){ 0 };
-	request->gate = NULL;
-	request->held = NULL;
-}
-
 /* What an operation counts against. Without a peer it is a publication or a receive from any. */
 static inline uint32_t *ferry_pending_count(struct ferry_node *node, struct ferry_peer *peer,
 					    bool is_send)
@@ -147,6 +134,9 @@ static inline void ferry_op_count_success(const struct ferry_op *op)
 
 /* post.c */
 
+/* Takes a node or a peer. If both are NULL, ferry_request_read() says so. */
+void ferry_request_init(struct ferry_request *request, struct ferry_node *node,
+			struct ferry_peer *peer, enum ferry_role role, bool is_send);
 /* Needs no lock, and takes it if there is a stream. @tensor may be NULL for a receive. */
 enum ferry_code ferry_request_read(struct ferry_request *request, const char *key,
 				   const struct ferry_tensor *tensor,

@@ -7,6 +7,19 @@
 #include "base/tensor.h"
 #include "rendezvous/op.h"
 
+void ferry_request_init(struct ferry_request *request, struct ferry_node *node,
+			struct ferry_peer *peer, enum ferry_role role, bool is_send)
+{
+	request->node = peer ? peer->node : node;
+	request->peer = peer;
+	request->role = role;
+	request->is_send = is_send;
+	request->fits_inline = false;
+	request->end = (struct ferry_end){ 0 };
+	request->gate = NULL;
+	request->held = NULL;
+}
+
 static enum ferry_code read_options(struct ferry_request *request,
 				    const struct ferry_op_options *given, bool wants_handle,
 				    struct ferry_status *why)

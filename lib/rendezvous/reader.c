@@ -122,7 +122,7 @@ static void serve(struct ferry_reader *reader, bool may_block)
 	struct ferry_view view;
 	enum ferry_code code;
 
-	ferry_request_init(&request, peer->node, peer, FERRY_ROLE_SERVING, true);
+	ferry_request_init(&request, NULL, peer, FERRY_ROLE_SERVING, true);
 	if (may_block)
 		ferry_node_unlock(peer->node);
 	code = prepare(reader, &request, &view, &failure);

@@ -275,7 +275,7 @@ static enum ferry_code post(struct ferry_peer *peer, const char *key,
 	int64_t guessed_shape[FERRY_MAX_GUESSED_RANK];
 	enum ferry_code code;
 
-	ferry_request_init(&request, peer ? peer->node : NULL, peer, FERRY_ROLE_PLAIN, false);
+	ferry_request_init(&request, NULL, peer, FERRY_ROLE_PLAIN, false);
 	code = ferry_request_read(&request, key, into, options, op, why);
 	if (code)
 		return ferry_request_fail(&request, code, why);

@@ -180,7 +180,7 @@ static enum ferry_code post(struct ferry_peer *peer, const char *key,
 	enum ferry_code code;
 	struct ferry_op *op;
 
-	ferry_request_init(&request, peer ? peer->node : NULL, peer, FERRY_ROLE_PLAIN, true);
+	ferry_request_init(&request, NULL, peer, FERRY_ROLE_PLAIN, true);
 	code = ferry_request_read(&request, key, tensor, options, handle, why);
 	if (!code)
 		code = ferry_send_prepare(&request, why);
