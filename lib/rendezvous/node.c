@@ -16,7 +16,8 @@
 #define DEFAULT_GRACE_NS (5 * NS_PER_S)
 /* More threads than these add little: memory, not the cores, sets the pace. */
 #define DEFAULT_MAX_COPY_THREADS 8u
-#define DEFAULT_MAX_TCP_CONNECTIONS 4u
+#define DEFAULT_MAX_TCP_CONNECTIONS 8u
+#define FEW_TCP_CONNECTIONS 4u
 #define MAX_TCP_CONNECTIONS 16u
 #define MAX_SWEEP_NS NS_PER_S
 
@@ -47,7 +48,15 @@ static enum ferry_code check_options(const struct ferry_node_options *options,
 	return FERRY_OK;
 }
 
-static void fill_defaults(struct ferry_node_options *options)
+/* Each takes a descriptor for each peer, and a member of a job may have a great many peers. */
+static unsigned int default_tcp_connections(unsigned int cpus, bool in_job)
+{
+	unsigned int few = MIN(cpus, FEW_TCP_CONNECTIONS);
+
+	return in_job ? few : MAX(few, MIN(cpus / 2, DEFAULT_MAX_TCP_CONNECTIONS));
+}
+
+static void fill_defaults(struct ferry_node_options *options, bool in_job)
 {
 	unsigned int cpus = ferry_cpu_count();
 
@@ -58,7 +67,7 @@ static void fill_defaults(struct ferry_node_options *options)
 	if (!options->copy_threads)
 		options->copy_threads = MIN(cpus, DEFAULT_MAX_COPY_THREADS);
 	if (!options->tcp_connections)
-		options->tcp_connections = MIN(cpus, DEFAULT_MAX_TCP_CONNECTIONS);
+		options->tcp_connections = default_tcp_connections(cpus, in_job);
 	if (!options->peer_timeout_ns)
 		options->peer_timeout_ns = DEFAULT_PEER_TIMEOUT_NS;
 	if (!options->grace_ns)
@@ -191,7 +200,7 @@ enum ferry_code ferry_node_open_member(const struct ferry_node_options *given,
 		code = check_options(&options, why);
 	if (code)
 		return code;
-	fill_defaults(&options);
+	fill_defaults(&options, membership);
 	node = calloc(1, sizeof(*node));
 	if (!node)
 		return ferry_fail_no_memory(why, "a node");

@@ -53,7 +53,8 @@ typedef void ferry_peer_fn(struct ferry_peer *peer, const struct ferry_status *l
  * @transport: The only transport to use. Connecting fails, with the reason, if it is not there.
  * @flags: FERRY_NODE_FORCE_COPY, FERRY_NODE_TLS and FERRY_NODE_MAP_GPU.
  * @copy_threads: How many threads share a large copy. Default: up to 8, by the CPUs allowed.
- * @tcp_connections: How many connections share a large tensor over TCP. Default: up to 4.
+ * @tcp_connections: How many connections share a large tensor over TCP. Default: up to 8, by the
+ *                   CPUs allowed, and up to 4 in a job.
  * @peer_timeout_ns: A peer that is silent for this long is lost. Default 15 s.
  * @grace_ns: How long a cancelled RDMA operation waits for its peer before it cuts the connection,
  *            and how long closing waits for messages to leave. Default 5 s.
