@@ -163,11 +163,10 @@ TEST_F(linked, freed_memory_stays_until_the_last_receive_into_it_has_completed)
 
 TEST_F(linked, a_sender_that_never_waits_keeps_its_credit)
 {
-	char data[FERRY_EXPRESS_BYTES] = "";
+	char data[FERRY_EXPRESS_BYTES] = "", to[FERRY_EXPRESS_BYTES];
 
 	for (size_t sent = 0; sent < 3 * FERRY_CREDIT_BYTES; sent += sizeof(data)) {
-		struct ferry_op *recv =
-			post_recv(self->to_a, "x", VECTOR(data, sizeof(data)), NULL);
+		struct ferry_op *recv = post_recv(self->to_a, "x", VECTOR(to, sizeof(to)), NULL);
 		struct ferry_op *send =
 			post_send(self->to_b, "x", VECTOR(data, sizeof(data)), NULL);
 

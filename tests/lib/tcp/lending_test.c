@@ -164,7 +164,10 @@ TEST_F(lending, losing_the_peer_ends_the_sends_that_await_receipts)
 	first = self->send;
 	post(self, BYTES);
 	ASSERT_TRUE(nodes_sync(&self->nodes));
+	/* The node closes the socket as soon as it notices. */
+	ferry_node_lock(self->nodes.a);
 	shutdown(self->out->trunk.stream.channel.fd, SHUT_RDWR);
+	ferry_node_unlock(self->nodes.a);
 	EXPECT_OUTCOME(FERRY_UNAVAILABLE, first);
 	EXPECT_OUTCOME(FERRY_UNAVAILABLE, self->send);
 }
