@@ -1,51 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Strides and blocks in GPU memory, on a real GPU and on the stand-in libcuda. */
-#include "support/node/linked.h"
+#include "support/node/gpus.h"
 #include "support/node/views.h"
-
-#include "../../standins/cuda/standin.h"
-
-FIXTURE(gpus)
-{
-	struct remote remote;
-	struct nodes nodes;
-	const struct cuda_standin *standin;
-};
-
-FIXTURE_VARIANT(gpus)
-{
-	bool real;
-};
-
-/* clang-format off */
-FIXTURE_VARIANT_ADD(gpus, standin) { false };
-FIXTURE_VARIANT_ADD(gpus, real) { true };
-/* clang-format on */
 
 /* The stand-in runs a kernel one element at a time, so it gets fewer rounds. */
 static unsigned int rounds;
 
-FIXTURE_SETUP(gpus)
+static void choose_rounds(bool real)
 {
-	if (!FERRY_WITH_CUDA)
-		SKIP(return, "needs cuda-build: built with CUDA=0");
-	if (variant->real && access("/dev/nvidiactl", F_OK))
-		SKIP(return, "needs gpu: there is no NVIDIA device");
-	rounds = variant->real ? 300 : VIEW_ROUNDS(45);
-	if (!variant->real) {
-		self->standin = cuda_standin_select();
-		ASSERT_NE(NULL, self->standin);
-	}
-}
-
-FIXTURE_TEARDOWN(gpus)
-{
-	remote_end(&self->remote);
-	nodes_close(&self->nodes);
+	rounds = real ? 300 : VIEW_ROUNDS(45);
 }
 
 struct round {
-	enum memory from, to;
+	enum view_memory from, to;
 	struct form form;
 	bool whole_rows;
 };
@@ -53,11 +20,11 @@ struct round {
 /* The sizes go inline, through one staging slot, and through several. */
 static struct round round_at(unsigned int number)
 {
-	static const enum memory pairs[][2] = { { ON_GPU, ON_GPU },
-						{ ON_GPU, ON_HEAP },
-						{ ON_GPU, ON_GPU },
-						{ ON_HEAP, ON_GPU },
-						{ FROM_FERRY, ON_GPU } };
+	static const enum view_memory pairs[][2] = { { ON_GPU, ON_GPU },
+						     { ON_GPU, ON_HEAP },
+						     { ON_GPU, ON_GPU },
+						     { ON_HEAP, ON_GPU },
+						     { FROM_FERRY, ON_GPU } };
 	static const size_t sizes[] = { 2000, 90 * KIB, 2500 * KIB };
 	size_t bytes = sizes[number % ARRAY_SIZE(sizes)];
 	bool whole_rows = bytes > MIB && number % 7;
@@ -125,16 +92,19 @@ static void between_processes(struct __test_metadata *_metadata, struct remote *
 
 TEST_F_TIMEOUT(gpus, random_views_on_one_machine, 300)
 {
+	choose_rounds(variant->real);
 	between_processes(_metadata, &self->remote, FERRY_TRANSPORT_SHM);
 }
 
 TEST_F_TIMEOUT(gpus, random_views_over_tcp, 300)
 {
+	choose_rounds(variant->real);
 	between_processes(_metadata, &self->remote, FERRY_TRANSPORT_TCP);
 }
 
 TEST_F_TIMEOUT(gpus, random_views_over_verbs, 300)
 {
+	choose_rounds(variant->real);
 	SKIP_WITHOUT(FERRY_TRANSPORT_VERBS);
 	/* The stand-in NIC reaches no other process. */
 	ASSERT_OK(nodes_open(&self->nodes, NODE_OPTIONS(.transport = FERRY_TRANSPORT_VERBS)));
@@ -143,6 +113,7 @@ TEST_F_TIMEOUT(gpus, random_views_over_verbs, 300)
 
 TEST_F_TIMEOUT(gpus, random_views_within_one_process, 300)
 {
+	choose_rounds(variant->real);
 	ASSERT_OK(nodes_open(&self->nodes, NULL));
 	receive_views(_metadata, self->nodes.to_a, self->nodes.to_b);
 }

@@ -122,7 +122,7 @@ static struct ferry_executor *gpu(void)
 	return found;
 }
 
-bool view_at_random(struct view *view, struct form form, enum memory kind, bool destination,
+bool view_at_random(struct view *view, struct form form, enum view_memory kind, bool destination,
 		    bool whole_rows)
 {
 	struct ferry_device device = kind == ON_GPU ? GPU : HOST;

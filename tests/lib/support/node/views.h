@@ -25,7 +25,7 @@ struct form {
 	size_t bytes;
 };
 
-enum memory {
+enum view_memory {
 	ON_HEAP,
 	FROM_FERRY,
 	ON_GPU
@@ -33,7 +33,7 @@ enum memory {
 
 struct view {
 	struct form form;
-	enum memory kind;
+	enum view_memory kind;
 	char *memory;
 	size_t memory_bytes, first; /* where in it the tensor's data points */
 	int64_t shape[VIEW_MAX_RANK], strides[VIEW_MAX_RANK], *indices;
@@ -49,7 +49,7 @@ struct form form_at_random(unsigned int seed, size_t bytes, size_t least_row);
  * A view of new memory, which is filled with noise. If @whole_rows, the last dimension has no gaps.
  * The struct points into itself. Returns false if there is no such memory.
  */
-bool view_at_random(struct view *view, struct form form, enum memory kind, bool destination,
+bool view_at_random(struct view *view, struct form form, enum view_memory kind, bool destination,
 		    bool whole_rows);
 void view_free(struct view *view);
 
