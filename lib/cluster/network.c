@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
+
 /* A name service that is down must leave time for the other ways to choose. */
 #define LOOKUP_NS (5 * NS_PER_S)
 
@@ -154,7 +156,7 @@ enum ferry_code ferry_network_match(const char *network, struct ferry_endpoint *
 /* The address that packets to @to would come from. Connecting a datagram socket sends nothing. */
 static bool find_source(const struct ferry_endpoint *to, struct ferry_endpoint *source)
 {
-	int fd = socket(to->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = ferry_socket(to->any.sa_family, SOCK_DGRAM);
 	bool found;
 
 	if (fd < 0)
@@ -168,7 +170,7 @@ static bool find_source(const struct ferry_endpoint *to, struct ferry_endpoint *
 
 static bool can_bind(const struct ferry_endpoint *endpoint, struct ferry_endpoint *bound)
 {
-	int fd = socket(endpoint->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = ferry_socket(endpoint->any.sa_family, SOCK_DGRAM);
 	bool found;
 
 	if (fd < 0)

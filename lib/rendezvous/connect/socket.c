@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
+
 /* Firewalls forget idle connections, and those for large tensors carry no heartbeats. */
 #define KEEPALIVE_IDLE_S 60
 
@@ -19,7 +21,7 @@ static void set_option(int fd, int level, int name, int value)
 /* A connection that is accepted inherits these options. */
 static int new_socket(int family)
 {
-	int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = ferry_socket(family, SOCK_STREAM | SOCK_NONBLOCK);
 
 	if (fd >= 0 && family != AF_UNIX) {
 		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -92,7 +94,7 @@ void ferry_port_close(struct ferry_port *port)
 	if (path && !lstat(path, &file) && file.st_dev == port->file.st_dev &&
 	    file.st_ino == port->file.st_ino)
 		unlink(path);
-	/* A forked child's copy would go on taking connections. */
+	/* A child that has only just been forked has yet to close its copy. */
 	shutdown(port->fd, SHUT_RDWR);
 	close(port->fd);
 	port->fd = -1;
@@ -101,7 +103,7 @@ void ferry_port_close(struct ferry_port *port)
 int ferry_port_accept(const struct ferry_port *port, struct ferry_endpoint *from)
 {
 	*from = (struct ferry_endpoint){ .length = sizeof(from->storage) };
-	return accept4(port->fd, &from->any, &from->length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	return ferry_accept(port->fd, &from->any, &from->length);
 }
 
 /* Dialling a free port in the ephemeral range sooner or later picks it as the source too. */

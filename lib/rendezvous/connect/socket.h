@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Stream sockets that listen and connect. Each is non-blocking and close-on-exec. */
+/* Stream sockets that listen and connect. Each is non-blocking, and no child process keeps it. */
 #ifndef FERRY_RENDEZVOUS_CONNECT_SOCKET_H
 #define FERRY_RENDEZVOUS_CONNECT_SOCKET_H
 
