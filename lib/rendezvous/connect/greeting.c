@@ -53,7 +53,7 @@ static enum ferry_code check(const struct ferry_greeting *greeting, size_t have,
 	if (greeting->version != FERRY_WIRE_VERSION)
 		return ferry_fail(
 			why, FERRY_UNIMPLEMENTED,
-			"the peer speaks version %u of Ferry's protocol, and this node version %u",
+			"the peer speaks version %u of Ferry's protocol, and this node version %u; upgrade the older one",
 			greeting->version, FERRY_WIRE_VERSION);
 	if (ferry_greeting_size(greeting) < FERRY_GREETING_MIN_SIZE ||
 	    ferry_greeting_size(greeting) > sizeof(*greeting))

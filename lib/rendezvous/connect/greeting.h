@@ -6,7 +6,7 @@
 #include "rendezvous/connect/address.h"
 #include "transport/setup.h"
 
-#define FERRY_WIRE_VERSION 1
+#define FERRY_WIRE_VERSION 2
 
 enum ferry_greeting_kind {
 	FERRY_GREETING_CONTROL = 1, /* from a dialler: a new peer */

@@ -53,7 +53,7 @@ TEST(the_layout_is_as_documented)
 
 	ASSERT_EQ(FERRY_OK, ferry_greeting_make(&greeting, FERRY_GREETING_WELCOME, 3,
 						&(struct ferry_token){ { 0xab } }, NULL));
-	EXPECT_EQ(0, memcmp(&greeting, "\1FERRY\x40\0\3\3\0\0\0\0\0", 16));
+	EXPECT_EQ(0, memcmp(&greeting, "\2FERRY\x40\0\3\3\0\0\0\0\0", 16));
 	EXPECT_EQ(0xab, ((uint8_t *)&greeting)[48]);
 	EXPECT_STREQ("ferry-ab000000000000000000000000000000",
 		     ferry_token_endpoint(&greeting.token).local.sun_path + 1);
@@ -121,18 +121,24 @@ TEST_F(ends, a_longer_greeting_with_new_features_is_welcome_byte_by_byte)
 	close(fd);
 }
 
-TEST_F(ends, a_future_version_is_told_ours_and_named)
+TEST_F(ends, another_version_is_told_ours_and_named)
 {
 	struct ferry_greeting greeting = greeting_of(FERRY_GREETING_CONTROL), answer;
 
 	OPEN(listener, .listen = END_LOOPBACK);
 	OPEN(dialler, 0);
-	greeting.version = 2;
-	ASSERT_EQ(SIZE, visit(&self->listener, &greeting, 8, &answer));
-	EXPECT_EQ(1, answer.version);
-	EXPECT_TRUE(log_has("speaks version 2"));
-	EXPECT_EQ(FERRY_UNIMPLEMENTED, dial_canned(&self->dialler, &greeting, 8));
-	EXPECT_SAYS(self->dialler.why, "version 2 of Ferry's protocol, and this node version 1");
+	for (greeting.version = 1; greeting.version <= 3; greeting.version += 2) {
+		char both[64];
+
+		snprintf(both, sizeof(both),
+			 "version %u of Ferry's protocol, and this node version 2",
+			 greeting.version);
+		ASSERT_EQ(SIZE, visit(&self->listener, &greeting, 8, &answer));
+		EXPECT_EQ(2, answer.version);
+		EXPECT_TRUE(log_has(both));
+		EXPECT_EQ(FERRY_UNIMPLEMENTED, dial_canned(&self->dialler, &greeting, 8));
+		EXPECT_SAYS(self->dialler.why, both);
+	}
 }
 
 TEST_F(ends, another_kind_of_server_is_named)
