@@ -14,6 +14,13 @@ struct ferry_graph {
 
 static _Atomic uint64_t last_capture;
 
+uint64_t ferry_capture_of(const struct ferry_stream *stream)
+{
+	const struct ferry_graph_ops *ops = ferry_owner(stream)->ops.graph;
+
+	return stream->capture ?: ops->foreign_capture ? ops->foreign_capture(stream) : 0;
+}
+
 bool ferry_stream_capturing(const struct ferry_stream *stream)
 {
 	return stream->capture;

@@ -45,6 +45,22 @@ struct ferry_pointer {
 enum ferry_code ferry_pointer_describe(const void *address, struct ferry_pointer *pointer,
 				       struct ferry_status *why);
 
+/* Whether a range that begins in what @pointer describes also ends there. */
+static inline bool ferry_pointer_holds(const struct ferry_pointer *pointer, const void *address,
+				       size_t bytes)
+{
+	return bytes <= (uintptr_t)pointer->base + pointer->bytes - (uintptr_t)address;
+}
+
+/* Whether CUDA has allocated or pinned all of a range, as one. */
+static inline bool ferry_gpu_knows(const void *address, size_t bytes)
+{
+	struct ferry_pointer pointer;
+
+	return !ferry_pointer_describe(address, &pointer, NULL) && pointer.kind &&
+	       ferry_pointer_holds(&pointer, address, bytes);
+}
+
 /* The buffer id alone, which is quicker to get. 0 where there is no buffer. */
 uint64_t ferry_pointer_buffer_id(const void *address);
 

@@ -125,7 +125,14 @@ struct ferry_program_ops {
 				  const struct ferry_launch *launch, struct ferry_status *why);
 };
 
+/* Marks the number of a capture that the application began with the driver's own calls. */
+#define FERRY_CAPTURE_FOREIGN (1ull << 63)
+/* Stands for CUDA's legacy stream while a blocking stream is captured: any use would spoil that. */
+#define FERRY_CAPTURE_IMPLICIT UINT64_MAX
+
 struct ferry_graph_ops {
+	/* One of those two, or 0. It leaves every capture sound. NULL on the host. */
+	uint64_t (*foreign_capture)(const struct ferry_stream *stream);
 	enum ferry_code (*begin)(struct ferry_stream *stream, struct ferry_status *why);
 	/* Always ends the capture. Replaces *@graph, which may be NULL; NULL for @graph discards it. */
 	enum ferry_code (*end)(struct ferry_stream *stream, void **graph, struct ferry_status *why);

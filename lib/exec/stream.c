@@ -249,7 +249,7 @@ enum ferry_code ferry_stream_broke(struct ferry_stream *stream, const struct fer
 enum ferry_code ferry_stream_live(struct ferry_stream *stream, const char *operation,
 				  struct ferry_status *why)
 {
-	if (unlikely(stream->capture))
+	if (unlikely(ferry_capture_of(stream)))
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "%s is being captured, and %s cannot be part of a graph",
 				  stream->name, operation);
@@ -306,6 +306,23 @@ enum ferry_code ferry_stream_await(struct ferry_stream *stream, uint64_t timeout
 			return code;
 	} while (ferry_pacer_pause(&pacer));
 	return ferry_pacer_expired(&pacer, why);
+}
+
+enum ferry_code ferry_stream_catch_up(struct ferry_stream *stream, struct ferry_status *why)
+{
+	struct ferry_executor *executor = ferry_owner(stream);
+	const struct ferry_stream_ops *ops = executor->ops.stream;
+	void *event;
+	enum ferry_code code = ops->event_create(executor, false, &event, why);
+
+	if (code)
+		return code;
+	code = ops->record(stream, event, why);
+	if (!code)
+		code = ferry_await_event(executor, event, executor->options.stall_timeout_ns, why);
+	ops->event_destroy(executor, event);
+	return ferry_while(code, why, "waiting for %s", stream->name) ?:
+		       ferry_stream_sound(stream, why);
 }
 
 enum ferry_code ferry_stream_follow_native(struct ferry_stream *stream, void *event,

@@ -78,9 +78,15 @@ bool ferry_stream_drained(struct ferry_stream *stream);
 enum ferry_code ferry_stream_await(struct ferry_stream *stream, uint64_t timeout_ns,
 				   struct ferry_status *why);
 
+/* Waits for the work that is queued so far, and for no later work, within the stall timeout. */
+enum ferry_code ferry_stream_catch_up(struct ferry_stream *stream, struct ferry_status *why);
+
 /* Makes @stream follow one of the platform's events, which was recorded in @capture or in none. */
 enum ferry_code ferry_stream_follow_native(struct ferry_stream *stream, void *event,
 					   uint64_t capture, struct ferry_status *why);
+
+/* Which capture records a stream, Ferry's or the application's, or 0. */
+uint64_t ferry_capture_of(const struct ferry_stream *stream);
 
 /* Brings a stream into a capture, before it follows work of that capture. @capture may be 0. */
 enum ferry_code ferry_capture_join(struct ferry_stream *stream, uint64_t capture,

@@ -20,6 +20,8 @@
 #define MAX_PIECE_BYTES MIB
 /* From here on source and destination no longer fit a cache, so the stores bypass it. */
 #define STREAMING_BYTES (8 * MIB)
+/* For a copy that has no node to say how many. More would only share the memory's bandwidth. */
+#define MAX_BLOCKING_THREADS 8
 /* An odometer ends a short copy sooner than an event, but slows a pipeline of whole slots. */
 #define COUNTED_BYTES (512 * KIB)
 
@@ -204,28 +206,48 @@ static void wake_node(struct ferry_work *job)
 	ferry_loop_kick(container_of(job, struct ferry_copy, job)->copier->loop);
 }
 
+/* The calling thread is one of @threads. */
+static void share_among(struct ferry_copy *copy, unsigned int threads)
+{
+	size_t share = ALIGN_UP(copy->bytes / threads, 4 * KIB);
+
+	copy->piece_bytes = MIN(MAX(share, AT_ONCE_BYTES), MAX_PIECE_BYTES);
+	copy->job.run = copy_piece;
+	copy->job.pieces = DIV_ROUND_UP(copy->bytes, copy->piece_bytes);
+	copy->job.workers = threads - 1;
+	ferry_work_submit(&copy->job);
+}
+
+static void copy_at_once(struct ferry_copy *copy)
+{
+	copy->piece_bytes = copy->bytes;
+	copy_piece(&copy->job, 0);
+}
+
 enum ferry_code ferry_copy_start(struct ferry_copier *copier, struct ferry_copy *copy,
 				 struct ferry_status *why)
 {
-	unsigned int threads = copy->paired ? copier->paired_threads : copier->threads;
-	size_t share = ALIGN_UP(copy->bytes / threads, 4 * KIB);
-
 	copy->copier = copier;
 	if (copy->to_gpu || copy->from_gpu)
 		return start_on_gpu(copy, why);
-	copy->piece_bytes = MIN(MAX(share, AT_ONCE_BYTES), MAX_PIECE_BYTES);
 	if (copy->bytes <= AT_ONCE_BYTES) {
-		copy_piece(&copy->job, 0);
+		copy_at_once(copy);
 		return FERRY_OK;
 	}
 	copy->on_threads = true;
-	copy->job.run = copy_piece;
 	copy->job.finished = wake_node;
-	copy->job.pieces = DIV_ROUND_UP(copy->bytes, copy->piece_bytes);
-	/* The thread that drives the node is the other one. */
-	copy->job.workers = threads - 1;
-	ferry_work_submit(&copy->job);
+	share_among(copy, copy->paired ? copier->paired_threads : copier->threads);
 	return FERRY_OK;
+}
+
+void ferry_copy_on_host(struct ferry_copy *copy)
+{
+	if (copy->bytes <= AT_ONCE_BYTES) {
+		copy_at_once(copy);
+		return;
+	}
+	share_among(copy, MIN(ferry_cpu_count(), MAX_BLOCKING_THREADS));
+	ferry_work_finish(&copy->job);
 }
 
 static bool done_on_gpu(struct ferry_copy *copy, enum ferry_code *code, struct ferry_status *why)

@@ -71,6 +71,9 @@ struct ferry_event *ferry_copy_event(const struct ferry_copy *copy);
 /* Skips what has not begun. The copy must still be polled until it is done. */
 void ferry_copy_cancel(struct ferry_copy *copy);
 
+/* Makes a copy within this process's host memory, and blocks. It needs no copier and no lock. */
+void ferry_copy_on_host(struct ferry_copy *copy);
+
 /* read_runs.c. Copies all that is left from a peer's address space. Returns 0 or an errno. */
 int ferry_runs_read(struct ferry_runs *runs, char *to, const struct ferry_shm_link *shm,
 		    uint64_t from);

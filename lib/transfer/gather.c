@@ -17,12 +17,6 @@
 #define LOADS_PER_LANE 8
 #define SMALLEST_TABLE_BYTES (64 * KIB)
 
-struct ferry_gather_table {
-	struct ferry_list link;
-	struct ferry_buffer buffer;
-	uint64_t idle_since;
-};
-
 void ferry_gatherer_init(struct ferry_gatherer *gatherer, struct ferry_executor *executor)
 {
 	*gatherer = (struct ferry_gatherer){ executor };
@@ -57,8 +51,8 @@ void ferry_gatherer_destroy(struct ferry_gatherer *gatherer)
 	ferry_program_unload(gatherer->program);
 }
 
-static enum ferry_code get_table(struct ferry_gatherer *gatherer, size_t bytes,
-				 struct ferry_gather_table **found, struct ferry_status *why)
+enum ferry_code ferry_gather_table_get(struct ferry_gatherer *gatherer, size_t bytes,
+				       struct ferry_gather_table **found, struct ferry_status *why)
 {
 	size_t size = SMALLEST_TABLE_BYTES;
 	struct ferry_gather_table *table;
@@ -230,7 +224,7 @@ enum ferry_code ferry_gather_launch(struct ferry_gatherer *gatherer, struct ferr
 
 	*table = NULL;
 	if (!code && bytes)
-		code = get_table(gatherer, bytes, table, why);
+		code = ferry_gather_table_get(gatherer, bytes, table, why);
 	if (*table) {
 		char *at = (*table)->buffer.data;
 

@@ -15,8 +15,12 @@ struct ferry_gatherer {
 	struct ferry_list spare_tables;
 };
 
-/* Pinned memory from which a kernel reads its indices. */
-struct ferry_gather_table;
+/* Pinned memory for what a kernel cannot reach: its indices, or an end that is pageable. */
+struct ferry_gather_table {
+	struct ferry_list link;
+	struct ferry_buffer buffer;
+	uint64_t idle_since;
+};
 
 void ferry_gatherer_init(struct ferry_gatherer *gatherer, struct ferry_executor *executor);
 /* Frees the tables that have been idle for too long. */
@@ -28,6 +32,10 @@ void ferry_gatherer_destroy(struct ferry_gatherer *gatherer);
 enum ferry_code ferry_gather_launch(struct ferry_gatherer *gatherer, struct ferry_stream *stream,
 				    const struct ferry_copy *copy,
 				    struct ferry_gather_table **table, struct ferry_status *why);
+
+/* Of at least @bytes. */
+enum ferry_code ferry_gather_table_get(struct ferry_gatherer *gatherer, size_t bytes,
+				       struct ferry_gather_table **found, struct ferry_status *why);
 /* Accepts NULL. */
 void ferry_gather_table_put(struct ferry_gatherer *gatherer, struct ferry_gather_table *table);
 

@@ -9,6 +9,19 @@ struct cuda_graph {
 	CUgraphExec executable;
 };
 
+/* Another failure is left for the stream's next use to report. */
+static uint64_t cuda_foreign_capture(const struct ferry_stream *stream)
+{
+	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+	cuuint64_t id = 0;
+	CUresult result = CUDA_RESULT(ferry_owner(stream), StreamGetCaptureInfo, stream->native,
+				      &status, &id, NULL, NULL, NULL);
+
+	if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+		return FERRY_CAPTURE_IMPLICIT;
+	return result || status == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : FERRY_CAPTURE_FOREIGN | id;
+}
+
 /* In the relaxed mode, no call on another stream or thread can spoil the capture. */
 static enum ferry_code cuda_begin(struct ferry_stream *stream, struct ferry_status *why)
 {
@@ -108,6 +121,7 @@ static enum ferry_code cuda_launch(struct ferry_stream *stream, void *native,
 }
 
 const struct ferry_graph_ops ferry_cuda_graphs = {
+	.foreign_capture = cuda_foreign_capture,
 	.begin = cuda_begin,
 	.end = cuda_end,
 	.launch = cuda_launch,

@@ -50,8 +50,7 @@ static enum ferry_code cuda_locate(struct ferry_buffer buffer, enum ferry_space 
 
 	if (code)
 		return code;
-	if (pointer.bytes &&
-	    buffer.bytes > (uintptr_t)pointer.base + pointer.bytes - (uintptr_t)buffer.data)
+	if (pointer.bytes && !ferry_pointer_holds(&pointer, buffer.data, buffer.bytes))
 		return ferry_fail(why, FERRY_OUT_OF_RANGE,
 				  "it runs past the end of the %zu bytes allocated at %p",
 				  pointer.bytes, pointer.base);

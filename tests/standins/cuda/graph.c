@@ -80,9 +80,14 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
 	stream = resolve(stream);
 	REQUIRE(stream, INVALID_HANDLE);
 	*status = stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-	*graph = stream->capture;
-	*nodes = NULL;
-	*count = 0;
+	if (id)
+		*id = (uintptr_t)stream->capture;
+	if (graph)
+		*graph = stream->capture;
+	if (nodes)
+		*nodes = NULL;
+	if (count)
+		*count = 0;
 	return CUDA_SUCCESS;
 }
 

@@ -205,9 +205,10 @@ static bool is_among(const char *function, const char *list)
 /* These prepare or follow another call, which is the one that a message names. */
 #define CONTEXT_CALLS \
 	" cuCtxGetCurrent cuCtxPushCurrent cuCtxPopCurrent cuThreadExchangeStreamCaptureMode "
-/* Without the first the driver copies by itself. The rest only release. */
-#define SURVIVABLE \
-	CONTEXT_CALLS "cuPointerGetAttributes cuEventDestroy cuGraphDestroy cuGraphExecDestroy "
+/* Without the first the driver copies by itself, and without the second refuses. The rest release. */
+#define SURVIVABLE                                                     \
+	CONTEXT_CALLS "cuPointerGetAttributes cuStreamGetCaptureInfo " \
+		      "cuEventDestroy cuGraphDestroy cuGraphExecDestroy "
 
 static void check_outcome(struct __test_metadata *_metadata, enum ferry_code code,
 			  const char *function)

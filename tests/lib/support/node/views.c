@@ -172,23 +172,41 @@ static size_t place_of(const struct view *view, const int64_t *position)
 	return view->first + element * (int64_t)element_bytes(&view->form);
 }
 
+static void advance(int64_t *position, const struct form *form)
+{
+	for (uint32_t i = form->rank; i-- && ++position[i] == form->shape[i];)
+		position[i] = 0;
+}
+
+char *view_elements(struct form form, bool whole_rows)
+{
+	int64_t position[VIEW_MAX_RANK] = { 0 };
+	char *elements = malloc(form.bytes), *sent;
+	size_t element = element_bytes(&form);
+	struct view source;
+
+	if (!elements)
+		abort();
+	lay_out(&source, form, false, whole_rows);
+	sent = noise(&source, false);
+	for (size_t done = 0; done < form.bytes; done += element, advance(position, &form))
+		memcpy(elements + done, sent + place_of(&source, position), element);
+	free(source.indices);
+	free(sent);
+	return elements;
+}
+
 bool view_has_received(const struct view *destination, bool whole_rows)
 {
 	const struct form *form = &destination->form;
-	char *expected = noise(destination, true), *found = destination->memory, *sent;
+	char *expected = noise(destination, true), *found = destination->memory;
 	size_t bytes = destination->memory_bytes, element = element_bytes(form);
+	char *sent = view_elements(*form, whole_rows);
 	int64_t position[VIEW_MAX_RANK] = { 0 };
-	struct view source;
 	bool same = true;
 
-	lay_out(&source, *form, false, whole_rows);
-	sent = noise(&source, false);
-	for (size_t done = 0; done < form->bytes; done += element) {
-		memcpy(expected + place_of(destination, position),
-		       sent + place_of(&source, position), element);
-		for (uint32_t i = form->rank; i-- && ++position[i] == form->shape[i];)
-			position[i] = 0;
-	}
+	for (size_t done = 0; done < form->bytes; done += element, advance(position, form))
+		memcpy(expected + place_of(destination, position), sent + done, element);
 	if (destination->kind == ON_GPU) {
 		found = malloc(bytes);
 		same = !ferry_copy_to_host(gpu(), found,
@@ -198,7 +216,6 @@ bool view_has_received(const struct view *destination, bool whole_rows)
 	same = same && !memcmp(found, expected, bytes);
 	if (destination->kind == ON_GPU)
 		free(found);
-	free(source.indices);
 	free(sent);
 	free(expected);
 	return same;

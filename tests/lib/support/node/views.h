@@ -53,6 +53,9 @@ bool view_at_random(struct view *view, struct form form, enum view_memory kind, 
 		    bool whole_rows);
 void view_free(struct view *view);
 
+/* The elements of that form's source, in row-major order. Free it. */
+char *view_elements(struct form form, bool whole_rows);
+
 /* Whether a destination holds what that form's source does, and its noise everywhere else. */
 bool view_has_received(const struct view *destination, bool whole_rows);
 
