@@ -27,7 +27,6 @@ struct ferry_setup {
 	/* The ends of the IP connection that found the peer; AF_UNSPEC if there was none. */
 	struct sockaddr_storage local_address, peer_address;
 	unsigned int tcp_connections; /* as both ends agreed */
-	bool force_copy; /* this end has FERRY_NODE_FORCE_COPY */
 	/* The control socket has failed, so no other transport can be tried. */
 	bool broken;
 

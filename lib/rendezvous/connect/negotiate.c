@@ -70,7 +70,6 @@ static enum ferry_code introduce(struct ferry_handshake *handshake, uint32_t *th
 	peer->rank = le32toh(theirs.rank);
 	peer->job = le64toh(theirs.job);
 	*their_demand = le32toh(theirs.transport);
-	handshake->setup.force_copy = options->identity.flags & FERRY_NODE_FORCE_COPY;
 	handshake->setup.tcp_connections =
 		MIN(options->tcp_connections, le32toh(theirs.tcp_connections));
 	return FERRY_OK;

@@ -72,10 +72,9 @@ static void frame_sent(struct ferry_tcp_stream *stream)
 	stream->out.write = NULL;
 	if (!write || --write->in_flight || write->posted < write->bytes)
 		return;
-	if (ferry_tcp_lends(stream->tcp, write))
-		ferry_tcp_await_receipts(stream->tcp, write);
-	else
-		ferry_tcp_issue(stream->tcp, write);
+	write->issued = true;
+	write->done = true;
+	ferry_tcp_announce(stream->tcp);
 }
 
 enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *sent,
@@ -86,7 +85,6 @@ enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *se
 	size_t bytes = stream->out.left, runs = 1;
 	const struct ferry_write *write = stream->out.write;
 	struct iovec parts[1 + MAX_RUNS];
-	bool lend = write && ferry_tcp_lends(stream->tcp, write);
 	enum ferry_code code;
 
 	parts[0] = (struct iovec){ (char *)(&stream->out.head + 1) - head_left, head_left };
@@ -98,11 +96,8 @@ enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *se
 	else
 		parts[1] = (struct iovec){ (char *)write->data + stream->out.at, bytes };
 	begin_touching(stream, stream->out.write);
-	if (lend)
-		code = ferry_tcp_splice(&stream->channel, parts, sent, why);
-	else
-		code = ferry_channel_send(&stream->channel, parts + !head_left, runs + !!head_left,
-					  sent, why);
+	code = ferry_channel_send(&stream->channel, parts + !head_left, runs + !!head_left, sent,
+				  why);
 	end_touching(stream);
 	if (code)
 		return code;

@@ -10,15 +10,12 @@
 
 /* A smaller frame is not worth waking a thread for, and a larger one would unbalance the lanes. */
 #define MIN_FRAME (256 * KIB)
-#define MAX_FRAME MIB
-/* Lending has a pipe to make for each frame. */
-#define MAX_LENT_FRAME FERRY_TCP_MAX_FRAME
 
 static size_t frame_size(const struct ferry_tcp *tcp, const struct ferry_write *write)
 {
 	size_t share = ALIGN_UP(DIV_ROUND_UP(write->bytes, tcp->lane_count), 4 * KIB);
 
-	return MIN(MAX(share, MIN_FRAME), ferry_tcp_lends(tcp, write) ? MAX_LENT_FRAME : MAX_FRAME);
+	return MIN(MAX(share, MIN_FRAME), FERRY_TCP_MAX_FRAME);
 }
 
 static void report(struct ferry_tcp *tcp, const struct ferry_status *trouble)
@@ -34,15 +31,6 @@ static void watch_output(struct ferry_tcp_lane *lane, bool wanted)
 	ferry_tcp_server_watch(lane, EPOLLIN | (wanted ? EPOLLOUT : 0));
 }
 
-void ferry_tcp_lane_wake(struct ferry_tcp_lane *lane)
-{
-	const struct ferry_tcp *tcp = lane->stream.tcp;
-
-	/* In either case the lane may have no server. */
-	if (!lane->watching_output && !tcp->trouble.code && !tcp->lanes_stopping)
-		watch_output(lane, true);
-}
-
 static bool is_mid_frame(const struct ferry_tcp_stream *stream)
 {
 	return stream->out.head_left || stream->out.left;
@@ -56,28 +44,14 @@ static enum ferry_code send_turn(struct ferry_tcp_lane *lane, struct ferry_statu
 	enum ferry_code code = FERRY_OK;
 	size_t sent;
 
-	if (!is_mid_frame(stream) && !ferry_tcp_cut_receipt(lane) && write)
+	if (!is_mid_frame(stream) && write)
 		ferry_tcp_cut_frame(stream, write,
 				    MIN(frame_size(tcp, write), write->bytes - write->posted));
 	if (is_mid_frame(stream))
 		code = ferry_tcp_send_frame(stream, &sent, why);
-	if (!is_mid_frame(stream) && !ferry_tcp_cut_receipt(lane) && ferry_list_empty(&tcp->writes))
+	if (!is_mid_frame(stream) && ferry_list_empty(&tcp->writes))
 		watch_output(lane, false);
 	return code;
-}
-
-static enum ferry_code take_head(struct ferry_tcp_lane *lane, struct ferry_status *why)
-{
-	lane->head_received = 0;
-	switch (le32toh(lane->head.kind)) {
-	case FERRY_TCP_ASK:
-		ferry_tcp_owe_receipt(lane);
-		return FERRY_OK;
-	case FERRY_TCP_RECEIPT:
-		return ferry_tcp_take_receipt(lane, why);
-	default:
-		return ferry_tcp_expect_frame(&lane->stream, &lane->head, why);
-	}
 }
 
 static enum ferry_code receive_turn(struct ferry_tcp_lane *lane, struct ferry_status *why)
@@ -95,8 +69,10 @@ static enum ferry_code receive_turn(struct ferry_tcp_lane *lane, struct ferry_st
 		if (code)
 			return code;
 		lane->head_received += next.iov_len;
-		if (lane->head_received == sizeof(lane->head))
-			code = take_head(lane, why);
+		if (lane->head_received == sizeof(lane->head)) {
+			lane->head_received = 0;
+			code = ferry_tcp_expect_frame(stream, &lane->head, why);
+		}
 	} while (!code && !drained && (only_head || ferry_channel_has_input(&stream->channel)));
 	return code;
 }
@@ -140,18 +116,17 @@ void ferry_tcp_lanes_write(struct ferry_tcp *tcp, struct ferry_write *write)
 	ferry_tcp_lanes_start(tcp);
 	pthread_mutex_lock(&tcp->lock);
 	ferry_list_append(&tcp->writes, &write->link);
-	for (unsigned int i = 0; i < tcp->lane_count && frames; i++) {
-		frames -= !tcp->lanes[i].watching_output;
-		ferry_tcp_lane_wake(&tcp->lanes[i]);
+	for (unsigned int i = 0; i < tcp->lane_count && frames && !tcp->trouble.code; i++) {
+		if (tcp->lanes[i].watching_output)
+			continue;
+		watch_output(&tcp->lanes[i], true);
+		frames--;
 	}
 	pthread_mutex_unlock(&tcp->lock);
 }
 
 void ferry_tcp_lanes_stop(struct ferry_tcp *tcp)
 {
-	pthread_mutex_lock(&tcp->lock);
-	tcp->lanes_stopping = true;
-	pthread_mutex_unlock(&tcp->lock);
 	for (unsigned int i = 0; i < tcp->lane_count; i++)
 		if (tcp->lanes[i].server)
 			ferry_tcp_server_remove(&tcp->lanes[i]);

@@ -10,8 +10,6 @@
 
 /* Up to here, copying under the node's lock takes less time than waking a thread at each end. */
 #define TRUNK_WRITE_LIMIT (256 * KIB)
-/* From here on the copy that lending saves outweighs the round trip that it costs. */
-#define LEND_BYTES (4 * MIB)
 
 static enum ferry_code start(struct ferry_link *link, struct ferry_status *why)
 {
@@ -93,12 +91,6 @@ static void cut_all(struct ferry_tcp *tcp)
 		cut(&tcp->lanes[i].stream);
 }
 
-static void cancel_all(struct ferry_link *link, struct ferry_list *writes)
-{
-	while (!ferry_list_empty(writes))
-		cancel_write(link, container_of(writes->next, struct ferry_write, link));
-}
-
 static void sever(struct ferry_link *link)
 {
 	struct ferry_tcp *tcp = ferry_tcp_of(link);
@@ -106,9 +98,8 @@ static void sever(struct ferry_link *link)
 	ferry_link_unwatch(link, tcp->trunk.stream.channel.fd);
 	ferry_tcp_lanes_stop(tcp);
 	cut_all(tcp);
-	cancel_all(link, &tcp->writes);
-	cancel_all(link, &tcp->lent);
-	cancel_all(link, &tcp->asked_for);
+	while (!ferry_list_empty(&tcp->writes))
+		cancel_write(link, container_of(tcp->writes.next, struct ferry_write, link));
 }
 
 static void destroy(struct ferry_link *link)
@@ -158,8 +149,6 @@ static struct ferry_tcp *new_link(unsigned int lane_count)
 	pthread_mutex_init(&tcp->lock, NULL);
 	pthread_cond_init(&tcp->untouched, NULL);
 	ferry_list_init(&tcp->writes);
-	ferry_list_init(&tcp->lent);
-	ferry_list_init(&tcp->asked_for);
 	tcp->trunk.stream = unconnected;
 	tcp->lane_count = lane_count;
 	for (unsigned int i = 0; i < lane_count; i++)
@@ -216,8 +205,6 @@ enum ferry_code ferry_tcp_connect(struct ferry_setup *setup, struct ferry_link *
 		destroy(&tcp->link);
 		return code;
 	}
-	tcp->lend_bytes =
-		setup->force_copy || tcp->trunk.stream.channel.tls ? SIZE_MAX : LEND_BYTES;
 	*link = &tcp->link;
 	return FERRY_OK;
 }

@@ -7,8 +7,8 @@
  * Whoever makes one names the write or window in stream->touching, so taking that memory back means
  * waiting for one call that does not block, however the peer behaves.
  *
- * A large write is lent: the sockets get its pages and not a copy. They may still send from those
- * once it is cancelled, but such a write is never issued. receipts.c sees to that.
+ * Sockets get copies, never the source's pages. The kernel could not be made to give those back, and
+ * would send whatever their owner wrote to them after a cancel.
  */
 #ifndef FERRY_TRANSPORT_TCP_TCP_H
 #define FERRY_TRANSPORT_TCP_TCP_H
@@ -56,7 +56,6 @@ struct ferry_tcp_lane {
 	struct ferry_tcp_stream stream;
 	struct ferry_tcp_server *server; /* NULL until it is needed */
 	bool watching_output;
-	bool must_ask, has_asked, must_answer; /* for a receipt */
 	struct ferry_tcp_head head; /* of the next frame to come */
 	size_t head_received;
 };
@@ -64,16 +63,11 @@ struct ferry_tcp_lane {
 struct ferry_tcp {
 	struct ferry_link link;
 	atomic_bool news; /* something has changed that poll() must report */
-	size_t lend_bytes; /* the smallest write that is lent */
 
 	/* Under the lock, as are the streams' frames. */
 	pthread_mutex_t lock;
 	pthread_cond_t untouched;
 	struct ferry_list writes; /* with bytes that no lane has taken */
-	struct ferry_list lent,
-		asked_for; /* writes in the sockets, before and in a round of receipts */
-	unsigned int receipts_due;
-	bool lanes_stopping;
 	struct ferry_window *windows[FERRY_MAX_WINDOWS];
 	uint64_t windows_opened;
 	struct ferry_status trouble; /* the first failure of a lane */
@@ -99,19 +93,6 @@ static inline void ferry_tcp_announce(struct ferry_tcp *tcp)
 	ferry_loop_kick(tcp->link.loop);
 }
 
-static inline bool ferry_tcp_lends(const struct ferry_tcp *tcp, const struct ferry_write *write)
-{
-	return write->bytes >= tcp->lend_bytes && !write->layout;
-}
-
-/* Lets go of a write that has left in full. */
-static inline void ferry_tcp_issue(struct ferry_tcp *tcp, struct ferry_write *write)
-{
-	write->issued = true;
-	write->done = true;
-	ferry_tcp_announce(tcp);
-}
-
 /* frames.c, under tcp->lock. Sending and receiving drop it for a while. */
 void ferry_tcp_cut_frame(struct ferry_tcp_stream *stream, struct ferry_write *write, size_t bytes);
 enum ferry_code ferry_tcp_send_frame(struct ferry_tcp_stream *stream, size_t *sent,
@@ -130,20 +111,6 @@ enum ferry_code ferry_tcp_receive(struct ferry_tcp_stream *stream, struct iovec 
 /* No stream touches this write or window afterwards. */
 void ferry_tcp_take_back(struct ferry_tcp *tcp, const void *write_or_window);
 
-/*
- * splice.c. As ferry_channel_send() of a head, which may be empty, and a body, whose pages it lends
- * if the kernel lets it. Not for TLS, and only on a thread that blocks SIGPIPE.
- */
-enum ferry_code ferry_tcp_splice(struct ferry_channel *channel, const struct iovec parts[2],
-				 size_t *sent, struct ferry_status *why);
-
-/* receipts.c, under tcp->lock. */
-void ferry_tcp_await_receipts(struct ferry_tcp *tcp, struct ferry_write *write);
-/* Makes a receipt or the request for one the lane's next frame. Returns false if none is due. */
-bool ferry_tcp_cut_receipt(struct ferry_tcp_lane *lane);
-void ferry_tcp_owe_receipt(struct ferry_tcp_lane *lane);
-enum ferry_code ferry_tcp_take_receipt(struct ferry_tcp_lane *lane, struct ferry_status *why);
-
 /* trunk.c, under the node's lock. All but the last are the link's operations. */
 bool ferry_tcp_poll(struct ferry_link *link);
 bool ferry_tcp_arm(struct ferry_link *link);
@@ -159,8 +126,6 @@ bool ferry_tcp_trunk_write(struct ferry_tcp *tcp, struct ferry_write *write);
 void ferry_tcp_lanes_start(struct ferry_tcp *tcp);
 void ferry_tcp_lanes_write(struct ferry_tcp *tcp, struct ferry_write *write);
 void ferry_tcp_lanes_stop(struct ferry_tcp *tcp);
-/* Under tcp->lock. Has the lane's server look for output. */
-void ferry_tcp_lane_wake(struct ferry_tcp_lane *lane);
 /* On the lane's server. */
 void ferry_tcp_lane_serve(struct ferry_tcp_lane *lane, uint32_t events);
 

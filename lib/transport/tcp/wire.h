@@ -7,14 +7,11 @@
 
 #define FERRY_TCP_INLINE_LIMIT (32 * KIB)
 #define FERRY_TCP_MAX_MESSAGE (FERRY_TCP_INLINE_LIMIT + 8 * KIB)
-#define FERRY_TCP_MAX_FRAME (4 * MIB)
+#define FERRY_TCP_MAX_FRAME MIB
 
 enum ferry_tcp_kind {
 	FERRY_TCP_MESSAGE = 1, /* padded to a multiple of 8 bytes; only on the trunk */
 	FERRY_TCP_WRITE = 2,
-	/* Heads alone, and only on a lane. */
-	FERRY_TCP_ASK = 3,
-	FERRY_TCP_RECEIPT = 4, /* all that came before an ASK on this lane has been read */
 };
 
 /*

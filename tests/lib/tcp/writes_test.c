@@ -216,6 +216,21 @@ TEST_F(pair, a_write_cancelled_mid_frame_lets_go_at_once)
 	self->ops->close_window(self->in, &jammed.window);
 }
 
+TEST_F(pair, what_is_written_to_a_cancelled_source_stays_here)
+{
+	/* The pattern has no such byte. */
+	const int later = 0xff;
+	struct transfer jammed;
+
+	ASSERT_TRUE(jam(self, &jammed));
+	self->ops->cancel_write(self->out, &jammed.write);
+	memset((char *)jammed.write.data, later, jammed.write.bytes);
+	resume(self->in);
+	ASSERT_TRUE(comes_true(jammed.window.arrived == jammed.write.posted));
+	EXPECT_EQ(NULL, memchr(jammed.window.data, later, jammed.window.bytes));
+	self->ops->close_window(self->in, &jammed.window);
+}
+
 TEST_F(pair, a_small_write_cancelled_mid_frame_leaves_the_messages_whole)
 {
 	struct transfer jammed;
