@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Structs that open with a size_t holding their size, so that they can grow. */
+/*
+ * Structs that open with a size_t holding their size, so that they can grow. That size is today's,
+ * an earlier release's as options.c lists them, or a larger one that a later release may have.
+ */
 #ifndef FERRY_BASE_OPTIONS_H
 #define FERRY_BASE_OPTIONS_H
 

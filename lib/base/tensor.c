@@ -22,6 +22,50 @@ enum ferry_code ferry_device_check(struct ferry_device device, struct ferry_stat
 			  device.ordinal, device.platform);
 }
 
+static int format_dtype(struct ferry_dtype dtype, char *text, size_t size)
+{
+	static const struct {
+		const char *family, *variant;
+	} names[] = {
+		[FERRY_DTYPE_INT] = { "int", "" },
+		[FERRY_DTYPE_UINT] = { "uint", "" },
+		[FERRY_DTYPE_FLOAT] = { "float", "" },
+		[FERRY_DTYPE_OPAQUE] = { "opaque", "" },
+		[FERRY_DTYPE_BFLOAT] = { "bfloat", "" },
+		[FERRY_DTYPE_COMPLEX] = { "complex", "" },
+		[FERRY_DTYPE_BOOL] = { "bool", "" },
+		[FERRY_DTYPE_FLOAT8_E3M4] = { "float", "_e3m4" },
+		[FERRY_DTYPE_FLOAT8_E4M3] = { "float", "_e4m3" },
+		[FERRY_DTYPE_FLOAT8_E4M3B11FNUZ] = { "float", "_e4m3b11fnuz" },
+		[FERRY_DTYPE_FLOAT8_E4M3FN] = { "float", "_e4m3fn" },
+		[FERRY_DTYPE_FLOAT8_E4M3FNUZ] = { "float", "_e4m3fnuz" },
+		[FERRY_DTYPE_FLOAT8_E5M2] = { "float", "_e5m2" },
+		[FERRY_DTYPE_FLOAT8_E5M2FNUZ] = { "float", "_e5m2fnuz" },
+		[FERRY_DTYPE_FLOAT8_E8M0FNU] = { "float", "_e8m0fnu" },
+		[FERRY_DTYPE_FLOAT6_E2M3FN] = { "float", "_e2m3fn" },
+		[FERRY_DTYPE_FLOAT6_E3M2FN] = { "float", "_e3m2fn" },
+		[FERRY_DTYPE_FLOAT4_E2M1FN] = { "float", "_e2m1fn" },
+	};
+	char lanes[16] = "";
+
+	if (dtype.lanes > 1)
+		snprintf(lanes, sizeof(lanes), "x%u", dtype.lanes);
+	if (dtype.code >= ARRAY_SIZE(names))
+		return snprintf(text, size, "code%u_%u%s", dtype.code, dtype.bits, lanes);
+	return snprintf(text, size, "%s%u%s%s", names[dtype.code].family, dtype.bits,
+			names[dtype.code].variant, lanes);
+}
+
+static enum ferry_code refuse_width(struct ferry_dtype dtype, struct ferry_status *why)
+{
+	char name[FERRY_TENSOR_TEXT_SIZE];
+
+	format_dtype(dtype, name, sizeof(name));
+	return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+			  "there is no type %s: dtype.bits is %u, and counts the bits of one value",
+			  name, dtype.bits);
+}
+
 static enum ferry_code check_header(const struct ferry_tensor *tensor, struct ferry_status *why)
 {
 	if (!tensor)
@@ -36,6 +80,8 @@ static enum ferry_code check_header(const struct ferry_tensor *tensor, struct fe
 	if (!tensor->dtype.bits)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "the tensor has no type: dtype.bits is 0");
+	if (!ferry_dtype_is_possible(tensor->dtype))
+		return refuse_width(tensor->dtype, why);
 	if (tensor->flags & ~(uint64_t)FERRY_TENSOR_DEAD)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "the tensor has unknown flags: %#" PRIx64, tensor->flags);
@@ -92,40 +138,6 @@ bool ferry_tensor_same_form(const struct ferry_tensor *a, const struct ferry_ten
 		if (a->shape[i] != b->shape[i])
 			return false;
 	return true;
-}
-
-static int format_dtype(struct ferry_dtype dtype, char *text, size_t size)
-{
-	static const struct {
-		const char *family, *variant;
-	} names[] = {
-		[FERRY_DTYPE_INT] = { "int", "" },
-		[FERRY_DTYPE_UINT] = { "uint", "" },
-		[FERRY_DTYPE_FLOAT] = { "float", "" },
-		[FERRY_DTYPE_OPAQUE] = { "opaque", "" },
-		[FERRY_DTYPE_BFLOAT] = { "bfloat", "" },
-		[FERRY_DTYPE_COMPLEX] = { "complex", "" },
-		[FERRY_DTYPE_BOOL] = { "bool", "" },
-		[FERRY_DTYPE_FLOAT8_E3M4] = { "float", "_e3m4" },
-		[FERRY_DTYPE_FLOAT8_E4M3] = { "float", "_e4m3" },
-		[FERRY_DTYPE_FLOAT8_E4M3B11FNUZ] = { "float", "_e4m3b11fnuz" },
-		[FERRY_DTYPE_FLOAT8_E4M3FN] = { "float", "_e4m3fn" },
-		[FERRY_DTYPE_FLOAT8_E4M3FNUZ] = { "float", "_e4m3fnuz" },
-		[FERRY_DTYPE_FLOAT8_E5M2] = { "float", "_e5m2" },
-		[FERRY_DTYPE_FLOAT8_E5M2FNUZ] = { "float", "_e5m2fnuz" },
-		[FERRY_DTYPE_FLOAT8_E8M0FNU] = { "float", "_e8m0fnu" },
-		[FERRY_DTYPE_FLOAT6_E2M3FN] = { "float", "_e2m3fn" },
-		[FERRY_DTYPE_FLOAT6_E3M2FN] = { "float", "_e3m2fn" },
-		[FERRY_DTYPE_FLOAT4_E2M1FN] = { "float", "_e2m1fn" },
-	};
-	char lanes[16] = "";
-
-	if (dtype.lanes > 1)
-		snprintf(lanes, sizeof(lanes), "x%u", dtype.lanes);
-	if (dtype.code >= ARRAY_SIZE(names))
-		return snprintf(text, size, "code%u_%u%s", dtype.code, dtype.bits, lanes);
-	return snprintf(text, size, "%s%u%s%s", names[dtype.code].family, dtype.bits,
-			names[dtype.code].variant, lanes);
 }
 
 const char *ferry_tensor_format(const struct ferry_tensor *tensor, char *text, size_t size)

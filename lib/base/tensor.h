@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Comparing tensors' descriptions. */
+/* Checking and comparing tensors' descriptions. */
 #ifndef FERRY_BASE_TENSOR_H
 #define FERRY_BASE_TENSOR_H
 
@@ -15,6 +15,34 @@ bool ferry_tensor_is_dense(const struct ferry_tensor *tensor);
 
 /* Whether the two have one type and shape. */
 bool ferry_tensor_same_form(const struct ferry_tensor *a, const struct ferry_tensor *b);
+
+/* Whether a value of that code can have that many bits. Opaque and unknown codes can have any. */
+static inline bool ferry_dtype_is_possible(struct ferry_dtype dtype)
+{
+	const bool is_power_of_two = dtype.bits && !(dtype.bits & (dtype.bits - 1));
+
+	switch (dtype.code) {
+	case FERRY_DTYPE_INT:
+	case FERRY_DTYPE_UINT:
+		return is_power_of_two;
+	case FERRY_DTYPE_FLOAT:
+		return is_power_of_two && dtype.bits >= 16;
+	case FERRY_DTYPE_COMPLEX:
+		return is_power_of_two && dtype.bits >= 32;
+	case FERRY_DTYPE_BFLOAT:
+		return dtype.bits == 16;
+	case FERRY_DTYPE_BOOL:
+	case FERRY_DTYPE_FLOAT8_E3M4 ... FERRY_DTYPE_FLOAT8_E8M0FNU:
+		return dtype.bits == 8;
+	case FERRY_DTYPE_FLOAT6_E2M3FN:
+	case FERRY_DTYPE_FLOAT6_E3M2FN:
+		return dtype.bits == 6;
+	case FERRY_DTYPE_FLOAT4_E2M1FN:
+		return dtype.bits == 4;
+	default:
+		return dtype.bits;
+	}
+}
 
 static inline bool ferry_device_is_host(struct ferry_device device)
 {

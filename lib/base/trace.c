@@ -99,25 +99,30 @@ void ferry_listener_remove(struct ferry_listener *listener)
 	pthread_mutex_unlock(&table_lock);
 }
 
-/* Listeners always see this version's whole struct, whatever the caller was built with. */
-static struct ferry_span whole_span(const struct ferry_span *given)
+/*
+ * Listeners always see this version's whole struct, whatever the caller was built with. The calls
+ * that take a span return nothing, so only the log can tell that one was refused.
+ */
+static bool read_span(struct ferry_span *span, const struct ferry_span *given)
 {
-	struct ferry_span span = { 0 };
+	struct ferry_status why;
 
-	memcpy(&span, given, MIN(given->size, sizeof(span)));
-	span.size = sizeof(span);
-	span.category = span.category ? span.category : "";
-	span.name = span.name ? span.name : "";
-	return span;
+	if (ferry_options_read(span, sizeof(*span), given, "ferry_span", &why)) {
+		ferry_log(FERRY_LOG_WARNING, "a span is not traced: %s", why.message);
+		return false;
+	}
+	span->size = sizeof(*span);
+	span->category = span->category ? span->category : "";
+	span->name = span->name ? span->name : "";
+	return true;
 }
 
 static void tell(const struct ferry_span *given, bool ended)
 {
 	struct ferry_span span;
 
-	if (!ferry_tracing() || in_listener)
+	if (!ferry_tracing() || in_listener || !read_span(&span, given))
 		return;
-	span = whole_span(given);
 	if (!ended) {
 		span.end_ns = 0;
 		span.status = NULL;
@@ -160,8 +165,10 @@ void ferry_trace_end(struct ferry_span *span, const struct ferry_status *status)
 
 void ferry_trace_emit(const struct ferry_span *span)
 {
-	struct ferry_span numbered = whole_span(span);
+	struct ferry_span numbered;
 
+	if (!read_span(&numbered, span))
+		return;
 	numbered.id = ++last_span_id;
 	tell(&numbered, false);
 	tell(&numbered, true);

@@ -182,12 +182,12 @@ static void write_features(char *text, uint64_t features)
 			end += sprintf(end, "%s%s", end == text ? "" : " ", names[bit]);
 }
 
-/* The caller's description, which may be of an older or a newer version. */
+/* The caller's description, which may be of another version. All zeros if its size is wrong. */
 static struct ferry_device_info whole(const struct ferry_device_info *info)
 {
-	struct ferry_device_info own = { 0 };
+	struct ferry_device_info own;
 
-	memcpy(&own, info, MIN(info->size, sizeof(own)));
+	ferry_options_read(&own, sizeof(own), info, "ferry_device_info", NULL);
 	return own;
 }
 

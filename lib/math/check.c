@@ -134,7 +134,9 @@ void ferry_check_struct(struct ferry_call *call, const char *type, void *own, si
 	memset(own, 0, own_size);
 	if (!given)
 		return;
-	ferry_require(call, size >= sizeof(size) && size <= LARGEST_STRUCT,
+	/* None of these structs has grown since its release, so no caller's can be shorter. */
+	ferry_require(call,
+		      size >= own_size && size <= LARGEST_STRUCT && !(size % _Alignof(size_t)),
 		      "%s.size is %zu: set it to sizeof(struct %s)", type, size, type);
 	if (!ferry_call_ok(call))
 		return;
@@ -146,5 +148,5 @@ void ferry_check_struct(struct ferry_call *call, const char *type, void *own, si
 			"struct %s sets a field that this version of the library does not have",
 			type);
 	else
-		memcpy(own, given, size);
+		memcpy(own, given, own_size);
 }

@@ -52,7 +52,8 @@ static size_t plain_bytes(const struct ferry_tensor *tensor)
 {
 	uint64_t bytes = tensor->dtype.bits / 8;
 
-	if (tensor->dtype.bits % 8 || tensor->dtype.lanes > 1 || tensor->rank > FERRY_EXPRESS_RANK)
+	if (tensor->dtype.bits % 8 || tensor->dtype.lanes > 1 ||
+	    !ferry_dtype_is_possible(tensor->dtype) || tensor->rank > FERRY_EXPRESS_RANK)
 		return 0;
 	for (uint32_t i = 0; i < tensor->rank; i++) {
 		if ((uint64_t)tensor->shape[i] > FERRY_EXPRESS_BYTES)

@@ -58,22 +58,21 @@ TEST_F(layers, arrays)
 	EXPECT_OUT_OF_RANGE("2^31", dnn_bias_add, floats(2), strided(A(3, 2), 1 << 30, 1));
 }
 
-TEST_F(layers, structs_may_be_older_or_newer)
+TEST_F(layers, structs_may_be_newer_but_not_cut_short)
 {
 	struct {
 		struct ferry_activation known;
 		uint64_t later;
 	} newer = { { sizeof(newer) } };
-	struct ferry_activation older = { offsetof(struct ferry_activation, coefficient),
-					  .coefficient = -1 };
+	struct ferry_activation cut = { offsetof(struct ferry_activation, coefficient) };
 
-	EXPECT_VALID(dnn_activate, &older, A(3, 4), A(3, 4));
+	EXPECT_REFUSED("ferry_activation.size is", dnn_activate, &cut, A(3, 4), A(3, 4));
 	EXPECT_VALID(dnn_activate, &newer.known, A(3, 4), A(3, 4));
 	newer.later = 1;
 	EXPECT_FAILS(FERRY_UNIMPLEMENTED, "sets a field", dnn_activate, &newer.known, A(3, 4),
 		     A(3, 4));
-	older.size = 0;
-	EXPECT_REFUSED("ferry_activation.size is 0", dnn_activate, &older, A(3, 4), A(3, 4));
+	cut.size = 0;
+	EXPECT_REFUSED("ferry_activation.size is 0", dnn_activate, &cut, A(3, 4), A(3, 4));
 }
 
 TEST_F(layers, convolutions)

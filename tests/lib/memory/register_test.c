@@ -133,13 +133,13 @@ TEST(a_pending_send_keeps_a_registration)
 	nodes_close(&nodes);
 }
 
-TEST(structs_may_be_older_or_newer)
+TEST(structs_may_be_newer_but_not_cut_short)
 {
 	struct {
 		struct ferry_memory_info info;
 		uint64_t tail;
 	} newer = { { sizeof(newer) }, 1 };
-	struct ferry_memory_info older = { offsetof(struct ferry_memory_info, base), .bytes = 7 };
+	struct ferry_memory_info cut = { offsetof(struct ferry_memory_info, base) };
 	struct {
 		struct ferry_cache_options options;
 		uint64_t tail;
@@ -150,9 +150,7 @@ TEST(structs_may_be_older_or_newer)
 	ASSERT_OK(ferry_memory_query(data, &newer.info, &last));
 	EXPECT_EQ(data, newer.info.base);
 	EXPECT_EQ(0, newer.tail);
-	ASSERT_OK(ferry_memory_query(data, &older, &last));
-	EXPECT_EQ(FERRY_MEMORY_ALLOCATED, older.kind);
-	EXPECT_EQ(7, older.bytes);
+	EXPECT_EQ(FERRY_INVALID_ARGUMENT, ferry_memory_query(data, &cut, &last));
 	EXPECT_EQ(FERRY_INVALID_ARGUMENT,
 		  ferry_memory_query(data, &(struct ferry_memory_info){ 0 }, &last));
 	EXPECT_EQ(FERRY_INVALID_ARGUMENT, ferry_memory_query(data, NULL, &last));

@@ -5,9 +5,14 @@
 #include "rendezvous/op.h"
 #include "support/node/published.h"
 
-/* An older, shorter struct keeps a call off the lane and changes nothing else. */
+struct newer_options {
+	struct ferry_op_options known;
+	uint64_t later;
+};
+
+/* A newer, longer struct keeps a call off the lane and changes nothing else. */
 #define OFF_THE_LANE(...) \
-	(&(struct ferry_op_options){ offsetof(struct ferry_op_options, blocks), __VA_ARGS__ })
+	(&(struct newer_options){ { sizeof(struct newer_options), __VA_ARGS__ } }.known)
 
 static void move(struct __test_metadata *_metadata, struct nodes *nodes, const char *key,
 		 struct ferry_tensor form)

@@ -87,9 +87,6 @@ TEST_F(alone, options)
 	newer.later = 0;
 	EXPECT_DONE(post_send(self->self, "x", VECTOR(NULL, 0), &newer.known));
 
-	/* An older caller's struct ends before the garbage. */
-	newer.known =
-		(struct ferry_op_options){ offsetof(struct ferry_op_options, path), .flags = 1 };
 	EXPECT_DONE(post_recv(self->self, "x", VECTOR(NULL, 0), &newer.known));
 	EXPECT_EQ(FERRY_INVALID_ARGUMENT,
 		  ferry_send(self->self, "x", VECTOR(NULL, 0), NULL, NULL, &last));
