@@ -207,7 +207,7 @@ enum ferry_code ferry_stream_free(struct ferry_stream *stream, struct ferry_buff
 
 	if (!buffer.id && !buffer.bytes)
 		return FERRY_OK;
-	if (unlikely(stream->capture))
+	if (unlikely(ferry_capture_of(stream)))
 		return ferry_stream_live(stream, "the pool", why);
 	if (!ferry_ledger_remove(&executor->ledger, buffer, 1u << FERRY_BUFFER_POOL, &entry))
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,

@@ -141,7 +141,7 @@ static enum ferry_code run_queued(const struct work *work, struct ferry_status *
 	uint64_t timeout_ns = work->executor->options.stall_timeout_ns;
 	enum ferry_code code;
 
-	if (work->stream->capture || work->copy.bytes < FERRY_STAGING_PAYS_BYTES ||
+	if (work->copy.bytes < FERRY_STAGING_PAYS_BYTES || ferry_capture_of(work->stream) ||
 	    !ferry_copy_is_pageable(work->executor, &work->copy))
 		return submit(work, work->stream, why);
 	/* Slots are shared, so none may be left waiting behind this stream's earlier work. */
@@ -151,7 +151,7 @@ static enum ferry_code run_queued(const struct work *work, struct ferry_status *
 
 static enum ferry_code check_and_run(const struct work *work, struct ferry_status *why)
 {
-	enum ferry_code code = work->stream ? ferry_stream_sound(work->stream, why) : FERRY_OK;
+	enum ferry_code code = work->stream ? ferry_stream_usable(work->stream, why) : FERRY_OK;
 	bool queued = false;
 
 	if (code || (!work->copy.bytes && !work->fill.bytes))
@@ -278,7 +278,7 @@ enum ferry_code ferry_stream_fill(struct ferry_stream *stream, struct ferry_buff
 
 static enum ferry_code submit_alone(const struct work *work, struct ferry_status *why)
 {
-	enum ferry_code code = ferry_stream_sound(work->stream, why);
+	enum ferry_code code = ferry_stream_usable(work->stream, why);
 
 	if (code || !work->copy.bytes)
 		return code;

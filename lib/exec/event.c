@@ -58,9 +58,9 @@ enum ferry_code ferry_event_record(struct ferry_event *event, struct ferry_strea
 	struct ferry_status *failure = &event->failure;
 
 	failure->code = FERRY_OK;
-	event->capture = stream->capture;
+	event->capture = ferry_capture_of(stream);
 	if (ferry_check_device(event->object.executor, executor, "event", failure) ||
-	    ferry_stream_sound(stream, failure) ||
+	    ferry_stream_usable(stream, failure) ||
 	    ferry_while(executor->ops.stream->record(stream, event->native, failure), failure,
 			"recording an event on %s", stream->name))
 		return ferry_fail_with(why, failure);
@@ -72,8 +72,9 @@ static enum ferry_code check_reachable(const struct ferry_event *event, struct f
 	if (unlikely(event->failure.code))
 		return ferry_fail_with(why, &event->failure);
 	if (unlikely(event->capture))
-		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
-				  "the event was recorded in a capture, so it is never reached");
+		return ferry_fail(
+			why, FERRY_FAILED_PRECONDITION,
+			"the stream was being captured into a graph, so this point in it is never reached");
 	return FERRY_OK;
 }
 
@@ -112,7 +113,7 @@ enum ferry_code ferry_event_wait(struct ferry_event *event, uint64_t timeout_ns,
 enum ferry_code ferry_stream_follow_event(struct ferry_stream *stream, struct ferry_event *event,
 					  struct ferry_status *why)
 {
-	enum ferry_code code = ferry_stream_sound(stream, why);
+	enum ferry_code code = ferry_stream_usable(stream, why);
 
 	if (code)
 		return code;

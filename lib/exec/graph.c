@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Captures and graphs. A capture has a number, which its origin and the streams that joined it
- * carry until it ends. What would spoil it in the driver is refused here, and it goes on.
+ * carry until it ends. The number of one that the application began is asked of the driver. What
+ * would spoil either kind in the driver is refused here, and the capture goes on.
  */
 #include <stdlib.h>
 
@@ -18,12 +19,14 @@ uint64_t ferry_capture_of(const struct ferry_stream *stream)
 {
 	const struct ferry_graph_ops *ops = ferry_owner(stream)->ops.graph;
 
-	return stream->capture ?: ops->foreign_capture ? ops->foreign_capture(stream) : 0;
+	if (stream->capture || !stream->exposed)
+		return stream->capture;
+	return ops->foreign_capture(stream);
 }
 
 bool ferry_stream_capturing(const struct ferry_stream *stream)
 {
-	return stream->capture;
+	return ferry_capture_of(stream);
 }
 
 enum ferry_code ferry_graph_begin(struct ferry_stream *stream, struct ferry_status *why)
@@ -48,15 +51,24 @@ enum ferry_code ferry_capture_join(struct ferry_stream *stream, uint64_t capture
 				   struct ferry_status *why)
 {
 	struct ferry_executor *executor = ferry_owner(stream);
+	uint64_t own = ferry_capture_of(stream);
 	struct ferry_object *object;
 
-	if (likely(stream->capture == capture))
+	if (likely(own == capture))
 		return FERRY_OK;
-	if (stream->capture)
+	if (own)
 		return ferry_fail(
 			why, FERRY_FAILED_PRECONDITION,
 			"%s is being captured, and cannot follow work outside its capture",
 			stream->name);
+	if (stream->legacy)
+		return ferry_fail(
+			why, FERRY_FAILED_PRECONDITION,
+			"CUDA's default stream cannot follow work that is being captured");
+	if (capture & FERRY_CAPTURE_FOREIGN) {
+		stream->exposed = true;
+		return FERRY_OK;
+	}
 	pthread_mutex_lock(&executor->lock);
 	ferry_list_for_each(object, &executor->objects, link) {
 		struct ferry_stream *member = ferry_as_stream(object);
@@ -174,7 +186,7 @@ static enum ferry_code launch(struct ferry_graph *graph, struct ferry_stream *st
 			      struct ferry_status *why)
 {
 	struct ferry_executor *executor = ferry_owner(stream);
-	enum ferry_code code = ferry_stream_sound(stream, why);
+	enum ferry_code code = ferry_stream_usable(stream, why);
 
 	if (!code)
 		code = ferry_check_device(graph->object.executor, executor, "graph", why);

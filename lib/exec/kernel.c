@@ -169,7 +169,7 @@ static enum ferry_code check_and_launch(struct ferry_kernel *kernel, struct ferr
 					const struct ferry_launch *given, bool breaks_stream,
 					struct ferry_status *why)
 {
-	enum ferry_code code = ferry_stream_sound(stream, why);
+	enum ferry_code code = ferry_stream_usable(stream, why);
 	struct ferry_launch launch;
 	bool checked;
 

@@ -65,7 +65,7 @@ size_t ferry_scratch_left(const struct ferry_scratch *scratch)
 void ferry_scratch_release(struct ferry_scratch *scratch)
 {
 	/* The work being captured may use the memory, so it waits for a later release. */
-	if (scratch->stream->capture)
+	if (ferry_capture_of(scratch->stream))
 		return;
 	while (scratch->count)
 		ferry_stream_free(scratch->stream, scratch->taken[--scratch->count], NULL);

@@ -90,6 +90,7 @@ enum ferry_code ferry_stream_adopt(struct ferry_executor *executor, void *native
 	if (!made)
 		return ferry_fail_no_memory(why, "a stream");
 	made->adopted = true;
+	made->exposed = true;
 	return ferry_while(publish(made, executor->ops.stream->adopt(made, native, why), stream),
 			   why, "adopting the stream %p on %s", native, executor->name);
 }
@@ -137,7 +138,8 @@ bool ferry_stream_drained(struct ferry_stream *stream)
 	bool idle = true;
 
 	/* Asking would spoil the capture. */
-	if (!stream->capture && ferry_owner(stream)->ops.stream->poll(stream, &idle, &cause)) {
+	if (!ferry_capture_of(stream) &&
+	    ferry_owner(stream)->ops.stream->poll(stream, &idle, &cause)) {
 		ferry_status_prefix(&cause, "running %s on %s", stream->name,
 				    ferry_owner(stream)->name);
 		ferry_stream_fail(stream, &cause);
@@ -194,7 +196,11 @@ void ferry_stream_destroy(struct ferry_stream *stream)
 
 void *ferry_stream_native(const struct ferry_stream *stream)
 {
-	return ferry_owner(stream)->ops.stream->adopt ? stream->native : NULL;
+	if (!ferry_owner(stream)->ops.stream->adopt)
+		return NULL;
+	if (!stream->exposed)
+		((struct ferry_stream *)stream)->exposed = true;
+	return stream->native;
 }
 
 struct ferry_executor *ferry_stream_executor(const struct ferry_stream *stream)
@@ -249,7 +255,13 @@ enum ferry_code ferry_stream_broke(struct ferry_stream *stream, const struct fer
 enum ferry_code ferry_stream_live(struct ferry_stream *stream, const char *operation,
 				  struct ferry_status *why)
 {
-	if (unlikely(ferry_capture_of(stream)))
+	uint64_t capture = ferry_capture_of(stream);
+
+	if (unlikely(capture == FERRY_CAPTURE_IMPLICIT))
+		return ferry_fail(
+			why, FERRY_FAILED_PRECONDITION,
+			"CUDA's default stream cannot be used while a blocking stream is being captured");
+	if (unlikely(capture))
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "%s is being captured, and %s cannot be part of a graph",
 				  stream->name, operation);
@@ -275,7 +287,7 @@ static enum ferry_code drain(struct ferry_stream *stream, uint64_t timeout_ns,
 {
 	struct ferry_pacer pacer = ferry_pacer_start(ferry_owner(stream), timeout_ns);
 
-	if (stream->capture)
+	if (ferry_capture_of(stream))
 		return ferry_stream_live(stream, "a wait", why);
 	do {
 		if (family_drained(stream, false))
@@ -362,7 +374,9 @@ static enum ferry_code follow(struct ferry_stream *stream, struct ferry_stream *
 
 	if (other == stream)
 		return FERRY_OK;
-	code = ferry_capture_join(stream, other->capture, why);
+	if (other->legacy && ferry_capture_of(other))
+		return ferry_stream_usable(other, why);
+	code = ferry_capture_join(stream, ferry_capture_of(other), why);
 	if (code || !(ferry_stream_sound(other, &cause) || follow_edge(stream, other, &cause)))
 		return code;
 	ferry_status_prefix(&cause, "making %s follow %s", stream->name, other->name);
@@ -372,7 +386,7 @@ static enum ferry_code follow(struct ferry_stream *stream, struct ferry_stream *
 enum ferry_code ferry_stream_follow(struct ferry_stream *stream, struct ferry_stream *const *others,
 				    size_t count, struct ferry_status *why)
 {
-	enum ferry_code code = ferry_stream_sound(stream, why);
+	enum ferry_code code = ferry_stream_usable(stream, why);
 
 	for (size_t i = 0; !code && i < count; i++)
 		if (ferry_owner(others[i])->ops.stream != ferry_owner(stream)->ops.stream)

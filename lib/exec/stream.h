@@ -13,12 +13,15 @@ struct ferry_stream {
 	char name[64]; /* "stream 7", and the caller's name for it */
 	int32_t priority;
 	bool adopted;
+	bool legacy; /* CUDA's null stream, which waits for every blocking stream */
 	struct ferry_resources resources;
 	atomic_uint observers; /* each keeps the struct, for its failure alone */
 
 	/* See graph.c. */
 	_Atomic uint64_t capture; /* which capture records this stream, or 0 */
 	bool capture_origin;
+	atomic_bool
+		exposed; /* the application has its handle or its capture, so the driver is asked */
 	void *recording; /* the platform's, shared by the streams of one capture */
 
 	/* See callback.c. */
@@ -65,6 +68,15 @@ enum ferry_code ferry_stream_broke(struct ferry_stream *stream, const struct fer
 /* Refuses a failed stream, and one that is being captured, for an @operation that cannot be. */
 enum ferry_code ferry_stream_live(struct ferry_stream *stream, const char *operation,
 				  struct ferry_status *why);
+
+/* Refuses a failed stream, and one whose use would spoil the capture of another. */
+static inline enum ferry_code ferry_stream_usable(struct ferry_stream *stream,
+						  struct ferry_status *why)
+{
+	/* The legacy stream cannot be captured itself. */
+	return unlikely(stream->legacy) ? ferry_stream_live(stream, "its work", why) :
+					  ferry_stream_sound(stream, why);
+}
 
 /* A stream of the executor's own, which the caller never sees or need not destroy. */
 enum ferry_code ferry_stream_create_internal(struct ferry_executor *executor, int32_t priority,

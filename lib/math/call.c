@@ -12,6 +12,9 @@
 #include "math/check.h"
 #include "math/session.h"
 
+/* This handle and NULL name the stream that waits for every blocking one, captured or not. */
+#define LEGACY_STREAM 1
+
 void ferry_call_begin(struct ferry_call *call, const char *name, struct ferry_stream *stream)
 {
 	/* The message is long, and is written only on failure. */
@@ -112,6 +115,8 @@ static void work_in_session(struct ferry_call *call, enum ferry_library library,
 	if (ferry_executor_device(executor).platform != FERRY_PLATFORM_CUDA)
 		ferry_call_fail(call, FERRY_UNIMPLEMENTED,
 				"not implemented on the host platform; it takes a stream on a GPU");
+	if ((uintptr_t)ferry_stream_native(call->stream) <= LEGACY_STREAM)
+		ferry_call_refuse_capture(call, "work on CUDA's default stream");
 	ferry_backend_load(call, library);
 	ferry_call_step(call, ferry_executor_enter, executor);
 	if (!ferry_call_ok(call))

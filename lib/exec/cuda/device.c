@@ -194,7 +194,7 @@ static void cuda_close(struct ferry_executor *executor)
 	if (cuda->pool)
 		CUDA_RELEASE(executor, MemPoolDestroy, cuda->pool);
 	if (cuda->context)
-		ferry_cuda_note(ferry_cu.DevicePrimaryCtxRelease(cuda->device),
+		ferry_cuda_note(CUDA_RELAXED(DevicePrimaryCtxRelease, cuda->device),
 				"cuDevicePrimaryCtxRelease");
 	pthread_mutex_destroy(&cuda->lock);
 	free(cuda);
@@ -232,11 +232,17 @@ static enum ferry_code cuda_open(struct ferry_executor *executor, struct ferry_s
 
 static enum ferry_code cuda_enter(struct ferry_executor *executor, struct ferry_status *why)
 {
-	return CUDA_ASK(why, CtxPushCurrent, ferry_cuda_of(executor)->context);
+	enum ferry_code code = CUDA_ASK(why, CtxPushCurrent, ferry_cuda_of(executor)->context);
+
+	/* A CUDA library allocates and loads kernels in its calls. */
+	if (!code)
+		ferry_cuda_relax();
+	return code;
 }
 
 static void cuda_leave(struct ferry_executor *executor)
 {
+	ferry_cuda_unrelax();
 	ferry_cuda_pop();
 }
 

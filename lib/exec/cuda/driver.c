@@ -127,6 +127,26 @@ bool ferry_cuda_present(void)
 	return bound;
 }
 
+static __thread struct {
+	unsigned int depth;
+	CUstreamCaptureMode own_mode;
+} relaxed;
+
+void ferry_cuda_relax(void)
+{
+	if (relaxed.depth++)
+		return;
+	/* If the exchange fails, this stays, and there is nothing to restore. */
+	relaxed.own_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	ferry_cu.ThreadExchangeStreamCaptureMode(&relaxed.own_mode);
+}
+
+void ferry_cuda_unrelax(void)
+{
+	if (!--relaxed.depth && relaxed.own_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+		ferry_cu.ThreadExchangeStreamCaptureMode(&relaxed.own_mode);
+}
+
 /* After these the context is of no more use. The numbers are those that older headers lack. */
 static bool is_fatal(CUresult result)
 {

@@ -77,13 +77,31 @@ static inline void ferry_cuda_pop(void)
 	ferry_cu.CtxPopCurrent(&popped);
 }
 
-/* Calls cu@name in the executor's context, restores the thread's own, and gives the CUresult. */
+/*
+ * While any thread captures a graph in the global mode, as PyTorch does, allocating, freeing,
+ * pinning, a query and an unlisted set of other calls spoil that graph, unless the calling thread
+ * is in the relaxed mode. So a thread is in it between these two, whose pairs may nest.
+ */
+void ferry_cuda_relax(void);
+void ferry_cuda_unrelax(void);
+
+/* Calls cu@name in the relaxed mode, and gives the CUresult. */
+#define CUDA_RELAXED(name, ...)                       \
+	({                                            \
+		CUresult answer_;                     \
+		ferry_cuda_relax();                   \
+		answer_ = ferry_cu.name(__VA_ARGS__); \
+		ferry_cuda_unrelax();                 \
+		answer_;                              \
+	})
+
+/* The same in the executor's context. It restores the thread's own. */
 #define CUDA_WITHIN(executor, regardless, name, ...)                    \
 	({                                                              \
 		bool pushed_;                                           \
 		CUresult result_ = ferry_cuda_push(executor, &pushed_); \
 		if (likely(!result_) || (regardless))                   \
-			result_ = ferry_cu.name(__VA_ARGS__);           \
+			result_ = CUDA_RELAXED(name, __VA_ARGS__);      \
 		if (pushed_)                                            \
 			ferry_cuda_pop();                               \
 		result_;                                                \
@@ -101,7 +119,7 @@ static inline void ferry_cuda_pop(void)
 	ferry_cuda_note(CUDA_WITHIN(executor, true, name, __VA_ARGS__), "cu" #name)
 
 /* For a call that needs no context. */
-#define CUDA_ASK(why, name, ...) ferry_cuda_check(ferry_cu.name(__VA_ARGS__), "cu" #name, why)
+#define CUDA_ASK(why, name, ...) ferry_cuda_check(CUDA_RELAXED(name, __VA_ARGS__), "cu" #name, why)
 
 static inline CUdeviceptr ferry_cuda_address(const void *data)
 {

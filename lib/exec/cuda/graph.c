@@ -115,7 +115,7 @@ static enum ferry_code cuda_launch(struct ferry_stream *stream, void *native,
 {
 	struct cuda_graph *graph = native;
 
-	if (stream->capture)
+	if (ferry_capture_of(stream))
 		return nest(stream, graph->description, why);
 	return CUDA_CALL(ferry_owner(stream), why, GraphLaunch, graph->executable, stream->native);
 }

@@ -44,15 +44,20 @@ static enum ferry_code cuda_adopt(struct ferry_stream *stream, void *native,
 	struct ferry_executor *executor = ferry_owner(stream);
 	CUcontext context;
 	int priority = 0;
-	enum ferry_code code = CUDA_CALL(executor, why, StreamGetCtx, native, &context);
+	enum ferry_code code;
 
+	stream->native = native;
+	stream->legacy = !native || native == CU_STREAM_LEGACY;
+	/* The driver may refuse questions about a stream that is captured, and spoil the graph. */
+	if (ferry_capture_of(stream))
+		return FERRY_OK;
+	code = CUDA_CALL(executor, why, StreamGetCtx, native, &context);
 	if (code)
 		return code;
 	if (context != ferry_cuda_of(executor)->context)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "it is not in this GPU's primary context");
 	code = CUDA_CALL(executor, why, StreamGetPriority, native, &priority);
-	stream->native = native;
 	stream->priority = -priority;
 	return code;
 }
@@ -61,17 +66,6 @@ static void cuda_destroy(struct ferry_stream *stream)
 {
 	CUDA_RELEASE(ferry_owner(stream), StreamDestroy, stream->native);
 }
-
-/* While any thread captures in the global mode, as PyTorch does, a query would spoil its graph. */
-#define QUERY(executor, done, why, name, object)                                   \
-	({                                                                         \
-		CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;        \
-		bool relaxed_ = !ferry_cu.ThreadExchangeStreamCaptureMode(&mode_); \
-		CUresult answer_ = CUDA_RESULT(executor, name, object);            \
-		if (relaxed_)                                                      \
-			ferry_cu.ThreadExchangeStreamCaptureMode(&mode_);          \
-		read_answer(answer_, "cu" #name, done, why);                       \
-	})
 
 static enum ferry_code read_answer(CUresult answer, const char *call, bool *done,
 				   struct ferry_status *why)
@@ -84,7 +78,8 @@ static enum ferry_code read_answer(CUresult answer, const char *call, bool *done
 
 static enum ferry_code cuda_poll(struct ferry_stream *stream, bool *idle, struct ferry_status *why)
 {
-	return QUERY(ferry_owner(stream), idle, why, StreamQuery, stream->native);
+	return read_answer(CUDA_RESULT(ferry_owner(stream), StreamQuery, stream->native),
+			   "cuStreamQuery", idle, why);
 }
 
 static enum ferry_code cuda_call(struct ferry_stream *stream, void (*function)(void *),
@@ -163,7 +158,7 @@ static enum ferry_code cuda_follow(struct ferry_stream *stream, void *event,
 static enum ferry_code cuda_event_poll(struct ferry_executor *executor, void *event, bool *reached,
 				       struct ferry_status *why)
 {
-	return QUERY(executor, reached, why, EventQuery, event);
+	return read_answer(CUDA_RESULT(executor, EventQuery, event), "cuEventQuery", reached, why);
 }
 
 static enum ferry_code cuda_elapsed(struct ferry_executor *executor, void *start, void *stop,

@@ -111,13 +111,14 @@ FERRY_API enum ferry_code ferry_platform_enable_peers(enum ferry_platform platfo
  * @executor: On the host platform this does nothing.
  * @why: The cause of a failure.
  *
- * Pair each success with ferry_executor_leave() on the same thread. Pairs may nest.
+ * Pair each success with ferry_executor_leave() on the same thread. Pairs may nest. In between the
+ * thread is in CUDA's relaxed capture mode, so that its allocations spoil nobody's graph.
  */
 FERRY_API enum ferry_code ferry_executor_enter(struct ferry_executor *executor,
 					       struct ferry_status *why);
 
 /**
- * ferry_executor_leave() - Restore the context that was current before ferry_executor_enter().
+ * ferry_executor_leave() - Restore the context and the mode from before ferry_executor_enter().
  * @executor: The same executor.
  */
 FERRY_API void ferry_executor_leave(struct ferry_executor *executor);

@@ -54,7 +54,8 @@ FERRY_API enum ferry_code ferry_graph_launch(struct ferry_graph *graph, struct f
 FERRY_API void ferry_graph_destroy(struct ferry_graph *graph);
 
 /**
- * ferry_stream_capturing() - Whether ferry_graph_begin() is recording a stream's work.
+ * ferry_stream_capturing() - Whether a stream's work is being recorded, by ferry_graph_begin() or
+ * by the application's own CUDA calls. CUDA's default stream counts while a blocking one does.
  * @stream: A stream.
  */
 FERRY_API bool ferry_stream_capturing(const struct ferry_stream *stream);

@@ -74,7 +74,9 @@ CUresult begin_call(const char *symbol, enum need need)
 	REQUIRE(!forked && (driver.gpus || need < NEEDS_INIT), NOT_INITIALIZED);
 	REQUIRE(need < NEEDS_CONTEXT || (current_context() && current_context()->holds),
 		INVALID_CONTEXT);
-	return need < NEEDS_HEALTH ? CUDA_SUCCESS : driver.fault;
+	return check_capture_modes(counter->name) ?:
+		       need < NEEDS_HEALTH	  ? CUDA_SUCCESS :
+						    driver.fault;
 }
 
 void end_call(const CUresult *unused)
@@ -155,6 +157,9 @@ CUresult cuGetErrorName(CUresult error, const char **name)
 		NAME(SYSTEM_DRIVER_MISMATCH);
 		NAME(STREAM_CAPTURE_UNSUPPORTED);
 		NAME(STREAM_CAPTURE_INVALIDATED);
+		NAME(STREAM_CAPTURE_ISOLATION);
+		NAME(STREAM_CAPTURE_IMPLICIT);
+		NAME(CAPTURED_EVENT);
 		NAME(UNKNOWN);
 	default:
 		*name = NULL;

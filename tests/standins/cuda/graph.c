@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Captures and graphs. A graph has no edges, so a node's handle means nothing. */
+/* Graphs. A graph has no edges, so a node's handle means nothing. */
 #include "stream.h"
 
-static CUgraph new_graph(void)
+CUgraph new_graph(void)
 {
 	CUgraph graph = zeroed(sizeof(*graph));
 
@@ -30,73 +30,11 @@ static void empty(CUgraph graph)
 		free(ferry_list_pop(&graph->works, struct work, link));
 }
 
-static void free_graph(CUgraph graph)
+void free_graph(CUgraph graph)
 {
 	empty(graph);
 	free(graph);
 	driver.live--;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-	static __thread CUstreamCaptureMode own;
-	CUstreamCaptureMode previous = own;
-
-	CALL(NEEDS_INIT);
-	own = *mode;
-	*mode = previous;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
-{
-	CALL(NEEDS_CONTEXT);
-	REQUIRE(stream > CU_STREAM_LEGACY, STREAM_CAPTURE_UNSUPPORTED);
-	stream = resolve(stream);
-	REQUIRE(stream && !stream->capture, ILLEGAL_STATE);
-	stream->capture = new_graph();
-	stream->capture->origin = stream;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
-{
-	RELEASE_CALL();
-	stream = resolve(stream);
-	REQUIRE(stream && stream->capture && stream->capture->origin == stream, ILLEGAL_STATE);
-	*graph = stream->capture;
-	leave_capture(*graph);
-	if (!entered && !(*graph)->spoilt)
-		return CUDA_SUCCESS;
-	free_graph(*graph);
-	*graph = NULL;
-	return entered ? entered : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-}
-
-CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
-				   CUgraph *graph, const CUgraphNode **nodes, size_t *count)
-{
-	CALL(NEEDS_CONTEXT);
-	stream = resolve(stream);
-	REQUIRE(stream, INVALID_HANDLE);
-	*status = stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-	if (id)
-		*id = (uintptr_t)stream->capture;
-	if (graph)
-		*graph = stream->capture;
-	if (nodes)
-		*nodes = NULL;
-	if (count)
-		*count = 0;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, size_t count,
-					   unsigned int flags)
-{
-	CALL(NEEDS_CONTEXT);
-	REQUIRE(is_capturing(stream), ILLEGAL_STATE);
-	return CUDA_SUCCESS;
 }
 
 CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *before,

@@ -16,7 +16,7 @@ struct CUctx_st {
 	int ordinal;
 	unsigned int holds;
 	bool peers[MAX_GPUS];
-	CUstream default_stream;
+	CUstream legacy_stream;
 };
 
 extern struct driver {
@@ -77,6 +77,8 @@ struct work *new_work(void (*run)(const struct work *work), size_t payload_bytes
 /* Takes @work, even if it fails. */
 CUresult queue_work(CUstream stream, struct work *work);
 
+/* Spoils each capture that forbids this thread to call @function. */
+CUresult check_capture_modes(const char *function);
 bool is_capturing(CUstream stream);
 CUresult drain_stream(CUstream stream);
 void drain_all(void);

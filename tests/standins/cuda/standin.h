@@ -11,6 +11,8 @@
  * - An IPC handle or a VMM descriptor opens in another process; an IPC handle not in its own.
  * - A bad address in a call is refused. One that queued work meets is a fault, after which every
  *   call fails and no host function runs.
+ * - A capture is spoilt by a call that its mode forbids, by a query of its streams or events, and by
+ *   use of the legacy stream while a blocking one is captured. That stream orders no other, though.
  * - It is of no use in a child that was forked after cuInit().
  * A dma-buf is a udmabuf, where /dev/udmabuf can be opened. RDMA writes have to be flushed. It runs
  * no GPU code: a kernel is a C twin of the same name, from kernels.c or from add_kernel().

@@ -13,12 +13,14 @@
 struct CUevent_st {
 	struct ferry_list link;
 	CUcontext context;
-	bool timed, destroyed, captured;
+	bool timed, destroyed;
 	CUstream stream;
+	uint64_t capture_id; /* if it is not 0, @place counts captured work */
 	uint64_t place, reached_at;
 };
 
-static struct ferry_list streams = FERRY_LIST_INIT(streams), events = FERRY_LIST_INIT(events);
+struct ferry_list streams = FERRY_LIST_INIT(streams);
+static struct ferry_list events = FERRY_LIST_INIT(events);
 static uint64_t unfinished;
 
 static void await_change(void)
@@ -60,13 +62,14 @@ static void *run_stream(void *argument)
 	return NULL;
 }
 
-static CUstream new_stream(int priority)
+static CUstream new_stream(unsigned int flags, int priority)
 {
 	CUstream stream = zeroed(sizeof(*stream));
 	sigset_t blocked, previous;
 	pthread_t thread;
 
 	stream->context = current_context();
+	stream->blocking = !(flags & CU_STREAM_NON_BLOCKING);
 	stream->priority = MIN(MAX(priority, HIGHEST_PRIORITY), 0);
 	pthread_cond_init(&stream->woken, NULL);
 	ferry_list_init(&stream->queue);
@@ -83,13 +86,19 @@ static CUstream new_stream(int priority)
 
 CUstream resolve(CUstream stream)
 {
+	static __thread CUstream per_thread[MAX_GPUS];
 	CUcontext context = current_context();
+	CUstream *own;
 
 	if (stream > CU_STREAM_PER_THREAD)
 		return stream->destroyed ? NULL : stream;
-	if (context && !context->default_stream)
-		context->default_stream = new_stream(0);
-	return context ? context->default_stream : NULL;
+	if (!context)
+		return NULL;
+	own = stream == CU_STREAM_PER_THREAD ? &per_thread[context->ordinal] :
+					       &context->legacy_stream;
+	if (!*own)
+		*own = new_stream(CU_STREAM_DEFAULT, 0);
+	return *own;
 }
 
 #define STREAM_CALL(stream)         \
@@ -97,20 +106,12 @@ CUstream resolve(CUstream stream)
 	(stream) = resolve(stream); \
 	REQUIRE(stream, INVALID_HANDLE)
 
-bool is_capturing(CUstream stream)
-{
-	stream = resolve(stream);
-	return stream && stream->capture;
-}
-
-void leave_capture(CUgraph graph)
-{
-	CUstream stream;
-
-	ferry_list_for_each(stream, &streams, link)
-		if (stream->capture == graph)
-			stream->capture = NULL;
-}
+#define TRY(check)                           \
+	do {                                 \
+		CUresult refusal_ = (check); \
+		if (refusal_)                \
+			return refusal_;     \
+	} while (0)
 
 struct work *new_work(void (*run)(const struct work *work), size_t payload_bytes)
 {
@@ -123,13 +124,17 @@ struct work *new_work(void (*run)(const struct work *work), size_t payload_bytes
 
 CUresult queue_work(CUstream stream, struct work *work)
 {
+	CUresult result;
+
 	stream = resolve(stream);
-	if (!stream) {
+	result = stream ? check_implicit_capture(stream) : CUDA_ERROR_INVALID_HANDLE;
+	if (result) {
 		free(work);
-		return CUDA_ERROR_INVALID_HANDLE;
+		return result;
 	}
 	if (stream->capture) {
-		ferry_list_append(&stream->capture->works, &work->link);
+		ferry_list_append(&stream->capture->graph->works, &work->link);
+		stream->captured++;
 		return stream->capture->spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED :
 						 CUDA_SUCCESS;
 	}
@@ -138,12 +143,6 @@ CUresult queue_work(CUstream stream, struct work *work)
 	unfinished++;
 	pthread_cond_signal(&stream->woken);
 	return CUDA_SUCCESS;
-}
-
-static CUresult spoil(CUstream stream)
-{
-	stream->capture->spoilt = true;
-	return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
 static CUresult await_place(CUstream stream, uint64_t place)
@@ -168,7 +167,8 @@ CUresult drain_stream(CUstream stream)
 {
 	stream = resolve(stream);
 	REQUIRE(stream, INVALID_HANDLE);
-	return stream->capture ? spoil(stream) : await_place(stream, stream->queued);
+	TRY(check_implicit_capture(stream) ?: check_not_capturing(stream));
+	return await_place(stream, stream->queued);
 }
 
 void drain_all(void)
@@ -191,7 +191,7 @@ CUresult cuCtxGetStreamPriorityRange(int *lowest, int *highest)
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned int flags, int priority)
 {
 	CALL(NEEDS_CONTEXT);
-	*stream = new_stream(priority);
+	*stream = new_stream(flags, priority);
 	driver.live++;
 	return CUDA_SUCCESS;
 }
@@ -209,6 +209,7 @@ CUresult cuStreamDestroy(CUstream stream)
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
 {
 	STREAM_CALL(stream);
+	TRY(check_not_capturing(stream));
 	*context = stream->context;
 	return CUDA_SUCCESS;
 }
@@ -216,6 +217,7 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
 CUresult cuStreamGetPriority(CUstream stream, int *priority)
 {
 	STREAM_CALL(stream);
+	TRY(check_not_capturing(stream));
 	*priority = stream->priority;
 	return CUDA_SUCCESS;
 }
@@ -223,7 +225,8 @@ CUresult cuStreamGetPriority(CUstream stream, int *priority)
 CUresult cuStreamQuery(CUstream stream)
 {
 	STREAM_CALL(stream);
-	return stream->capture ? spoil(stream) : query_place(stream, stream->queued);
+	TRY(check_implicit_capture(stream) ?: check_not_capturing(stream));
+	return query_place(stream, stream->queued);
 }
 
 CUresult cuStreamSynchronize(CUstream stream)
@@ -282,9 +285,10 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	struct work *work;
 
 	REQUIRE(!event->destroyed && event->context == stream->context, INVALID_HANDLE);
+	TRY(check_implicit_capture(stream));
 	event->stream = stream;
-	event->captured = stream->capture;
-	event->place = stream->queued + event->timed;
+	event->capture_id = stream->capture ? stream->capture->id : 0;
+	event->place = stream->capture ? stream->captured : stream->queued + event->timed;
 	if (stream->capture || !event->timed)
 		return CUDA_SUCCESS;
 	work = new_work(run_record, 0);
@@ -297,21 +301,33 @@ static void run_wait(const struct work *work)
 	await_place(work->to, work->value);
 }
 
+static CUresult follow_in_capture(CUstream stream, CUevent event)
+{
+	struct capture *capture = capture_numbered(event->capture_id);
+
+	REQUIRE(capture, INVALID_VALUE);
+	if (stream == stream->context->legacy_stream)
+		return spoil(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+	if (stream->capture && stream->capture != capture)
+		return spoil(stream->capture, spoil(capture, CUDA_ERROR_STREAM_CAPTURE_MERGE));
+	/* Joining counts as work, so that a stream which has only joined must be followed too. */
+	stream->captured += !stream->capture;
+	stream->capture = capture;
+	if (stream != event->stream)
+		event->stream->followed = MAX(event->stream->followed, event->place);
+	return CUDA_SUCCESS;
+}
+
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)
 {
 	STREAM_CALL(stream);
 	struct work *work;
 
 	REQUIRE(!event->destroyed, INVALID_HANDLE);
-	if (event->captured) {
-		REQUIRE(event->stream->capture, INVALID_VALUE);
-		REQUIRE(!stream->capture || stream->capture == event->stream->capture,
-			STREAM_CAPTURE_MERGE);
-		stream->capture = event->stream->capture;
-		return CUDA_SUCCESS;
-	}
+	if (event->capture_id)
+		return follow_in_capture(stream, event);
 	if (stream->capture)
-		return spoil(stream);
+		return spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
 	work = new_work(run_wait, 0);
 	work->to = event->stream;
 	work->value = event->place;
@@ -321,8 +337,12 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)
 CUresult cuEventQuery(CUevent event)
 {
 	CALL(NEEDS_HEALTH);
+	struct capture *capture = capture_numbered(event->capture_id);
+
 	REQUIRE(!event->destroyed, INVALID_HANDLE);
-	REQUIRE(!event->captured, CAPTURED_EVENT);
+	if (capture)
+		return spoil(capture, CUDA_ERROR_CAPTURED_EVENT);
+	REQUIRE(!event->capture_id, CAPTURED_EVENT);
 	return query_place(event->stream, event->place);
 }
 
