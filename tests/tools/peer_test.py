@@ -7,7 +7,7 @@ import socket
 
 import pytest
 from report import Report, ailing, doctor, standin_cuda
-from support import free_address, need
+from support import file_of, free_address, need
 
 SECRET = {"FERRY_SECRET": "right"}
 NO_CUDA = {"FERRY_LIBCUDA": "/no"}
@@ -144,3 +144,12 @@ def test_the_listener_outlives_a_stranger_and_refuses_the_world(ferry):
     ferry.start("bench", "rate", "--to", listener.address).fails("cannot work with")
     assert doctor(ferry, "--peer", listener.address).works
     ferry.start("doctor", "--listen=0.0.0.0:0").fails("secret")
+
+
+def test_a_receiver_outlives_a_doctors_visit(ferry):
+    ferry.input.write_bytes(file_of({"t": ("U8", [100])}))
+    receiver = ferry.recv()
+    doctor(ferry, "--peer", receiver.address).has("peer", "note", "not-a-doctor", "--listen")
+    ferry.send(receiver.address).succeeds()
+    receiver.succeeds()
+    ferry.assert_arrived()

@@ -7,6 +7,7 @@
 
 #include "cli.h"
 #include "interrupt.h"
+#include "measure.h"
 #include "text.h"
 #include "units.h"
 
@@ -222,10 +223,35 @@ enum ferry_code channel_greet(struct channel *channel, struct channel_roles role
 	return code ?: greet(channel, why);
 }
 
+/* Drops a peer that has left without a word, such as `ferry doctor --peer`, and takes the next. */
+static enum ferry_code replace_visitor(struct channel *channel, uint64_t began_ns,
+				       struct ferry_status *why)
+{
+	uint64_t timeout_ns = channel->options.timeout_ns;
+	enum ferry_code code;
+
+	cli_say("%s has left without a word; still listening",
+		QUOTED(ferry_peer_name(channel->peer), strlen(ferry_peer_name(channel->peer))));
+	ferry_op_release(channel->hearing);
+	ferry_peer_close(channel->peer);
+	channel->hearing = NULL;
+	channel->peer = NULL;
+	channel->told = false;
+	do
+		code = interrupt_check(why) ?:
+			       ferry_node_accept(channel->node, SLICE_NS, &channel->peer, why);
+	while (code == FERRY_DEADLINE_EXCEEDED && monotonic_ns() - began_ns < timeout_ns);
+	if (code == FERRY_DEADLINE_EXCEEDED)
+		return fail(why, code, "nobody else connected within %s",
+			    format_duration(timeout_ns / 1e9).text);
+	return code;
+}
+
 enum ferry_code channel_meet(struct channel *channel, struct channel_roles roles,
 			     struct ferry_status *why)
 {
 	const struct channel_options *options = &channel->options;
+	uint64_t began_ns = monotonic_ns();
 	enum ferry_code code;
 
 	if (options->to)
@@ -236,7 +262,11 @@ enum ferry_code channel_meet(struct channel *channel, struct channel_roles roles
 	if (code)
 		return code;
 	interrupt_catch();
-	return channel_greet(channel, roles, why);
+	do
+		code = channel_greet(channel, roles, why);
+	while (code == FERRY_UNAVAILABLE && !options->to &&
+	       !(code = replace_visitor(channel, began_ns, why)));
+	return code;
 }
 
 void channel_close(struct channel *channel, enum ferry_code code, const struct ferry_status *why)
