@@ -2,7 +2,7 @@
 /*
  * A barrier over the job's own connections, so the same under every source. The ranks form a tree,
  * and each makes these moves: hear from every child, tell the parent, hear from it, tell every
- * child. A message names a lost rank, if one is known. A loss ends no barrier early, so that all
+ * child. A message names the leader and a lost rank, if known. A loss ends no barrier early, so that all
  * who remain learn of it and are still in step for the next.
  */
 #include <endian.h>
@@ -52,14 +52,23 @@ static enum ferry_code meet(struct ferry_job *job, const struct move *move, uint
 	return code;
 }
 
-static enum ferry_code post(struct ferry_barrier *barrier, const struct move *move,
+static enum ferry_code post(struct ferry_job *job, const struct move *move,
 			    struct ferry_status *why)
 {
 	const struct ferry_op_options options = { .size = sizeof(options), .step = FERRY_JOB_STEP };
-	const struct ferry_tensor tensor = { .data = &barrier->message,
-					     .dtype = { FERRY_DTYPE_UINT, 32, 1 } };
+	struct ferry_barrier *barrier = &job->barrier;
+	const int64_t bytes = sizeof(barrier->message);
+	const struct ferry_tensor tensor = {
+		.data = &barrier->message,
+		.dtype = { FERRY_DTYPE_UINT, 8, 1 },
+		.rank = 1,
+		.shape = &bytes,
+	};
 
-	barrier->message = htole32(barrier->lost);
+	barrier->message.lost = htole64(barrier->lost);
+	barrier->message.leader = htole64(job->succession.leader);
+	if (move->peer == &barrier->parent)
+		job->succession.awaits_release = true;
 	return move->tells ? ferry_send(*move->peer, KEY, &tensor, &options, &barrier->op, why) :
 			     ferry_recv(*move->peer, KEY, &tensor, &options, &barrier->op, why);
 }
@@ -83,7 +92,7 @@ static enum ferry_code make_move(struct ferry_job *job, const struct move *move,
 	if (code)
 		return code;
 	if (!barrier->op)
-		code = post(barrier, move, why);
+		code = post(job, move, why);
 	if (!code)
 		code = ferry_op_wait(barrier->op, ferry_time_left(deadline), why);
 	if (code == FERRY_DEADLINE_EXCEEDED) {
@@ -99,7 +108,9 @@ static enum ferry_code make_move(struct ferry_job *job, const struct move *move,
 	if (code && !barrier->lost && !(move->tells && move->peer != &barrier->parent))
 		barrier->lost = move->rank + 1;
 	else if (!code && !barrier->lost)
-		barrier->lost = MIN(le32toh(barrier->message), job->size);
+		barrier->lost = MIN(le64toh(barrier->message.lost), (uint64_t)job->size);
+	if (!code && move->peer == &barrier->parent && barrier->message.leader)
+		job->succession.leader = le64toh(barrier->message.leader);
 	barrier->move++;
 	return FERRY_OK;
 }
@@ -116,8 +127,11 @@ static enum ferry_code finish(struct ferry_job *job, struct ferry_status *why)
 		barrier->children[i] = NULL;
 	}
 	barrier->move = barrier->lost = 0;
-	if (!lost)
+	job->succession.awaits_release = false;
+	if (!lost) {
+		job->succession.passed_at = ferry_now();
 		return FERRY_OK;
+	}
 	ferry_fail(why, FERRY_UNAVAILABLE, "it has left the job or died");
 	ferry_job_blame(job, lost - 1, why);
 	return FERRY_UNAVAILABLE;

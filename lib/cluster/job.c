@@ -10,12 +10,18 @@
 enum ferry_code ferry_job_open_node(struct ferry_joining *joining, struct ferry_status *why)
 {
 	struct ferry_job *job = joining->job;
+	enum ferry_code code;
 
 	job->peers = calloc(job->size, sizeof(struct ferry_peer *));
 	if (!job->peers)
 		return ferry_fail_no_memory(why, "a job's peers");
 	job->membership.meet = ferry_job_meet;
-	return ferry_node_open_member(&joining->node, &job->membership, &job->node, why);
+	code = ferry_succession_init(job, why);
+	if (!code)
+		code = ferry_node_open_member(&joining->node, &job->membership, &job->node, why);
+	if (!code)
+		ferry_succession_start(job);
+	return code;
 }
 
 static enum ferry_code join_source(struct ferry_joining *joining, struct ferry_status *why)
@@ -65,22 +71,32 @@ enum ferry_code ferry_job_join(const struct ferry_job_options *options, uint64_t
 	return FERRY_OK;
 }
 
-void ferry_job_shutdown(struct ferry_job *job)
-{
-	if (job)
-		ferry_node_shutdown(job->node);
-}
-
-void ferry_job_close(struct ferry_job *job)
+static bool may_close(const struct ferry_job *job)
 {
 	const struct ferry_callbacks *callbacks = job && job->node ? &job->node->callbacks : NULL;
 
 	if (!job || (job->node && ferry_node_inherited(job->node)))
-		return;
+		return false;
 	if (callbacks && callbacks->started && pthread_equal(pthread_self(), callbacks->thread)) {
 		ferry_log(FERRY_LOG_ERROR, "a callback cannot close its job");
-		return;
+		return false;
 	}
+	return true;
+}
+
+void ferry_job_shutdown(struct ferry_job *job)
+{
+	if (!may_close(job))
+		return;
+	ferry_node_shutdown(job->node);
+	ferry_succession_leave(job);
+}
+
+void ferry_job_close(struct ferry_job *job)
+{
+	if (!may_close(job))
+		return;
+	ferry_job_shutdown(job);
 	ferry_node_close(job->node);
 	if (job->directory)
 		job->directory->release(job->state);
@@ -117,13 +133,13 @@ enum ferry_code ferry_job_leave(struct ferry_job *job, enum ferry_code code,
 
 void ferry_job_blame(struct ferry_job *job, uint32_t rank, struct ferry_status *why)
 {
-	struct ferry_member member;
+	struct ferry_card card;
 	uint32_t named;
 
 	/* Only a list gives a name at no cost. */
-	if (job->directory->place && !job->directory->describe(job, rank, 0, &member, NULL) &&
-	    !ferry_name_is_rank(member.name, &named))
-		ferry_status_prefix(why, "rank %u (%s)", rank, member.name);
+	if (job->directory->place && !job->directory->describe(job, rank, 0, &card, NULL) &&
+	    !ferry_name_is_rank(card.member.name, &named))
+		ferry_status_prefix(why, "rank %u (%s)", rank, card.member.name);
 	else
 		ferry_status_prefix(why, "rank %u", rank);
 }
@@ -198,7 +214,7 @@ enum ferry_code ferry_job_describe(struct ferry_job *job, uint32_t rank, uint64_
 				   struct ferry_member *member, struct ferry_status *why)
 {
 	uint64_t deadline = ferry_deadline(timeout_ns), pause_ns = 0;
-	struct ferry_member found = { .size = sizeof(found) };
+	struct ferry_card card = { .member.size = sizeof(card.member) };
 	enum ferry_code code = ferry_job_enter(job, why);
 	struct ferry_status failure;
 
@@ -208,12 +224,15 @@ enum ferry_code ferry_job_describe(struct ferry_job *job, uint32_t rank, uint64_
 	if (code)
 		return ferry_job_leave(job, code, &failure, why);
 	do
-		code = job->directory->describe(job, rank, deadline, &found, &failure);
+		code = job->directory->describe(job, rank, deadline, &card, &failure);
 	while (code && look_again(job, deadline, &pause_ns, &failure));
-	if (code)
+	if (code) {
 		ferry_job_blame(job, rank, &failure);
-	else
-		code = ferry_options_write(member, &found, sizeof(found), "ferry_member", &failure);
+		return ferry_job_leave(job, code, &failure, why);
+	}
+	ferry_card_choose(&card, job->landmark, 0);
+	code = ferry_options_write(member, &card.member, sizeof(card.member), "ferry_member",
+				   &failure);
 	return ferry_job_leave(job, code, &failure, why);
 }
 

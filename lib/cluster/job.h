@@ -10,6 +10,9 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "cluster/card.h"
+#include "cluster/succession.h"
+#include "rendezvous/connect/address.h"
 #include "rendezvous/node.h"
 
 /* With this many children to a rank, 1,057 ranks are two steps from the root. */
@@ -19,7 +22,7 @@
 /* Each source has one. A look waits for the source, until @deadline, but never for a member. */
 struct ferry_directory {
 	enum ferry_code (*describe)(struct ferry_job *job, uint32_t rank, uint64_t deadline,
-				    struct ferry_member *member, struct ferry_status *why);
+				    struct ferry_card *card, struct ferry_status *why);
 	enum ferry_code (*find)(struct ferry_job *job, const char *name, uint64_t deadline,
 				uint32_t *rank, struct ferry_status *why);
 	/* For a directory whose members know each other by name, and not by job and rank. */
@@ -34,7 +37,9 @@ struct ferry_barrier {
 	struct ferry_op *op; /* that move's, once it is posted */
 	struct ferry_peer *parent, *children[FERRY_BARRIER_FANOUT];
 	uint32_t lost; /* one more than the first rank that is known to be lost, or 0 */
-	uint32_t message;
+	struct {
+		uint64_t lost, leader;
+	} message; /* little-endian */
 };
 
 struct ferry_job {
@@ -46,6 +51,8 @@ struct ferry_job {
 	struct ferry_node *node;
 	struct ferry_peer **peers; /* by rank */
 	struct ferry_barrier barrier;
+	struct ferry_succession succession;
+	char landmark[FERRY_HOST_SIZE]; /* a host that all ranks reach, or "" */
 };
 
 /* A join that is under way. The environment's settings are filled in, and no string is empty. */
@@ -55,6 +62,11 @@ struct ferry_joining {
 	struct ferry_node_options node;
 	uint64_t deadline;
 };
+
+static inline bool ferry_joining_has_secret(const struct ferry_joining *joining)
+{
+	return joining->node.secret && *joining->node.secret;
+}
 
 /* The sources. Each fills in the job's id, rank, size and directory, and has its node opened. */
 enum ferry_code ferry_join_store(struct ferry_joining *joining, struct ferry_status *why);
@@ -102,6 +114,9 @@ static inline uint64_t ferry_next_pause_ns(uint64_t pause_ns)
 
 /* peers.c */
 
+/* Whether the node of @identity is a member, and which. */
+bool ferry_job_place(const struct ferry_job *job, const struct ferry_identity *identity,
+		     uint32_t *rank);
 void ferry_job_meet(struct ferry_membership *membership, struct ferry_peer *peer);
 /* Between entering and leaving, and without the lock. @why is not NULL. */
 enum ferry_code ferry_job_reach(struct ferry_job *job, uint32_t rank, bool alive, uint64_t deadline,

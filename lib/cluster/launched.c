@@ -24,23 +24,16 @@ enum ferry_code ferry_launched_place(struct ferry_joining *joining, const char *
 	return joining->node.name ? ferry_check_name(joining->node.name, rank, why) : FERRY_OK;
 }
 
-static enum ferry_code choose_host(const struct ferry_joining *joining,
-				   const struct ferry_whereabouts *others, unsigned int port,
-				   char address[FERRY_ADDRESS_SIZE], struct ferry_status *why)
+static enum ferry_code choose_hosts(const struct ferry_joining *joining, bool one_host, int family,
+				    struct ferry_hosts *hosts, struct ferry_status *why)
 {
-	const char *network = joining->options.network;
-	struct ferry_endpoint chosen;
-	enum ferry_code code;
-
-	if (!network && others->one_host) {
-		ferry_address_join("127.0.0.1", port, address);
-		return FERRY_OK;
-	}
-	code = network ? ferry_network_match(network, &chosen, why) :
-			 ferry_network_guess(others->landmark, joining->deadline, &chosen, why);
-	if (!code)
-		ferry_network_address(&chosen, port, address);
-	return code;
+	if (joining->options.network)
+		return ferry_network_match(joining->options.network, family, hosts, why);
+	if (!one_host)
+		return ferry_network_guess(joining->job->landmark, family, joining->deadline, hosts,
+					   why);
+	*hosts = (struct ferry_hosts){ "localhost" };
+	return FERRY_OK;
 }
 
 /* Leaves the port 0 if @text has none. */
@@ -65,46 +58,94 @@ static enum ferry_code read_advertised(const char *text, struct ferry_address_pa
 	return code;
 }
 
-static enum ferry_code find_address(const struct ferry_joining *joining,
-				    const struct ferry_whereabouts *others,
-				    const struct ferry_address_parts *advertised,
-				    char address[FERRY_ADDRESS_SIZE], struct ferry_status *why)
+/* Leaves @hosts empty unless it has chosen them. */
+static enum ferry_code choose_listen(const struct ferry_joining *joining, bool one_host,
+				     const struct ferry_address_parts *advertised,
+				     struct ferry_hosts *hosts, char address[FERRY_ADDRESS_SIZE],
+				     struct ferry_status *why)
+{
+	struct ferry_endpoint literal;
+	enum ferry_code code;
+
+	/* Which interface an advertised address leads to cannot be known here. */
+	if (*advertised->host && !joining->options.network) {
+		bool ipv4 = ferry_host_parse(advertised->host, &literal) &&
+			    literal.any.sa_family == AF_INET;
+
+		ferry_address_join(ipv4 ? "0.0.0.0" : "::", advertised->port, address);
+		return FERRY_OK;
+	}
+	code = choose_hosts(joining, one_host, AF_UNSPEC, hosts, why);
+	if (!code)
+		ferry_address_join(ferry_hosts_are_several(hosts) ? "::" : hosts->text,
+				   advertised->port, address);
+	return code;
+}
+
+/* @hosts are those that choose_listen() has chosen, if any. */
+static enum ferry_code fill_card(const struct ferry_joining *joining, bool one_host,
+				 const struct ferry_address_parts *advertised,
+				 struct ferry_hosts *hosts, struct ferry_card *card,
+				 struct ferry_status *why)
 {
 	const char *bound = ferry_node_address(joining->job->node);
 	struct ferry_address_parts parts;
 	enum ferry_code code = ferry_address_split(bound, &parts, why);
+	bool any_ipv4;
 
 	if (code)
 		return code;
-	if (*advertised->host)
+	any_ipv4 = !strcmp(parts.host, "0.0.0.0");
+	/* A zone is a name of this host's, and means nothing to another. */
+	parts.host[strcspn(parts.host, "%")] = '\0';
+	if (*advertised->host) {
 		ferry_address_join(advertised->host,
-				   advertised->port ? advertised->port : parts.port, address);
-	else if (!strcmp(parts.host, "0.0.0.0") || !strcmp(parts.host, "::"))
-		code = choose_host(joining, others, parts.port, address, why);
-	else
-		snprintf(address, FERRY_ADDRESS_SIZE, "%s", bound);
+				   advertised->port ? advertised->port : parts.port,
+				   card->member.address);
+	} else if (any_ipv4 || !strcmp(parts.host, "::")) {
+		if (!*hosts->text)
+			code = choose_hosts(joining, one_host, any_ipv4 ? AF_INET : AF_UNSPEC,
+					    hosts, why);
+		ferry_card_place(card, hosts, parts.port);
+	} else if (*parts.host) {
+		ferry_address_join(parts.host, parts.port, card->member.address);
+	} else {
+		snprintf(card->member.address, FERRY_ADDRESS_SIZE, "%s", bound);
+	}
 	return code;
 }
 
-enum ferry_code ferry_launched_open(struct ferry_joining *joining,
-				    const struct ferry_whereabouts *others,
-				    char card[FERRY_STORE_TEXT_SIZE], struct ferry_status *why)
+/* Nobody could dial the wildcard that the node was given. Nobody has read its address yet. */
+static enum ferry_code give_out(struct ferry_node *node, const char *address,
+				struct ferry_status *why)
+{
+	char *copy = strdup(address);
+
+	if (!copy)
+		return ferry_fail_no_memory(why, "an address");
+	ferry_node_lock(node);
+	free(node->address);
+	node->address = copy;
+	ferry_board_write(node);
+	ferry_node_unlock(node);
+	return FERRY_OK;
+}
+
+enum ferry_code ferry_launched_open(struct ferry_joining *joining, bool one_host,
+				    char text[FERRY_STORE_TEXT_SIZE], struct ferry_status *why)
 {
 	char name[sizeof("rank4294967295")], address[FERRY_ADDRESS_SIZE];
 	struct ferry_address_parts advertised = { 0 };
 	struct ferry_joining settled = *joining;
+	struct ferry_hosts hosts = { "" };
+	struct ferry_card card = { 0 };
 	enum ferry_code code = FERRY_OK;
 
 	if (joining->options.advertise)
 		code = read_advertised(joining->options.advertise, &advertised, why);
 	if (!code && !joining->node.listen) {
 		settled.node.listen = address;
-		/* Which interface an advertised address leads to cannot be known here. */
-		if (*advertised.host && !joining->options.network)
-			ferry_address_join(strchr(advertised.host, ':') ? "::" : "0.0.0.0",
-					   advertised.port, address);
-		else
-			code = choose_host(joining, others, advertised.port, address, why);
+		code = choose_listen(joining, one_host, &advertised, &hosts, address, why);
 	}
 	snprintf(name, sizeof(name), "rank%u", joining->job->membership.rank);
 	if (!joining->node.name)
@@ -112,24 +153,13 @@ enum ferry_code ferry_launched_open(struct ferry_joining *joining,
 	if (!code)
 		code = ferry_job_open_node(&settled, why);
 	if (!code)
-		code = find_address(joining, others, &advertised, address, why);
-	if (!code)
-		snprintf(card, FERRY_STORE_TEXT_SIZE, "%s\n%s", address, settled.node.name);
-	return code;
-}
-
-enum ferry_code ferry_card_read(const char *card, struct ferry_member *member,
-				struct ferry_status *why)
-{
-	size_t length = strcspn(card, "\n");
-
-	if (!card[length] || length > FERRY_MAX_ADDRESS_LENGTH ||
-	    strlen(card + length + 1) > FERRY_MAX_NAME_LENGTH)
-		return ferry_fail(why, FERRY_DATA_LOSS,
-				  "what it published, \"%.100s\", is not an address and a name",
-				  card);
-	snprintf(member->address, sizeof(member->address), "%.*s", (int)length, card);
-	snprintf(member->name, sizeof(member->name), "%s", card + length + 1);
+		code = fill_card(joining, one_host, &advertised, &hosts, &card, why);
+	if (!code && !joining->node.listen && ferry_hosts_are_several(&hosts))
+		code = give_out(joining->job->node, card.member.address, why);
+	if (code)
+		return code;
+	snprintf(card.member.name, sizeof(card.member.name), "%s", settled.node.name);
+	ferry_card_write(&card, text);
 	return FERRY_OK;
 }
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* A job from a list or from TF_CONFIG: getting the text, and finding this process in it. */
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -8,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cluster/network.h"
 #include "cluster/roll.h"
 
@@ -38,7 +38,8 @@ static enum ferry_code copy_file(int fd, uint64_t deadline, FILE *copy, struct f
 		if (bytes < 0)
 			return ferry_fail_errno(why, errno, "reading it");
 		if (memchr(chunk, '\0', bytes))
-			return ferry_fail(why, FERRY_INVALID_ARGUMENT, "it is not text");
+			return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+					  "it is not text, or is in UTF-16 and not UTF-8");
 		if (fwrite(chunk, 1, bytes, copy) != (size_t)bytes)
 			return ferry_fail_no_memory(why, "a list of members");
 		total += bytes;
@@ -105,8 +106,9 @@ static enum ferry_code read_roll(struct ferry_joining *joining, const char *give
 				 struct ferry_roll *roll, struct ferry_status *why)
 {
 	struct ferry_job *job = joining->job;
-	char *text = NULL;
-	enum ferry_code code = load_text(given, joining->deadline, &text, why);
+	char *loaded = NULL;
+	enum ferry_code code = load_text(given, joining->deadline, &loaded, why);
+	char *text = code ? NULL : (char *)ferry_skip_bom(loaded);
 
 	if (!code && !job->source)
 		job->source =
@@ -115,7 +117,7 @@ static enum ferry_code read_roll(struct ferry_joining *joining, const char *give
 	if (!code)
 		code = job->source == FERRY_JOB_LIST ? parse_list(text, roll, why) :
 						       ferry_tf_config_read(text, roll, why);
-	free(text);
+	free(loaded);
 	return code ? code : ferry_roll_seal(roll, why);
 }
 
@@ -195,23 +197,27 @@ static bool all_are_at(const struct ferry_roll *roll, const char *host)
  * What a host's own name resolves to on that host may not be what the others get: loopback on Debian,
  * or nothing yet in a container that has just started. The node then listens on every interface.
  */
-static const char *choose_listen(const struct ferry_roll *roll, const char *listed,
-				 uint64_t deadline, char address[FERRY_ADDRESS_SIZE])
+static const char *choose_listen(const struct ferry_joining *joining, const struct ferry_roll *roll,
+				 const char *listed, char address[FERRY_ADDRESS_SIZE])
 {
+	uint64_t deadline = MIN(joining->deadline, ferry_deadline(FERRY_LOOKUP_NS));
+	struct ferry_endpoints named = { 0 };
+	const struct ferry_endpoint *owned;
 	struct ferry_address_parts parts;
-	struct ferry_endpoint owned;
-	struct in_addr ipv4;
+	char host[INET6_ADDRSTRLEN];
 
 	if (!*listed)
 		return NULL;
 	if (ferry_address_split(listed, &parts, NULL) || !*parts.host || strchr(parts.host, ':') ||
-	    inet_pton(AF_INET, parts.host, &ipv4) || !strcmp(parts.host, "localhost") ||
+	    ferry_host_parse(parts.host, named.at) || !strcasecmp(parts.host, "localhost") ||
 	    all_are_at(roll, parts.host))
 		return listed;
-	if (ferry_network_owns(parts.host, deadline, &owned))
-		ferry_network_address(&owned, parts.port, address);
-	else
-		ferry_address_join("0.0.0.0", parts.port, address);
+	ferry_host_look_up(parts.host, deadline, &named);
+	/* The listener sees to that itself, but without a secret would stay on loopback. */
+	if (named.own_name && ferry_joining_has_secret(joining))
+		return listed;
+	owned = ferry_network_owned(&named, AF_UNSPEC);
+	ferry_address_join(owned ? ferry_host_format(owned, host) : "::", parts.port, address);
 	return address;
 }
 
@@ -238,8 +244,8 @@ enum ferry_code ferry_join_list(struct ferry_joining *joining, struct ferry_stat
 	job->size = roll->count;
 	settled.node.name = roll->entries[rank].name;
 	if (!settled.node.listen)
-		settled.node.listen = choose_listen(roll, roll->entries[rank].address,
-						    joining->deadline, address);
+		settled.node.listen =
+			choose_listen(joining, roll, roll->entries[rank].address, address);
 	code = ferry_job_open_node(&settled, why);
 	if (code && why->source == FERRY_SOURCE_SYSTEM && why->native == EADDRNOTAVAIL)
 		ferry_status_append(

@@ -1,86 +1,66 @@
 // SPDX-License-Identifier: MIT
 #include "cluster/network.h"
 
-#include <arpa/inet.h>
-#include <errno.h>
 #include <fnmatch.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/descriptor.h"
 
-/* A name service that is down must leave time for the other ways to choose. */
-#define LOOKUP_NS (5 * NS_PER_S)
+enum scope {
+	SCOPE_GLOBAL,
+	SCOPE_LOOPBACK,
+	SCOPE_LINK
+};
 
 /* An interface's name or a pattern for it, or else a subnet. */
 struct wish {
 	const char *pattern;
-	int family;
-	unsigned char prefix[sizeof(struct in6_addr)];
+	struct ferry_endpoint subnet;
 	uint32_t bits;
+	int family;
 };
 
-void ferry_address_join(const char *host, unsigned int port, char address[FERRY_ADDRESS_SIZE])
+static bool is_usable(const struct ferry_endpoint *endpoint, int family, enum scope scope)
 {
-	snprintf(address, FERRY_ADDRESS_SIZE, strchr(host, ':') ? "[%.255s]:%u" : "%.255s:%u", host,
-		 port);
-}
-
-void ferry_network_address(const struct ferry_endpoint *endpoint, unsigned int port,
-			   char address[FERRY_ADDRESS_SIZE])
-{
-	struct ferry_endpoint moved = *endpoint;
-
-	if (moved.any.sa_family == AF_INET)
-		moved.ipv4.sin_port = htons(port);
-	else
-		moved.ipv6.sin6_port = htons(port);
-	ferry_endpoint_format(&moved, address);
-}
-
-/* A link-local address means nothing to another host without the name of its own interface. */
-static bool read_interface(const struct ifaddrs *interface, struct ferry_endpoint *endpoint)
-{
-	int family = interface->ifa_addr ? interface->ifa_addr->sa_family : AF_UNSPEC;
-
-	if ((family != AF_INET && family != AF_INET6) || !(interface->ifa_flags & IFF_RUNNING))
+	if (family != AF_UNSPEC && endpoint->any.sa_family != family)
 		return false;
-	*endpoint = (struct ferry_endpoint){
-		.length = family == AF_INET ? sizeof(endpoint->ipv4) : sizeof(endpoint->ipv6),
-	};
-	memcpy(&endpoint->storage, interface->ifa_addr, endpoint->length);
-	return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&endpoint->ipv6.sin6_addr);
+	if (ferry_endpoint_is_local(endpoint))
+		return scope == SCOPE_LOOPBACK;
+	return scope == (ferry_endpoint_is_link_local(endpoint) ? SCOPE_LINK : SCOPE_GLOBAL);
 }
 
-static const unsigned char *bytes_of(const struct ferry_endpoint *endpoint)
+/* Leaves out a host that is there already, or that does not fit. */
+static void add_host(struct ferry_hosts *hosts, const char *host)
 {
-	return endpoint->any.sa_family == AF_INET ? (const void *)&endpoint->ipv4.sin_addr :
-						    (const void *)&endpoint->ipv6.sin6_addr;
+	size_t used = strlen(hosts->text), length = strlen(host);
+
+	for (const char *word = hosts->text; *word; word += strspn(word, " ")) {
+		if (strcspn(word, " ") == length && !strncmp(word, host, length))
+			return;
+		word += strcspn(word, " ");
+	}
+	if (used + 1 + length < sizeof(hosts->text))
+		snprintf(hosts->text + used, sizeof(hosts->text) - used, used ? " %s" : "%s", host);
 }
 
-static bool grants(const struct wish *wish, const char *name, const struct ferry_endpoint *endpoint)
+static void add_address(struct ferry_hosts *hosts, const struct ferry_endpoint *endpoint)
 {
-	if (wish->pattern)
-		return !fnmatch(wish->pattern, name, 0);
-	if (endpoint->any.sa_family != wish->family)
-		return false;
-	for (uint32_t bit = 0; bit < wish->bits; bit++)
-		if ((bytes_of(endpoint)[bit / 8] ^ wish->prefix[bit / 8]) & (0x80 >> bit % 8))
-			return false;
-	return true;
+	char text[INET6_ADDRSTRLEN];
+
+	add_host(hosts, ferry_host_format(endpoint, text));
 }
 
 /* The kernel lists all IPv4 addresses before the first IPv6 one. */
-static bool pick(const struct ifaddrs *interface, const struct wish *wish, bool loopback_too,
+static bool pick(const struct ifaddrs *interface, const struct wish *wish, enum scope scope,
 		 struct ferry_endpoint *chosen)
 {
 	for (; interface; interface = interface->ifa_next)
-		if (read_interface(interface, chosen) &&
-		    grants(wish, interface->ifa_name, chosen) &&
-		    (loopback_too || !ferry_endpoint_is_local(chosen)))
+		if (ferry_interface_read(interface, chosen) &&
+		    is_usable(chosen, wish->family, scope) &&
+		    (wish->pattern ? !fnmatch(wish->pattern, interface->ifa_name, 0) :
+				     ferry_subnet_holds(&wish->subnet, wish->bits, chosen)))
 			return true;
 	return false;
 }
@@ -93,12 +73,10 @@ static bool parse_wish(char *word, struct wish *wish)
 
 	if (slash)
 		*slash = '\0';
-	*wish = (struct wish){ .family = strchr(word, ':') ? AF_INET6 : AF_INET };
-	most = wish->bits = wish->family == AF_INET ? 32 : 128;
-	if (inet_pton(wish->family, word, wish->prefix) == 1)
-		return !slash || (ferry_parse_number(slash + 1, &wish->bits) && wish->bits <= most);
-	wish->pattern = word;
-	return !slash;
+	most = wish->bits = strchr(word, ':') ? 128 : 32;
+	wish->pattern = ferry_host_parse(word, &wish->subnet) ? NULL : word;
+	return !slash ||
+	       (!wish->pattern && ferry_parse_number(slash + 1, &wish->bits) && wish->bits <= most);
 }
 
 static void list_interfaces(const struct ifaddrs *interface, struct ferry_status *why)
@@ -108,43 +86,56 @@ static void list_interfaces(const struct ifaddrs *interface, struct ferry_status
 	char text[INET6_ADDRSTRLEN];
 
 	for (; interface; interface = interface->ifa_next) {
-		if (!read_interface(interface, &endpoint))
+		if (!ferry_interface_read(interface, &endpoint))
 			continue;
-		inet_ntop(endpoint.any.sa_family, bytes_of(&endpoint), text, sizeof(text));
-		ferry_status_append(why, "%s %s %s", separator, interface->ifa_name, text);
+		ferry_status_append(why, "%s %s %s", separator, interface->ifa_name,
+				    ferry_host_format(&endpoint, text));
 		separator = ",";
 	}
 }
 
-static enum ferry_code match_words(const struct ifaddrs *interfaces, char *words,
-				   struct ferry_endpoint *chosen, struct ferry_status *why)
+/* Nearly every interface has a link-local address, so that counts only if no word gives another. */
+static enum ferry_code match_words(const struct ifaddrs *interfaces, char *words, int family,
+				   struct ferry_hosts *chosen, struct ferry_status *why)
 {
-	struct wish wish;
+	struct ferry_endpoint found, link_local;
+	struct wish wish = { .family = family };
+	bool has_link_local = false;
 	char *rest;
 
 	for (char *word = strtok_r(words, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest)) {
 		if (!parse_wish(word, &wish))
 			return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 					  "write a subnet as 10.1.0.0/16 or fd00::/64");
-		if (pick(interfaces, &wish, false, chosen) || pick(interfaces, &wish, true, chosen))
+		if (pick(interfaces, &wish, SCOPE_GLOBAL, &found) ||
+		    pick(interfaces, &wish, SCOPE_LOOPBACK, &found)) {
+			add_address(chosen, &found);
 			return FERRY_OK;
+		}
+		if (!has_link_local)
+			has_link_local = pick(interfaces, &wish, SCOPE_LINK, &link_local);
+	}
+	if (has_link_local) {
+		add_address(chosen, &link_local);
+		return FERRY_OK;
 	}
 	ferry_fail(why, FERRY_FAILED_PRECONDITION, "this host has no such interface that is up");
 	list_interfaces(interfaces, why);
 	return FERRY_FAILED_PRECONDITION;
 }
 
-enum ferry_code ferry_network_match(const char *network, struct ferry_endpoint *chosen,
+enum ferry_code ferry_network_match(const char *network, int family, struct ferry_hosts *chosen,
 				    struct ferry_status *why)
 {
 	struct ifaddrs *interfaces;
-	enum ferry_code code;
+	enum ferry_code code = ferry_interfaces_list(&interfaces, why);
 	char *words;
 
-	if (getifaddrs(&interfaces))
-		return ferry_fail_errno(why, errno, "listing the network interfaces");
+	if (code)
+		return code;
+	*chosen->text = '\0';
 	words = strdup(network);
-	code = words ? match_words(interfaces, words, chosen, why) :
+	code = words ? match_words(interfaces, words, family, chosen, why) :
 		       ferry_fail_no_memory(why, "a list of networks");
 	if (code)
 		ferry_status_prefix(why, "the network \"%.200s\" (FERRY_NETWORK)", network);
@@ -153,97 +144,124 @@ enum ferry_code ferry_network_match(const char *network, struct ferry_endpoint *
 	return code;
 }
 
-/* The address that packets to @to would come from. Connecting a datagram socket sends nothing. */
-static bool find_source(const struct ferry_endpoint *to, struct ferry_endpoint *source)
+static bool can_bind(struct ferry_endpoint endpoint)
 {
-	int fd = ferry_socket(to->any.sa_family, SOCK_DGRAM);
-	bool found;
+	int fd = ferry_socket(endpoint.any.sa_family, SOCK_DGRAM);
+	bool bound;
 
 	if (fd < 0)
 		return false;
-	*source = (struct ferry_endpoint){ .length = sizeof(source->storage) };
-	found = !connect(fd, &to->any, to->length) &&
-		!getsockname(fd, &source->any, &source->length);
-	close(fd);
-	return found && !ferry_endpoint_is_local(source);
-}
-
-static bool can_bind(const struct ferry_endpoint *endpoint, struct ferry_endpoint *bound)
-{
-	int fd = ferry_socket(endpoint->any.sa_family, SOCK_DGRAM);
-	bool found;
-
-	if (fd < 0)
-		return false;
-	*bound = *endpoint;
-	if (bound->any.sa_family == AF_INET)
-		bound->ipv4.sin_port = 0;
+	if (endpoint.any.sa_family == AF_INET)
+		endpoint.ipv4.sin_port = 0;
 	else
-		bound->ipv6.sin6_port = 0;
-	found = !bind(fd, &bound->any, bound->length);
+		endpoint.ipv6.sin6_port = 0;
+	bound = !bind(fd, &endpoint.any, endpoint.length);
 	close(fd);
-	return found;
+	return bound;
 }
 
-/* Gives @test each address of @host but loopback, at which Debian puts a host's own name. */
-static bool try_host(const char *host, uint64_t deadline,
-		     bool (*test)(const struct ferry_endpoint *, struct ferry_endpoint *),
-		     struct ferry_endpoint *found)
+const struct ferry_endpoint *ferry_network_owned(const struct ferry_endpoints *named, int family)
 {
-	struct ferry_endpoints endpoints;
-	char address[FERRY_ADDRESS_SIZE];
+	for (unsigned int i = 0; i < named->count; i++)
+		if (is_usable(&named->at[i], family, SCOPE_GLOBAL) && can_bind(named->at[i]))
+			return &named->at[i];
+	return NULL;
+}
 
-	ferry_address_join(host, 1, address);
-	if (ferry_address_resolve(address, false, MIN(deadline, ferry_deadline(LOOKUP_NS)),
-				  &endpoints, NULL))
-		return false;
-	for (unsigned int i = 0; i < endpoints.count; i++)
-		if (!ferry_endpoint_is_local(&endpoints.at[i]) && test(&endpoints.at[i], found))
+static bool add_source(struct ferry_hosts *hosts, const struct ferry_endpoints *to, int family)
+{
+	struct ferry_endpoint source;
+
+	for (unsigned int i = 0; i < to->count; i++) {
+		if (!ferry_endpoint_is_local(&to->at[i]) &&
+		    (family == AF_UNSPEC || to->at[i].any.sa_family == family) &&
+		    ferry_route_source(&to->at[i], &source)) {
+			add_address(hosts, &source);
 			return true;
+		}
+	}
 	return false;
 }
 
-bool ferry_network_owns(const char *host, uint64_t deadline, struct ferry_endpoint *owned)
+/* Only a default route leads to the addresses that are reserved for documentation. */
+static bool add_default_source(struct ferry_hosts *hosts, int family)
 {
-	return try_host(host, deadline, can_bind, owned);
+	struct ferry_endpoints far = { .count = 2 };
+
+	ferry_host_parse("203.0.113.1", &far.at[0]);
+	ferry_host_parse("2001:db8:ffff::1", &far.at[1]);
+	return add_source(hosts, &far, family);
 }
 
-static bool find_default_route(char name[IF_NAMESIZE])
+/* A link-local address counts for an interface that has no other. */
+static void add_interfaces(struct ferry_hosts *hosts, const struct ifaddrs *interfaces, int family,
+			   enum scope scope)
 {
-	FILE *routes = fopen("/proc/thread-self/net/route", "re");
-	char line[256], mask[9];
-	bool found = false;
+	struct ferry_endpoint endpoint, other;
 
-	if (!routes)
-		return false;
-	/* Of several, the one with the lowest metric comes first. */
-	while (!found && fgets(line, sizeof(line), routes))
-		found = sscanf(line, "%15s %*s %*s %*s %*s %*s %*s %8s", name, mask) == 2 &&
-			!strcmp(mask, "00000000") && strcmp(name, "*") != 0;
-	fclose(routes);
-	return found;
+	for (const struct ifaddrs *it = interfaces; it; it = it->ifa_next)
+		if (ferry_interface_read(it, &endpoint) && is_usable(&endpoint, family, scope) &&
+		    (scope != SCOPE_LINK ||
+		     !pick(interfaces, &(struct wish){ it->ifa_name }, SCOPE_GLOBAL, &other)))
+			add_address(hosts, &endpoint);
 }
 
-enum ferry_code ferry_network_guess(const char *landmark, uint64_t deadline,
-				    struct ferry_endpoint *chosen, struct ferry_status *why)
+/* The names @first and @next go before and after the default route's address. Each may be NULL. */
+static enum ferry_code list_all(const char *first, const char *next, int family,
+				struct ferry_hosts *hosts, struct ferry_status *why)
 {
-	char host[HOST_NAME_MAX + 1] = "", routed[IF_NAMESIZE];
 	struct ifaddrs *interfaces;
-	bool found;
+	enum ferry_code code = ferry_interfaces_list(&interfaces, why);
 
-	gethostname(host, sizeof(host) - 1);
-	if ((landmark && try_host(landmark, deadline, find_source, chosen)) ||
-	    ferry_network_owns(host, deadline, chosen))
-		return FERRY_OK;
-	if (getifaddrs(&interfaces))
-		return ferry_fail_errno(why, errno, "listing the network interfaces");
-	found = (find_default_route(routed) &&
-		 pick(interfaces, &(struct wish){ routed }, false, chosen)) ||
-		pick(interfaces, &(struct wish){ "*" }, false, chosen);
+	if (code)
+		return code;
+	add_interfaces(hosts, interfaces, family, SCOPE_GLOBAL);
+	add_interfaces(hosts, interfaces, family, SCOPE_LINK);
+	if (ferry_hosts_are_several(hosts)) {
+		*hosts->text = '\0';
+		if (first)
+			add_host(hosts, first);
+		add_default_source(hosts, family);
+		if (next)
+			add_host(hosts, next);
+		add_interfaces(hosts, interfaces, family, SCOPE_GLOBAL);
+		add_interfaces(hosts, interfaces, family, SCOPE_LINK);
+	}
 	freeifaddrs(interfaces);
-	if (!found)
+	if (!*hosts->text)
 		return ferry_fail(
 			why, FERRY_FAILED_PRECONDITION,
-			"this host has no address but loopback; if all ranks are here, set FERRY_NETWORK=lo");
+			"this host has no %saddress but loopback; if all ranks are here, set FERRY_NETWORK=lo",
+			family == AF_INET ? "IPv4 " : "");
+	return FERRY_OK;
+}
+
+static void look_up(const char *host, uint64_t deadline, struct ferry_endpoints *found)
+{
+	if (!ferry_host_look_up(host, MIN(deadline, ferry_deadline(FERRY_LOOKUP_NS)), found))
+		*found = (struct ferry_endpoints){ 0 };
+}
+
+enum ferry_code ferry_network_guess(const char *landmark, int family, uint64_t deadline,
+				    struct ferry_hosts *chosen, struct ferry_status *why)
+{
+	char name[HOST_NAME_MAX + 1] = "";
+	struct ferry_endpoints marked, named;
+	const struct ferry_endpoint *owned;
+
+	*chosen->text = '\0';
+	look_up(landmark, deadline, &marked);
+	if (add_source(chosen, &marked, family))
+		return FERRY_OK;
+	/* The others reach this host by that name, which may not lead where its own does. */
+	if (marked.own_name)
+		return list_all(landmark, NULL, family, chosen, why);
+
+	gethostname(name, sizeof(name) - 1);
+	look_up(name, deadline, &named);
+	owned = ferry_network_owned(&named, family);
+	if (!owned)
+		return list_all(NULL, named.own_name ? name : NULL, family, chosen, why);
+	add_address(chosen, owned);
 	return FERRY_OK;
 }

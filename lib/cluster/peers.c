@@ -16,10 +16,11 @@ struct search {
 	uint32_t rank;
 	bool alive; /* a lost peer will not do */
 	uint64_t deadline, turn_ns;
+	unsigned int choice; /* which of its addresses is dialled next; 0 is the likeliest */
 };
 
-static bool place(const struct ferry_job *job, const struct ferry_identity *identity,
-		  uint32_t *rank)
+bool ferry_job_place(const struct ferry_job *job, const struct ferry_identity *identity,
+		     uint32_t *rank)
 {
 	if (job->directory->place)
 		return job->directory->place(job, identity->name, rank);
@@ -38,6 +39,8 @@ static void keep(struct ferry_job *job, uint32_t rank, struct ferry_peer *peer)
 
 	peer->holders++;
 	job->peers[rank] = peer;
+	if (!rank)
+		job->succession.leader = peer->identity.incarnation;
 	if (!earlier)
 		return;
 	ferry_peer_lose(earlier, &replaced);
@@ -50,7 +53,7 @@ void ferry_job_meet(struct ferry_membership *membership, struct ferry_peer *peer
 	struct ferry_job *job = container_of(membership, struct ferry_job, membership);
 	uint32_t rank;
 
-	if (place(job, &peer->identity, &rank) && rank != membership->rank)
+	if (ferry_job_place(job, &peer->identity, &rank) && rank != membership->rank)
 		keep(job, rank, peer);
 }
 
@@ -106,33 +109,36 @@ static enum ferry_code dial(struct search *search, struct ferry_peer **peer,
 {
 	struct ferry_job *job = search->job;
 	struct ferry_peer *dialled;
-	struct ferry_member member;
+	struct ferry_card card = { 0 };
 	enum ferry_code code;
 	uint32_t rank;
+	bool last;
 
-	code = job->directory->describe(job, search->rank, search->deadline, &member, why);
+	code = job->directory->describe(job, search->rank, search->deadline, &card, why);
 	if (code)
 		return code;
-	if (!*member.address)
+	if (!*card.member.address)
 		return ferry_fail(why, FERRY_UNAVAILABLE,
 				  "it has no address, and has not connected to this node");
-	code = ferry_node_connect(job->node, member.address,
+	last = ferry_card_choose(&card, job->landmark, search->choice);
+	search->choice = last ? 0 : search->choice + 1;
+	code = ferry_node_connect(job->node, card.member.address,
 				  MIN(search->turn_ns, ferry_time_left(search->deadline)), &dialled,
 				  why);
 	/* A handshake may need more than a turn when a thousand ranks dial at once. */
-	if (code == FERRY_DEADLINE_EXCEEDED &&
+	if (last && code == FERRY_DEADLINE_EXCEEDED &&
 	    !(why->source == FERRY_SOURCE_SYSTEM && why->native == ECONNREFUSED))
 		search->turn_ns = ferry_time_add(search->turn_ns, search->turn_ns);
 	if (code)
 		return code;
-	if (place(job, &dialled->identity, &rank) && rank == search->rank) {
+	if (ferry_job_place(job, &dialled->identity, &rank) && rank == search->rank) {
 		*peer = dialled;
 		return FERRY_OK;
 	}
 	code = ferry_fail(why,
 			  job->directory->changes ? FERRY_UNAVAILABLE : FERRY_FAILED_PRECONDITION,
 			  "the node at %s is \"%s\", which is not that member of this job",
-			  member.address, ferry_peer_name(dialled));
+			  card.member.address, ferry_peer_name(dialled));
 	ferry_peer_close(dialled);
 	return code;
 }
@@ -151,15 +157,17 @@ static enum ferry_code keep_dialling(struct search *search, struct ferry_peer **
 	uint64_t pause_ns = 0;
 
 	do {
+		bool likeliest = !search->choice;
 		enum ferry_code code = dial(search, peer, why);
 
 		if (code && why->source == FERRY_SOURCE_SYSTEM && why->native == EMFILE)
 			ferry_status_append(why,
 					    "; each peer takes descriptors, so raise ulimit -n");
-		if (!may_come_later(code))
+		/* Whatever answers at a less likely address may be a stranger. */
+		if (!code || (likeliest && !may_come_later(code)))
 			return code;
 		/* A try that the deadline cut short knows less than the one before it. */
-		if (!cause.code || ferry_time_left(search->deadline))
+		if (!cause.code || (likeliest && ferry_time_left(search->deadline)))
 			cause = *why;
 		pause_ns = MIN(ferry_next_pause_ns(pause_ns), ferry_time_left(search->deadline));
 		code = await(search, pause_ns, peer, why);
@@ -190,10 +198,28 @@ enum ferry_code ferry_job_reach(struct ferry_job *job, uint32_t rank, bool alive
 	return code;
 }
 
+/* While it is listed, a process that had left this job may return to it. */
+static enum ferry_code reach_again(struct ferry_job *job, uint32_t rank, uint64_t deadline,
+				   struct ferry_peer **peer, struct ferry_status *why)
+{
+	struct ferry_reconnect reconnect = { .rank = rank };
+	enum ferry_code code;
+
+	ferry_node_lock(job->node);
+	ferry_list_append(&job->succession.reconnects, &reconnect.link);
+	ferry_node_unlock(job->node);
+	code = ferry_job_reach(job, rank, true, deadline, peer, why);
+	ferry_node_lock(job->node);
+	ferry_list_remove(&reconnect.link);
+	ferry_node_unlock(job->node);
+	return code;
+}
+
 static enum ferry_code give_peer(struct ferry_job *job, uint32_t rank, bool alive,
 				 uint64_t timeout_ns, struct ferry_peer **peer,
 				 struct ferry_status *why)
 {
+	uint64_t deadline = ferry_deadline(timeout_ns);
 	struct ferry_status failure;
 	enum ferry_code code;
 
@@ -204,8 +230,8 @@ static enum ferry_code give_peer(struct ferry_job *job, uint32_t rank, bool aliv
 		return code;
 	code = ferry_job_check_rank(job, rank, &failure);
 	if (!code)
-		code = ferry_job_reach(job, rank, alive, ferry_deadline(timeout_ns), peer,
-				       &failure);
+		code = alive ? reach_again(job, rank, deadline, peer, &failure) :
+			       ferry_job_reach(job, rank, false, deadline, peer, &failure);
 	return ferry_job_leave(job, code, &failure, why);
 }
 
@@ -227,7 +253,7 @@ enum ferry_code ferry_job_rank_of(const struct ferry_job *job, const struct ferr
 	if (!job || !peer || !rank)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "the job, the peer or the rank's place is NULL");
-	if (!place(job, &peer->identity, rank))
+	if (!ferry_job_place(job, &peer->identity, rank))
 		return ferry_fail(why, FERRY_NOT_FOUND,
 				  "the peer \"%s\" is not a member of the job",
 				  peer->identity.name);

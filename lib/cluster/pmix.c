@@ -25,33 +25,33 @@ static unsigned int joins;
 static bool out_of_step;
 
 static enum ferry_code describe(struct ferry_job *job, uint32_t rank, uint64_t deadline,
-				struct ferry_member *member, struct ferry_status *why)
+				struct ferry_card *card, struct ferry_status *why)
 {
 	const struct keys *keys = job->state;
-	struct ferry_pmix_answer card;
-	enum ferry_code code = ferry_pmix_get(rank, keys->card,
-					      ferry_deadline(ferry_look_ns(deadline)), &card, why);
+	struct ferry_pmix_answer answer;
+	enum ferry_code code = ferry_pmix_get(
+		rank, keys->card, ferry_deadline(ferry_look_ns(deadline)), &answer, why);
 
 	if (code)
 		return code;
-	if (!strcmp(card.text, HAS_NONE))
+	if (!strcmp(answer.text, HAS_NONE))
 		return ferry_fail(why, FERRY_ABORTED, "it failed to join; its own error says why");
-	return ferry_card_read(card.text, member, why);
+	return ferry_card_read(answer.text, card, why);
 }
 
 /* Names have no index, and the last card may hold the same one again. */
 static enum ferry_code find(struct ferry_job *job, const char *name, uint64_t deadline,
 			    uint32_t *found, struct ferry_status *why)
 {
-	struct ferry_member member;
+	struct ferry_card card;
 	uint32_t owner = job->size;
 
 	for (uint32_t rank = 0; rank < job->size; rank++) {
-		enum ferry_code code = describe(job, rank, deadline, &member, why);
+		enum ferry_code code = describe(job, rank, deadline, &card, why);
 
 		if (code && code != FERRY_ABORTED)
 			return code;
-		if (code || strcmp(member.name, name) != 0)
+		if (code || strcmp(card.member.name, name) != 0)
 			continue;
 		if (owner < job->size)
 			return ferry_fail(why, FERRY_FAILED_PRECONDITION,
@@ -136,8 +136,8 @@ static enum ferry_code offer_secret(const struct ferry_joining *joining, const c
 }
 
 static enum ferry_code open_node(const struct ferry_joining *joining, const char *secret_key,
-				 const struct ferry_whereabouts *others,
-				 char card[FERRY_STORE_TEXT_SIZE], struct ferry_status *why)
+				 bool one_host, char card[FERRY_STORE_TEXT_SIZE],
+				 struct ferry_status *why)
 {
 	bool has_own = ferry_joining_has_secret(joining);
 	struct ferry_joining settled = *joining;
@@ -154,7 +154,7 @@ static enum ferry_code open_node(const struct ferry_joining *joining, const char
 	if (!has_own)
 		settled.node.secret = secret.text;
 	if (!code)
-		code = ferry_launched_open(&settled, others, card, why);
+		code = ferry_launched_open(&settled, one_host, card, why);
 	explicit_bzero(&secret, sizeof(secret));
 	return code;
 }
@@ -163,7 +163,7 @@ static enum ferry_code join(struct ferry_joining *joining, struct keys *keys,
 			    struct ferry_status *why)
 {
 	char tag[FERRY_STORE_TEXT_SIZE], card[FERRY_STORE_TEXT_SIZE];
-	struct ferry_whereabouts others = { 0 };
+	bool one_host = false;
 	struct ferry_pmix_proc self;
 	enum ferry_code code;
 	uint32_t size = 0;
@@ -171,7 +171,7 @@ static enum ferry_code join(struct ferry_joining *joining, struct keys *keys,
 	if (out_of_step)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "an earlier join through PMIx was cut short");
-	code = find_place(joining, &self, &size, &others.one_host, why);
+	code = find_place(joining, &self, &size, &one_host, why);
 	if (code)
 		return code;
 	snprintf(keys->secret, KEY_SIZE, "ferry.%u.secret", joins);
@@ -184,7 +184,7 @@ static enum ferry_code join(struct ferry_joining *joining, struct keys *keys,
 	}
 	code = ferry_launched_place(joining, tag, self.rank, size, why);
 	if (!code)
-		code = open_node(joining, keys->secret, &others, card, why);
+		code = open_node(joining, keys->secret, one_host, card, why);
 	if (!code)
 		return exchange(keys->card, card, joining->deadline, why);
 	/* The others must not be left waiting for this rank. */

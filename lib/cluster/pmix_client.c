@@ -17,6 +17,7 @@
 #include "base/thread.h"
 
 #define FINALIZE_NS (5 * NS_PER_S)
+#define SHORTAGE_PAUSE_NS (50 * NS_PER_MS)
 
 struct call {
 	const char *function;
@@ -69,22 +70,40 @@ static void *run(void *argument)
 	return NULL;
 }
 
+/* A rank that gave up between two exchanges would be out of step for good, so this waits. */
+static enum ferry_code start_errand(const struct call *call, uint64_t deadline,
+				    struct errand **started, struct ferry_status *why)
+{
+	const struct timespec pause = ferry_timespec(SHORTAGE_PAUSE_NS);
+	enum ferry_code code;
+
+	do {
+		struct errand *errand = malloc(sizeof(*errand));
+		pthread_t thread;
+
+		if (errand)
+			*errand = (struct errand){ *call, PTHREAD_MUTEX_INITIALIZER,
+						   PTHREAD_COND_INITIALIZER, 2 };
+		code = errand ? ferry_thread_start(&thread, "ferry-pmix", run, errand, why) :
+				ferry_fail_no_memory(why, "a call of PMIx");
+		if (!code) {
+			pthread_detach(thread);
+			*started = errand;
+			break;
+		}
+		free(errand);
+		nanosleep(&pause, NULL);
+	} while (ferry_time_left(deadline));
+	return code;
+}
+
 static enum ferry_code call_until(struct call *call, uint64_t deadline, struct ferry_status *why)
 {
-	struct errand *errand = malloc(sizeof(*errand));
-	enum ferry_code code;
-	pthread_t thread;
+	struct errand *errand = NULL;
+	enum ferry_code code = start_errand(call, deadline, &errand, why);
 
-	if (!errand)
-		return ferry_fail_no_memory(why, "a call of PMIx");
-	*errand = (struct errand){ *call, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 2 };
-	code = ferry_thread_start(&thread, "ferry-pmix", run, errand, why);
-	if (code) {
-		free(errand);
+	if (code)
 		return code;
-	}
-	pthread_detach(thread);
-
 	pthread_mutex_lock(&errand->lock);
 	while (errand->holders > 1 && ferry_cond_wait_until(&errand->done, &errand->lock, deadline))
 		;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "cluster/network.h"
+#include "cluster/interfaces.h"
 
 #define NAMES_TOLD 8u
 
@@ -163,9 +163,10 @@ void ferry_roll_tell(const struct ferry_roll *roll, struct ferry_status *why)
 }
 
 static enum ferry_code describe(struct ferry_job *job, uint32_t rank, uint64_t deadline,
-				struct ferry_member *member, struct ferry_status *why)
+				struct ferry_card *card, struct ferry_status *why)
 {
 	const struct ferry_roll *roll = job->state;
+	struct ferry_member *member = &card->member;
 
 	snprintf(member->name, sizeof(member->name), "%s", roll->entries[rank].name);
 	snprintf(member->address, sizeof(member->address), "%s", roll->entries[rank].address);

@@ -96,6 +96,23 @@ static enum ferry_code read_port_offset(struct ferry_job_options *options, struc
 	return FERRY_OK;
 }
 
+/* A file of variables that has CRLF leaves the CR, which a message that quotes it would hide. */
+static enum ferry_code refuse_line_ends(struct ferry_status *why)
+{
+	static const char *const variables[] = { "FERRY_RANK",	  "FERRY_PORT_OFFSET",
+						 "FERRY_NETWORK", "FERRY_ADVERTISE",
+						 "FERRY_LISTEN",  "FERRY_TRUST_STORE" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+		const char *value = ferry_setting(NULL, variables[i]);
+
+		if (value && strpbrk(value, "\r\n"))
+			return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+					  "%s has a line end (CR or LF) in it", variables[i]);
+	}
+	return FERRY_OK;
+}
+
 static void drop_if_empty(const char **text)
 {
 	if (*text && !**text)
@@ -113,6 +130,8 @@ enum ferry_code ferry_joining_read(struct ferry_joining *joining,
 	if (!code)
 		code = ferry_options_read(node, sizeof(*node), options->node, "ferry_node_options",
 					  why);
+	if (!code)
+		code = refuse_line_ends(why);
 	if (!code)
 		code = read_port_offset(options, why);
 	if (code)

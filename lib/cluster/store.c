@@ -62,7 +62,7 @@ static enum ferry_code get(const struct store *store, struct entry *entry, uint6
 }
 
 static enum ferry_code describe(struct ferry_job *job, uint32_t rank, uint64_t deadline,
-				struct ferry_member *member, struct ferry_status *why)
+				struct ferry_card *card, struct ferry_status *why)
 {
 	struct entry entry;
 	enum ferry_code code;
@@ -72,7 +72,7 @@ static enum ferry_code describe(struct ferry_job *job, uint32_t rank, uint64_t d
 	if (code == FERRY_NOT_FOUND)
 		return ferry_fail(why, code, "it has not joined: the store has no \"%s\"",
 				  entry.key);
-	return code ? code : ferry_card_read(entry.value, member, why);
+	return code ? code : ferry_card_read(entry.value, card, why);
 }
 
 static enum ferry_code find(struct ferry_job *job, const char *name, uint64_t deadline,
@@ -175,6 +175,8 @@ static enum ferry_code read_store(struct ferry_joining *joining, struct store *s
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "the store's prefix is longer than the limit of %d bytes",
 				  FERRY_MAX_NAME_LENGTH);
+	if (given->host)
+		snprintf(joining->job->landmark, FERRY_HOST_SIZE, "%s", given->host);
 	code = read_trust(given, why);
 	return code ? code :
 		      ferry_launched_place(joining, store->prefix, given->rank, given->ranks, why);
@@ -183,10 +185,9 @@ static enum ferry_code read_store(struct ferry_joining *joining, struct store *s
 static enum ferry_code open_and_publish(struct ferry_joining *joining, const struct store *store,
 					struct ferry_status *why)
 {
-	const struct ferry_whereabouts others = { store->given.flags & FERRY_STORE_ONE_HOST,
-						  store->given.host };
+	bool one_host = store->given.flags & FERRY_STORE_ONE_HOST;
 	struct entry card;
-	enum ferry_code code = ferry_launched_open(joining, &others, card.value, why);
+	enum ferry_code code = ferry_launched_open(joining, one_host, card.value, why);
 
 	/* Where the node says that it needs a secret, a store has one more way to get one. */
 	if (code && !ferry_joining_has_secret(joining) && strstr(why->message, "FERRY_SECRET"))

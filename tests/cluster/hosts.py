@@ -12,13 +12,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from support import BUILD, PATIENCE_S, ROOT, have
+from support import BUILD, PATIENCE_S, ROOT, have, wait_until
 
 ON = ROOT / "tests/cluster/on"
 ALL_TO_ALL = BUILD / "docs/examples/all_to_all"
 MEMBER = BUILD / "tests/cluster/member"
 # Host N is 10.1.0.N on `eth`, which has the default route, and 10.2.0.N and fd00::N on `fast`.
 HOSTS = ("h1", "h2", "h3")
+# These have no IPv4 at all. Host N is fd06::N, or only fe80::N, on `wireN`.
+IPV6_HOSTS, LINK_HOSTS = ("s1", "s2"), ("l1", "l2")
 IPV6 = "path:/proc/sys/net/ipv6"
 
 assert os.environ.get("FERRY_TEST_APART"), "use tests/cluster/run"
@@ -57,6 +59,41 @@ def make_hosts() -> None:
         Path(f"/run/tmp/{host}/hosts").write_text("127.0.0.1 localhost\n" + "".join(names))
 
 
+@functools.cache
+def make_ipv6_hosts(hosts: tuple[str, str]) -> None:
+    """Both have the same address on `nat`, which is first and has the default route."""
+    prefix = "fd06" if hosts == IPV6_HOSTS else "fe80"
+    ip([f"netns add {host}" for host in hosts])
+    ip([f"link add wire1 index 11 netns {hosts[0]} type veth peer wire2 index 12 netns {hosts[1]}"])
+    for number, host in enumerate(hosts, 1):
+        wire = f"wire{number}"
+        inside = [
+            "link set dev lo up",
+            "address flush dev lo to 127.0.0.0/8",
+            f"link set dev {wire} addrgenmode none",
+            f"address add {prefix}::{number}/64 dev {wire} nodad",
+            f"link set dev {wire} up",
+        ]
+        if hosts == IPV6_HOSTS:
+            inside += [
+                "link add name nat index 2 up type veth peer name outside index 3",
+                "link set dev outside up",
+                "address add fd99::15/64 dev nat nodad",
+                "route add default via fd99::2",
+            ]
+        ip(inside, "-netns", host)
+        other = f"fd06::{3 - number} {hosts[2 - number]}\n" if hosts == IPV6_HOSTS else ""
+        Path(f"/run/tmp/{host}").mkdir(parents=True)
+        Path(f"/run/tmp/{host}/hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {host}\n{other}")
+    for number, host in enumerate(hosts, 1):
+        await_link(host, f"wire{number}")
+
+
+def await_link(host: str, link: str) -> None:
+    show = ["ip", "-netns", host, "link", "show", link]
+    wait_until(lambda: b"state UP" in subprocess.check_output(show))
+
+
 def settings(variables: dict[str, object]) -> list[str]:
     return ["env", *(f"{name}={value}" for name, value in variables.items())]
 
@@ -66,8 +103,11 @@ class Program:
 
     def __init__(self, host: str | None, *words: object, **variables: object) -> None:
         command = [*settings(variables), *map(str, words)]
-        if host:
+        if host in HOSTS:
             make_hosts()
+        elif host:
+            make_ipv6_hosts(IPV6_HOSTS if host in IPV6_HOSTS else LINK_HOSTS)
+        if host:
             command = [str(ON), host, shlex.join(command)]
         self.log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(

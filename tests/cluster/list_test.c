@@ -80,6 +80,20 @@ TEST_F(list, entries_may_have_names_comments_and_any_separator)
 	EXPECT_TOLD("no member is named \"d\"; the members are a, rank1, rank2, c");
 }
 
+TEST_F(list, what_an_editor_adds_is_dropped_or_named)
+{
+	static const char list[] = "\xef\xbb\xbf"
+				   "a=h:1\r\nb=h:2\r\n";
+	static const char json[] = "\xef\xbb\xbf{\"cluster\": {\"ps\": [\"h:1\"]}}\r\n";
+
+	ASSERT_OK(JOIN(0, .members = as_file(list, strlen(list)), .self = "a", ANYWHERE));
+	EXPECT_STREQ("*a=h:1 b=h:2", roll_of(self->jobs[0]));
+	ASSERT_OK(JOIN(1, .members = as_file(json, strlen(json)), .self = "0", ANYWHERE));
+	setenv("FERRY_RANK", "0\r", 1);
+	EXPECT_EQ(FERRY_INVALID_ARGUMENT, JOIN(2, .members = "a="));
+	EXPECT_TOLD("FERRY_RANK has a line end");
+}
+
 TEST_F(list, tf_config_ranks_follow_the_types_and_not_the_text)
 {
 	setenv("TF_CONFIG",

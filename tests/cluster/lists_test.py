@@ -54,7 +54,7 @@ def test_a_name_of_one_interface_keeps_the_node_to_it(start: Start) -> None:
     first = start("h1", MEMBER, "join", "address", "leave", FERRY_RANK=0, **shared)
     second = start("h2", MEMBER, "join", "address", "leave", FERRY_RANK=1, **shared)
     assert "listens at 10.2.0.1:7400 " in first.succeeds()
-    assert "listens at 0.0.0.0:7400 " in second.succeeds()
+    assert "listens at h2:7400 " in second.succeeds()
 
 
 def test_the_wrong_host_and_a_missing_secret_are_explained(start: Start) -> None:

@@ -50,6 +50,21 @@ def fail_once(names: list[str], directory: Path) -> None:
     time.sleep(600)
 
 
+def count_childs_sockets() -> None:
+    job = ferry.Job()
+    job.barrier()
+    if not (child := os.fork()):
+        links = [os.path.realpath(path) for path in Path("/proc/self/fd").iterdir()]
+        tables = Path("/proc/net/tcp").read_text() + Path("/proc/net/tcp6").read_text()
+        inodes = [line.split()[9] for line in tables.splitlines()]
+        count = sum(link.endswith(f"socket:[{inode}]") for link in links for inode in inodes)
+        say(f"rank {RANK}'s child has {count} TCP sockets")
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+    job.barrier()
+    job.close()
+
+
 def main(steps: list[str]) -> None:
     names = [f"worker{rank}" for rank in range(SIZE)]
     for step in steps:
@@ -65,6 +80,14 @@ def main(steps: list[str]) -> None:
             torch.distributed.all_reduce(total)
             say(f"rank {RANK} has the sum {total}")
             torch.distributed.destroy_process_group()
+        elif step == "linger":
+            time.sleep(0 if RANK else 0.5)
+        elif step == "regroup":
+            torch.distributed.init_process_group("gloo")
+        elif step == "ungroup":
+            torch.distributed.destroy_process_group()
+        elif step == "fork":
+            count_childs_sockets()
         elif step == "alone":
             if RANK == 0:
                 ferry.Job(timeout=5)

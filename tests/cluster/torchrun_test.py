@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hosts import Program, Start, parts_of, whole_parts
-from support import BUILD, CACHE, ROOT
+from hosts import IPV6, IPV6_HOSTS, Program, Start, parts_of, whole_parts
+from support import BUILD, CACHE, ROOT, have
 
 TORCHRUN = shutil.which("torchrun", path=CACHE / "frameworks/bin") or shutil.which("torchrun")
 WORKER = ROOT / "tests/cluster/torch_worker.py"
@@ -47,6 +47,39 @@ def test_two_hosts_before_and_beside_a_process_group(start: Start) -> None:
     assert parts_of(first + second) == sorted(2 * whole_parts(workers(2), ["h1", "h2"]))
     assert first.count("is dialled at 10.1.0.1:") == second.count("is dialled at 10.2.0.2:") == 2
     assert "rank 1 has the sum 3" in second
+
+
+def without_agent(
+    start: Start, places: dict[str, str], steps: str, **variables: object
+) -> list[Program]:
+    """`places` has each rank's host, and its MASTER_ADDR."""
+    words = [Path(str(TORCHRUN)).with_name("python3"), WORKER, *steps.split()]
+    variables |= {"PYTHONPATH": BUILD / "python", "FERRY_SECRET": "of the tests"}
+    variables |= {"WORLD_SIZE": len(places), "MASTER_PORT": 29500, "OMP_NUM_THREADS": 1}
+    return [
+        start(host, *words, RANK=rank, MASTER_ADDR=master, **variables)
+        for rank, (host, master) in enumerate(places.items())
+    ]
+
+
+def test_jobs_and_groups_follow_each_other_without_an_agent(start: Start) -> None:
+    steps = "regroup linger ungroup exchange linger fork linger exchange"
+    places = {"h1": "localhost", "h2": "h1-fast"}
+    runs = without_agent(start, places, steps, GLOO_SOCKET_IFNAME="eth")
+    output = "".join(run.succeeds() for run in runs)
+    assert parts_of(output) == sorted(2 * whole_parts(workers(2), ["h1", "h2"]))
+    assert output.count("child has 0 TCP sockets") == 2
+
+
+@pytest.mark.skipif(not have(IPV6), reason=f"needs {IPV6}: IPv6")
+def test_slowly_ipv6_alone(start: Start) -> None:
+    options = "--nnodes=2 --master-addr=fd06::1 --node-rank="
+    runs = [
+        torchrun(start, host, f"{options}{n}", "exchange exchange", FERRY_SECRET="of the tests")
+        for n, host in enumerate(IPV6_HOSTS)
+    ]
+    output = "".join(run.succeeds() for run in runs)
+    assert parts_of(output) == sorted(2 * whole_parts(workers(2), list(IPV6_HOSTS)))
 
 
 def test_slowly_two_hosts_need_a_secret(start: Start) -> None:

@@ -97,7 +97,7 @@ static int run_end(const struct bench_options *options, int address_pipe)
 	if (!code && address_pipe >= 0)
 		dprintf(address_pipe, "%s", ferry_node_address(channel.node));
 	else if (!code && options->channel.listen)
-		cli_say("listening on %s", ferry_node_address(channel.node));
+		channel_say_address(&channel);
 	if (!code)
 		code = channel_meet(&channel, (struct channel_roles){ role, role }, &why);
 	if (!code)
@@ -146,7 +146,7 @@ static int run_both_ends(struct bench_options *options)
 		return run_forked_leader(options, follower, ends[0]);
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != leader)
 		return EXIT_FAILURE;
-	options->channel.listen = "127.0.0.1:0";
+	options->channel.listen = "localhost:0";
 	return run_end(options, ends[1]);
 }
 

@@ -51,6 +51,8 @@ struct channel {
 /* Opens the node. End with channel_close(), after a failure too. */
 enum ferry_code channel_open(struct channel *channel, const struct channel_options *options,
 			     struct ferry_status *why);
+/* Says where it listens, on standard error. */
+void channel_say_address(const struct channel *channel);
 /* Connects or accepts, and checks the roles. From then on signals are caught. */
 enum ferry_code channel_meet(struct channel *channel, struct channel_roles roles,
 			     struct ferry_status *why);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A channel's options, and the node that they open. */
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -117,12 +118,15 @@ enum ferry_code channel_read_secret(const char *path, char secret[SECRET_SIZE],
 	if (length == size)
 		return fail(why, FERRY_INVALID_ARGUMENT, "%s is longer than a secret's %zu bytes",
 			    path, size - 1);
-	while (length && (secret[length - 1] == '\n' || secret[length - 1] == '\r'))
-		length--;
 	secret[length] = '\0';
-	if (!length || strlen(secret) != length)
-		return fail(why, FERRY_INVALID_ARGUMENT, "the secret in %s %s", path,
-			    length ? "holds a NUL byte, and must be text" : "is empty");
+	if (strlen(secret) != length)
+		return fail(
+			why, FERRY_INVALID_ARGUMENT,
+			"the secret in %s holds a NUL byte, and must be text, such as UTF-8 and not UTF-16",
+			path);
+	/* The library, which drops the line ends, would not name the file. */
+	if (strspn(secret, "\r\n") == length)
+		return fail(why, FERRY_INVALID_ARGUMENT, "the secret in %s is empty", path);
 	return FERRY_OK;
 }
 
@@ -154,4 +158,17 @@ enum ferry_code channel_open(struct channel *channel, const struct channel_optio
 		code = ferry_node_open(&node_options, &channel->node, why);
 	explicit_bzero(secret, sizeof(secret));
 	return code;
+}
+
+void channel_say_address(const struct channel *channel)
+{
+	const char *given = channel->options.listen, *bound = ferry_node_address(channel->node);
+	bool on_loopback = !strncmp(bound, "127.", 4) || !strncmp(bound, "[::1]", 5);
+	int length = strcspn(given, ":");
+
+	cli_say("listening on %s", bound);
+	if (on_loopback && isalpha((unsigned char)*given) &&
+	    strncasecmp(given, "localhost", 9) != 0)
+		cli_say("%.*s is loopback here; other hosts need a secret, and this host's own name or address",
+			length, given);
 }

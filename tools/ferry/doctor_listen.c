@@ -90,7 +90,7 @@ enum ferry_code doctor_listen(const struct channel_options *options, const struc
 	if (!code && address_fd >= 0)
 		dprintf(address_fd, "%s", ferry_node_address(door.node));
 	else if (!code)
-		cli_say("listening on %s", ferry_node_address(door.node));
+		channel_say_address(&door);
 	if (!code)
 		code = receive_visitors(&door, own, address_fd >= 0, why);
 	channel_close(&door, code, why);

@@ -71,7 +71,7 @@ static enum ferry_code start_partner(struct partner *partner, const struct repor
 	partner->pid = fork();
 	if (!partner->pid)
 		be_partner(report,
-			   on_loopback ? "127.0.0.1:0" :
+			   on_loopback ? "localhost:0" :
 					 FORMAT("unix:%s/socket", partner->directory),
 			   parent, ends[1]);
 	close(ends[1]);

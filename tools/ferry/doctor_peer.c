@@ -17,9 +17,13 @@ static void fix_listener(struct report *report, const char *advice)
 	const char *address = report->options->channel.to;
 	bool as_it_is = !strncmp(address, "unix:", 5) || !strncmp(address, "127.", 4) ||
 			!strncmp(address, "localhost:", 10) || *address == '[';
+	bool is_ipv4 = address[strspn(address, "0123456789.")] == ':';
 
 	report_fix(report, "ferry doctor --listen %s  # there%s",
-		   shell_word(as_it_is ? address : FORMAT("0.0.0.0:%s", port_of(address))).text,
+		   shell_word(as_it_is ? address :
+					 FORMAT("%s:%s", is_ipv4 ? "0.0.0.0" : "[::]",
+						port_of(address)))
+			   .text,
 		   advice);
 }
 

@@ -112,7 +112,7 @@ static enum ferry_code receive_contents(struct pipeline *pipeline, struct output
 	struct channel *channel = &pipeline->channel;
 	enum ferry_code code;
 
-	cli_say("listening on %s", ferry_node_address(channel->node));
+	channel_say_address(channel);
 	code = channel_meet(channel, (struct channel_roles){ "recv", "send" }, why);
 	if (!code)
 		code = receive_header(channel, file, contents, why);

@@ -40,7 +40,8 @@ enum ferry_job_source {
  * @ranks: How many there are.
  * @flags: FERRY_STORE_ONE_HOST and FERRY_STORE_TRUSTED. FERRY_TRUST_STORE=1 also sets the second.
  * @prefix: Up to FERRY_MAX_NAME_LENGTH bytes that tell this job from others and from an earlier run
- *          of it, the same for all ranks. Every key starts with it. May be NULL.
+ *          in other processes, the same for all ranks.
+ *          Every key starts with it. May be NULL.
  * @host: A host that all ranks reach, such as the store's. The node listens on the interface that
  *        leads there. May be NULL.
  * @put: Sets a key's value, in place of any earlier one.
@@ -106,6 +107,9 @@ struct ferry_job_options {
  *              MPI_Init(), and a join that has timed out cannot be tried again.
  * @job: Receives the job. End it with ferry_job_close().
  * @why: The cause of a failure.
+ *
+ * After ferry_job_close() the process may join again. That is the next job, and ranks that are still
+ * in the last are waited for, unless ferry_job_reconnect() is called at either end.
  *
  * Return: FERRY_NOT_FOUND if there is no sign of any source, so that a program can go on alone.
  */
@@ -174,6 +178,8 @@ FERRY_API enum ferry_code ferry_job_peer(struct ferry_job *job, uint32_t rank, u
  * @timeout_ns: How long to wait.
  * @peer: Receives a handle for ferry_peer_close().
  * @why: The cause of a failure.
+ *
+ * If the process at either end has closed this job and joined again, this takes it back in.
  */
 FERRY_API enum ferry_code ferry_job_reconnect(struct ferry_job *job, uint32_t rank,
 					      uint64_t timeout_ns, struct ferry_peer **peer,
@@ -208,7 +214,7 @@ FERRY_API enum ferry_code ferry_job_rank_of(const struct ferry_job *job,
  * struct ferry_member - One member of a job.
  * @size: Set by the caller to the size of this struct.
  * @name: Its node's name.
- * @address: Where it is dialled; "" if it does not listen.
+ * @address: Where this process would dial it; "" if it does not listen.
  */
 struct ferry_member {
 	size_t size;

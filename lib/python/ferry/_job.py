@@ -97,6 +97,7 @@ class Job:
 
     Without arguments it finds torchrun's store, $FERRY_MEMBERS, $TF_CONFIG or PMIx, and raises
     NotFound if there is none. Leaving a `with` block waits for all ranks, unless by an exception.
+    Another job may follow in the same processes.
 
     members:      addresses in the order of their ranks, a dict of names and addresses, or text
     me:           which of them this process is: a name or a rank
@@ -176,7 +177,10 @@ class Job:
         return self._connect(who, False, timeout)
 
     def reconnect(self, who: int | str, timeout: Timeout = None) -> Peer:
-        """As peer(), but in place of a lost peer wait for that member's return."""
+        """As peer(), but in place of a lost peer wait for that member's return.
+
+        If the process at either end has closed this job and joined again, this takes it back in.
+        """
         return self._connect(who, True, timeout)
 
     def rank_of(self, peer: Peer) -> int:

@@ -5,7 +5,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,12 +12,12 @@
 #include "base/macros.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "rendezvous/connect/host.h"
 
-#define UNIX_PREFIX "unix:"
 #define DIGITS "0123456789"
 
 struct query {
-	char host[256], port[sizeof("65535")];
+	char host[FERRY_HOST_SIZE], port[sizeof("65535")];
 	int error, system_error;
 	struct ferry_endpoints found;
 };
@@ -42,7 +41,7 @@ static enum ferry_code parse_path(const char *address, struct ferry_endpoints *e
 				  struct ferry_status *why)
 {
 	struct ferry_endpoint endpoint = { .local.sun_family = AF_UNIX };
-	const char *path = address + strlen(UNIX_PREFIX);
+	const char *path = address + strlen(FERRY_UNIX_PREFIX);
 	size_t length = strlen(path);
 
 	if (!length)
@@ -79,7 +78,7 @@ static const char *parse_host(const char *host, size_t length, struct query *que
 	struct in_addr ipv4;
 
 	if (!length || (length == 1 && *host == '*'))
-		return "has no host (127.0.0.1 is this machine, and 0.0.0.0 listens everywhere)";
+		return "has no host (localhost is this machine, 0.0.0.0 listens everywhere on IPv4, and [::] on IPv6 too)";
 	if (length >= sizeof(query->host))
 		return "has a host name of more than 255 bytes";
 	memcpy(query->host, host, length);
@@ -192,34 +191,90 @@ static enum ferry_code ask_until(struct query *query, uint64_t deadline, struct 
 	return code;
 }
 
+/* A host without IPv4 may still have only IPv4's loopback in /etc/hosts. */
+static void add_ipv6_loopback(struct ferry_endpoints *found)
+{
+	const struct ferry_endpoint *last = &found->at[found->count - 1];
+
+	if (last->any.sa_family == AF_INET && found->count < FERRY_MAX_ENDPOINTS)
+		found->at[found->count++] =
+			ferry_endpoint_ipv6(&in6addr_loopback, ferry_endpoint_port(last));
+}
+
+static enum ferry_code resolve_name(struct query *query, uint64_t deadline,
+				    struct ferry_status *why)
+{
+	enum ferry_code code;
+
+	/* RFC 6761 has it mean loopback, whatever the name service says. */
+	if (!strcasecmp(query->host, "localhost")) {
+		query->found = (struct ferry_endpoints){
+			{ ferry_endpoint_ipv4(INADDR_LOOPBACK, strtoul(query->port, NULL, 10)) }, 1
+		};
+		add_ipv6_loopback(&query->found);
+		return FERRY_OK;
+	}
+	code = ask_until(query, deadline, why);
+	if (code)
+		return code;
+	if (query->error == EAI_SYSTEM || query->error == EAI_MEMORY)
+		return ferry_fail_errno(why,
+					query->error == EAI_SYSTEM ? query->system_error : ENOMEM,
+					"looking up the host \"%s\"", query->host);
+	if (query->error)
+		return ferry_fail(
+			why, query->error == EAI_AGAIN ? FERRY_UNAVAILABLE : FERRY_NOT_FOUND,
+			"looking up the host \"%s\": %s", query->host, gai_strerror(query->error));
+	query->found.own_name = ferry_host_hides_behind(query->host, &query->found);
+	if (query->found.own_name)
+		add_ipv6_loopback(&query->found);
+	return FERRY_OK;
+}
+
+static enum ferry_code resolve_ipv6(const char *address, struct query *query, bool to_listen,
+				    struct ferry_status *why)
+{
+	const struct ferry_endpoint *found = query->found.at;
+	char *zone = strchr(query->host, '%');
+
+	/* A zone that is unknown here may be the name of the link on the host that gave it out. */
+	if (query->error && zone) {
+		*zone = '\0';
+		ask(query, AI_NUMERICHOST);
+	}
+	if (query->error || (zone && !*zone && !ferry_endpoint_is_link_local(found)))
+		return mistyped(address, "has no IPv6 address in its brackets", why);
+	if (ferry_endpoint_is_link_local(found) && !found->ipv6.sin6_scope_id)
+		return ferry_host_add_zones(&query->found, to_listen, why);
+	if (to_listen && found->any.sa_family == AF_INET6 &&
+	    IN6_IS_ADDR_UNSPECIFIED(&found->ipv6.sin6_addr))
+		query->found = ferry_endpoints_everywhere(ferry_endpoint_port(found));
+	return FERRY_OK;
+}
+
 enum ferry_code ferry_address_resolve(const char *address, bool to_listen, uint64_t deadline,
 				      struct ferry_endpoints *endpoints, struct ferry_status *why)
 {
+	enum ferry_code code = FERRY_OK;
 	struct query query = { 0 };
-	enum ferry_code code;
 	const char *fault;
 
-	if (!strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)))
+	if (!strncmp(address, FERRY_UNIX_PREFIX, strlen(FERRY_UNIX_PREFIX)))
 		return parse_path(address, endpoints, why);
 	fault = parse(address, to_listen, &query);
 	if (fault)
 		return mistyped(address, fault, why);
 
 	ask(&query, AI_NUMERICHOST);
-	if (query.error && *address == '[')
-		return mistyped(address, "has no IPv6 address in its brackets", why);
-	code = query.error ? ask_until(&query, deadline, why) : FERRY_OK;
-	if (code)
-		return code;
-	if (query.error == EAI_SYSTEM)
-		return ferry_fail_errno(why, query.system_error, "looking up the host \"%s\"",
-					query.host);
-	if (query.error)
-		return ferry_fail(
-			why, query.error == EAI_AGAIN ? FERRY_UNAVAILABLE : FERRY_NOT_FOUND,
-			"looking up the host \"%s\": %s", query.host, gai_strerror(query.error));
-	*endpoints = query.found;
-	return FERRY_OK;
+	if (query.error == EAI_MEMORY)
+		code = ferry_fail_no_memory(why, "an address");
+	else if (*address == '[')
+		code = resolve_ipv6(address, &query, to_listen, why);
+	else if (query.error)
+		code = resolve_name(&query, deadline, why);
+	if (!code)
+		*endpoints = query.found;
+	return code;
 }
 
 enum ferry_code ferry_address_split(const char *address, struct ferry_address_parts *parts,
@@ -228,7 +283,7 @@ enum ferry_code ferry_address_split(const char *address, struct ferry_address_pa
 	struct query query = { 0 };
 	enum ferry_code code = FERRY_OK;
 
-	if (!strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX))) {
+	if (!strncmp(address, FERRY_UNIX_PREFIX, strlen(FERRY_UNIX_PREFIX))) {
 		code = parse_path(address, &query.found, why);
 	} else {
 		const char *fault = parse(address, false, &query);
@@ -241,37 +296,4 @@ enum ferry_code ferry_address_split(const char *address, struct ferry_address_pa
 	memcpy(parts->host, query.host, sizeof(parts->host));
 	parts->port = strtoul(query.port, NULL, 10);
 	return FERRY_OK;
-}
-
-bool ferry_endpoint_is_local(const struct ferry_endpoint *endpoint)
-{
-	const struct in6_addr *ipv6 = &endpoint->ipv6.sin6_addr;
-
-	switch (endpoint->any.sa_family) {
-	case AF_INET:
-		return ntohl(endpoint->ipv4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-	case AF_INET6:
-		return IN6_IS_ADDR_LOOPBACK(ipv6) ||
-		       (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET);
-	default:
-		return endpoint->any.sa_family == AF_UNIX;
-	}
-}
-
-const char *ferry_endpoint_format(const struct ferry_endpoint *endpoint,
-				  char text[FERRY_ENDPOINT_TEXT_SIZE])
-{
-	bool ipv6 = endpoint->any.sa_family == AF_INET6;
-	char host[80] = "?", port[8] = "?";
-
-	if (endpoint->any.sa_family == AF_UNIX) {
-		snprintf(text, FERRY_ENDPOINT_TEXT_SIZE, UNIX_PREFIX "%.*s",
-			 (int)sizeof(endpoint->local.sun_path), endpoint->local.sun_path);
-		return text;
-	}
-	getnameinfo(&endpoint->any, endpoint->length, host, sizeof(host), port, sizeof(port),
-		    NI_NUMERICHOST | NI_NUMERICSERV);
-	snprintf(text, FERRY_ENDPOINT_TEXT_SIZE, "%s%s%s:%s", ipv6 ? "[" : "", host,
-		 ipv6 ? "]" : "", port);
-	return text;
 }

@@ -11,6 +11,7 @@
 
 #include "rendezvous/connect/handshake.h"
 #include "rendezvous/connect/listener.h"
+#include "rendezvous/connect/secret.h"
 #include "transport/tls.h"
 
 #define FIRST_RETRY_NS NS_PER_MS
@@ -42,14 +43,13 @@ enum ferry_code ferry_connector_open(const struct ferry_connector_options *optio
 	made = calloc(1, sizeof(*made) + secret_size);
 	if (!made)
 		return ferry_fail_no_memory(why, "a connector");
-	memcpy(made->secret, secret, secret_size);
 	made->options = *options;
 	made->options.secret = *secret ? made->secret : NULL;
 
 	made->stop_fd = eventfd(0, EFD_CLOEXEC);
-	if (made->stop_fd < 0)
-		code = ferry_fail_errno(why, errno, "eventfd");
-	else if (options->listen)
+	code = made->stop_fd < 0 ? ferry_fail_errno(why, errno, "eventfd") :
+				   ferry_secret_read(secret, made->secret, why);
+	if (!code && options->listen)
 		code = ferry_listener_open(&made->options, &made->listener, why);
 	if (code) {
 		ferry_connector_close(made);
@@ -57,6 +57,11 @@ enum ferry_code ferry_connector_open(const struct ferry_connector_options *optio
 	}
 	*connector = made;
 	return FERRY_OK;
+}
+
+void ferry_connector_set_screen(struct ferry_connector *connector, struct ferry_screen *screen)
+{
+	connector->options.screen = screen;
 }
 
 void ferry_connector_stop_dialling(struct ferry_connector *connector)
@@ -87,11 +92,21 @@ static bool worth_retrying(enum ferry_code code)
 	return code == FERRY_UNAVAILABLE || code == FERRY_DEADLINE_EXCEEDED;
 }
 
+/* A name may stand for an address of a family that this host lacks. */
+static bool is_unroutable(const struct ferry_status *cause)
+{
+	return cause->source == FERRY_SOURCE_SYSTEM &&
+	       (cause->native == EAFNOSUPPORT || cause->native == ENETUNREACH ||
+		cause->native == EADDRNOTAVAIL);
+}
+
 /* Tries each endpoint once. @why keeps the failure that says most. */
 static enum ferry_code reach_any(struct ferry_handshake *handshake,
 				 const struct ferry_endpoints *endpoints, uint64_t deadline,
 				 struct ferry_status *why)
 {
+	bool routed = false;
+
 	for (unsigned int i = 0; i < endpoints->count; i++) {
 		uint64_t share_ns = ferry_time_left(deadline) / (endpoints->count - i);
 		struct ferry_status cause;
@@ -113,8 +128,10 @@ static enum ferry_code reach_any(struct ferry_handshake *handshake,
 		connected = handshake->setup.control.fd >= 0;
 		ferry_channel_close(&handshake->setup.control);
 		/* A try that the deadline cut short knows less than the one before it. */
-		if (!why->code || (ferry_time_left(deadline) && (!i || connected)))
+		if (!why->code || (ferry_time_left(deadline) &&
+				   (!i || connected || (!routed && !is_unroutable(&cause)))))
 			*why = cause;
+		routed |= !is_unroutable(&cause);
 		if (connected && !worth_retrying(code))
 			return ferry_fail_with(why, &cause);
 	}

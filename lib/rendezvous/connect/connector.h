@@ -39,6 +39,19 @@ struct ferry_connector_hooks {
 				 struct ferry_status *why);
 };
 
+struct ferry_setup;
+
+/* Lets two members of jobs turn each other down before either node has heard of the other. */
+struct ferry_screen {
+	/*
+	 * Runs at both ends, which make the same exchanges over @setup. A failure at either ends
+	 * the handshake. The peer's call begins after the time @since.
+	 */
+	enum ferry_code (*check)(struct ferry_screen *screen, struct ferry_setup *setup,
+				 const struct ferry_identity *peer, uint64_t since,
+				 struct ferry_status *why);
+};
+
 struct ferry_connector_options {
 	struct ferry_identity identity;
 	const char *listen, *secret; /* each may be NULL */
@@ -46,11 +59,15 @@ struct ferry_connector_options {
 	unsigned int tcp_connections; /* at least 1 */
 	const struct ferry_connector_hooks *hooks;
 	void *node;
+	struct ferry_screen *_Atomic screen; /* NULL at first */
 };
 
 /* The hooks may be called before this returns. */
 enum ferry_code ferry_connector_open(const struct ferry_connector_options *options,
 				     struct ferry_connector **connector, struct ferry_status *why);
+
+/* A member of a job must call this before it dials. Until then it has diallers try again. */
+void ferry_connector_set_screen(struct ferry_connector *connector, struct ferry_screen *screen);
 
 /* Makes every dial, now or later, fail promptly. Accepts NULL. */
 void ferry_connector_stop_dialling(struct ferry_connector *connector);
@@ -58,7 +75,7 @@ void ferry_connector_stop_dialling(struct ferry_connector *connector);
 /* Promptly ends its threads and what they were doing. Accepts NULL. No dial is under way. */
 void ferry_connector_close(struct ferry_connector *connector);
 
-/* With the real port; NULL if it does not listen. */
+/* What to dial, with the real port; NULL if it does not listen. */
 const char *ferry_connector_address(const struct ferry_connector *connector);
 
 /*

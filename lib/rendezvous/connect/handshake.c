@@ -211,16 +211,17 @@ static enum ferry_code move_or_refuse(struct ferry_handshake *handshake, struct 
 
 static enum ferry_code note_addresses(struct ferry_setup *setup, struct ferry_status *why)
 {
-	struct sockaddr_storage ours = { 0 }, theirs = { 0 };
-	socklen_t our_length = sizeof(ours), their_length = sizeof(theirs);
+	struct ferry_endpoint ours = { .length = sizeof(ours.storage) }, theirs = ours;
 
-	if (getsockname(setup->control.fd, (struct sockaddr *)&ours, &our_length) ||
-	    getpeername(setup->control.fd, (struct sockaddr *)&theirs, &their_length))
+	if (getsockname(setup->control.fd, &ours.any, &ours.length) ||
+	    getpeername(setup->control.fd, &theirs.any, &theirs.length))
 		return ferry_fail_closed(why);
-	setup->same_machine = ours.ss_family == AF_UNIX;
+	setup->same_machine = ours.any.sa_family == AF_UNIX;
 	if (!setup->same_machine) {
-		setup->local_address = ours;
-		setup->peer_address = theirs;
+		ferry_endpoint_unmap(&ours);
+		ferry_endpoint_unmap(&theirs);
+		setup->local_address = ours.storage;
+		setup->peer_address = theirs.storage;
 	}
 	return FERRY_OK;
 }

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -33,7 +34,7 @@ enum {
 
 struct ferry_socket_listener {
 	struct ferry_port ports[PORTS];
-	char address[FERRY_ENDPOINT_TEXT_SIZE];
+	char address[FERRY_HOST_SIZE + sizeof(":65535")];
 	pthread_t acceptor;
 	atomic_bool closing;
 
@@ -56,12 +57,21 @@ static void answer_busy(struct ferry_socket_listener *listener, struct ferry_vis
 		ferry_channel_send(&visitor->channel, &part, 1, &sent, NULL);
 }
 
+static enum ferry_code check_ready(const struct ferry_connector_options *options,
+				   struct ferry_status *why)
+{
+	if (options->identity.job && !options->screen)
+		return ferry_fail(why, FERRY_UNAVAILABLE, "this node is still joining its job");
+	return FERRY_OK;
+}
+
 static enum ferry_code admit(struct ferry_socket_listener *listener, struct ferry_visitor *visitor,
 			     struct ferry_status *why)
 {
 	switch (visitor->greeting.kind) {
 	case FERRY_GREETING_CONTROL:
-		if (ferry_sessions_start(&listener->sessions, visitor, why)) {
+		if (check_ready(listener->sessions.options, why) ||
+		    ferry_sessions_start(&listener->sessions, visitor, why)) {
 			ferry_log(FERRY_LOG_INFO, "a peer must dial again: %s", why->message);
 			answer_busy(listener, visitor);
 			ferry_channel_close(&visitor->channel);
@@ -158,7 +168,11 @@ static void wait_for_events(struct ferry_socket_listener *listener, struct pollf
 		deadline = MIN(deadline, visitor->since + FERRY_STRANGER_TIMEOUT_NS);
 	}
 	left = ferry_timespec(ferry_time_left(deadline));
-	ppoll(fds, FIRST_VISITOR_SLOT + listener->visitor_count, &left, NULL);
+	/* It fails without memory, and while the limit on descriptors is below its count. */
+	if (ppoll(fds, FIRST_VISITOR_SLOT + listener->visitor_count, &left, NULL) < 0) {
+		left = ferry_timespec(PAUSE_NS);
+		nanosleep(&left, NULL);
+	}
 }
 
 static void *accept_all(void *argument)
@@ -206,12 +220,44 @@ static enum ferry_code open_named_port(struct ferry_socket_listener *listener,
 	return code;
 }
 
+/*
+ * Which interface other hosts reach by this host's name cannot be known here, so with a secret the
+ * node listens on all and gives out the name. Without one no other host could connect anyway.
+ */
+static enum ferry_code open_given_address(struct ferry_socket_listener *listener,
+					  const struct ferry_endpoints *endpoints,
+					  struct ferry_status *why)
+{
+	const struct ferry_connector_options *options = listener->sessions.options;
+	const struct ferry_endpoint *bound = &listener->ports[NAMED_PORT].endpoint;
+	int name_length = strcspn(options->listen, ":");
+	struct ferry_endpoints everywhere;
+	enum ferry_code code;
+
+	if (endpoints->own_name && options->secret) {
+		everywhere = ferry_endpoints_everywhere(ferry_endpoint_port(endpoints->at));
+		code = open_named_port(listener, &everywhere, why);
+		snprintf(listener->address, sizeof(listener->address), "%.*s:%u", name_length,
+			 options->listen, ferry_endpoint_port(bound));
+		return code;
+	}
+	code = open_named_port(listener, endpoints, why);
+	if (code)
+		return code;
+	ferry_endpoint_format(bound, listener->address);
+	if (endpoints->own_name)
+		ferry_log(FERRY_LOG_WARNING,
+			  "%.*s is loopback here; for other hosts to connect, set FERRY_SECRET",
+			  name_length, options->listen);
+	return FERRY_OK;
+}
+
 static enum ferry_code start(struct ferry_socket_listener *listener,
 			     const struct ferry_endpoints *endpoints, struct ferry_status *why)
 {
 	const struct ferry_endpoint *bound = &listener->ports[NAMED_PORT].endpoint;
 	struct ferry_token *local_name = &listener->sessions.local_name;
-	enum ferry_code code = open_named_port(listener, endpoints, why);
+	enum ferry_code code = open_given_address(listener, endpoints, why);
 	struct ferry_endpoint abstract;
 
 	if (!code && bound->any.sa_family != AF_UNIX) {
@@ -222,7 +268,6 @@ static enum ferry_code start(struct ferry_socket_listener *listener,
 	}
 	if (code)
 		return code;
-	ferry_endpoint_format(bound, listener->address);
 	listener->sessions.ended_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (listener->sessions.ended_fd < 0)
 		return ferry_fail_errno(why, errno, "eventfd");

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What two proven ends settle: who they are, whether they are joined already, and the transport. */
 #include <endian.h>
+#include <errno.h>
 #include <string.h>
 
 #include "rendezvous/connect/handshake.h"
@@ -121,6 +122,17 @@ static enum ferry_code try_transport(struct ferry_handshake *handshake,
 					     transport->connect(setup, link, why);
 }
 
+/*
+ * A shortage may pass, and must not leave the peer on a slower transport for good. RDMA's limits on
+ * locked memory and queue pairs do not pass.
+ */
+static bool is_shortage(const struct transport *transport, const struct ferry_status *failure)
+{
+	return failure->code == FERRY_RESOURCE_EXHAUSTED &&
+	       (transport->id != FERRY_TRANSPORT_VERBS || failure->native == EMFILE ||
+		failure->native == ENFILE);
+}
+
 /* Only the message of @note is used. */
 static enum ferry_code make_link(struct ferry_handshake *handshake,
 				 const struct transport *demanded, struct ferry_link **link,
@@ -133,7 +145,7 @@ static enum ferry_code make_link(struct ferry_handshake *handshake,
 		if (!code)
 			return FERRY_OK;
 		/* A further connection that fails says that the peer went, not that TCP is missing. */
-		if (handshake->setup.broken ||
+		if (handshake->setup.broken || is_shortage(transport, why) ||
 		    (transport->id == FERRY_TRANSPORT_TCP && code == FERRY_UNAVAILABLE)) {
 			ferry_status_prefix(why, "setting up %s", transport->name);
 			return code;
@@ -159,11 +171,15 @@ enum ferry_code ferry_handshake_negotiate(struct ferry_handshake *handshake,
 	struct ferry_status note = { 0 };
 	struct ferry_link *link = NULL;
 	uint32_t their_demand = 0;
+	uint64_t since = ferry_now();
 	enum ferry_code code = introduce(handshake, &their_demand, why);
+	struct ferry_screen *screen = options->screen;
 	bool claimed = false;
 
 	if (!code && peer->incarnation == options->identity.incarnation)
 		code = ferry_fail(why, FERRY_ALREADY_EXISTS, "the address is this node's own");
+	if (!code && screen && peer->job)
+		code = screen->check(screen, &handshake->setup, peer, since, why);
 	if (!code)
 		code = merge_demands(options->transport, their_demand, &demanded, why);
 	if (!code && options->identity.incarnation < peer->incarnation) {

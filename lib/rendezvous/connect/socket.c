@@ -29,6 +29,9 @@ static int new_socket(int family)
 		set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S);
 		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	}
+	/* So that [::] takes IPv4 too, whatever net.ipv6.bindv6only says. */
+	if (fd >= 0 && family == AF_INET6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	return fd;
 }
 
@@ -102,8 +105,12 @@ void ferry_port_close(struct ferry_port *port)
 
 int ferry_port_accept(const struct ferry_port *port, struct ferry_endpoint *from)
 {
+	int fd;
+
 	*from = (struct ferry_endpoint){ .length = sizeof(from->storage) };
-	return ferry_accept(port->fd, &from->any, &from->length);
+	fd = ferry_accept(port->fd, &from->any, &from->length);
+	ferry_endpoint_unmap(from);
+	return fd;
 }
 
 /* Dialling a free port in the ephemeral range sooner or later picks it as the source too. */
