@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
+#include "base/descriptor.h"
 #include "base/status.h"
 #include "memory/pages.h"
 #include "transport/setup.h"
@@ -156,7 +157,7 @@ enum ferry_code ferry_shm_loopback(struct ferry_link **link, struct ferry_status
 	if (code)
 		return code;
 	close(inbox_fd);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair)) {
+	if (ferry_socketpair(SOCK_STREAM, pair)) {
 		code = ferry_fail_errno(why, errno, "socketpair");
 		shm->link.ops->destroy(&shm->link);
 		return code;

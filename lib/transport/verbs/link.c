@@ -28,7 +28,7 @@ static void cut_rail(struct ferry_verbs_link *verbs, unsigned int index)
 
 	if (!rail->qp)
 		return;
-	ferry_link_unwatch(&verbs->link, rail->channel->fd);
+	ferry_link_unwatch(&verbs->link, rail->channel.ibv->fd);
 	ferry_rail_cut(rail);
 	verbs->rails_cut |= 1u << index;
 }
@@ -132,7 +132,7 @@ static bool take_signals(struct ferry_verbs_link *verbs)
 	void *context;
 
 	for (unsigned int i = 0; i < verbs->rail_count; i++)
-		fds[1 + i] = (struct pollfd){ verbs->rails[i]->channel->fd, POLLIN };
+		fds[1 + i] = (struct pollfd){ verbs->rails[i]->channel.ibv->fd, POLLIN };
 	if (poll(fds, 1 + verbs->rail_count, 0) <= 0)
 		return false;
 	for (unsigned int i = 0; i < verbs->rail_count; i++) {
@@ -141,7 +141,7 @@ static bool take_signals(struct ferry_verbs_link *verbs)
 		if (!fds[1 + i].revents || !rail->qp)
 			continue;
 		rail->armed = false;
-		if (!ferry_rdma.ibv_get_cq_event(rail->channel, &cq, &context))
+		if (!ferry_rdma.ibv_get_cq_event(rail->channel.ibv, &cq, &context))
 			ferry_rdma.ibv_ack_cq_events(cq, 1);
 		else if (errno != EAGAIN && !rail->post_error)
 			rail->post_error = errno;
@@ -229,7 +229,7 @@ static enum ferry_code verbs_start(struct ferry_link *link, struct ferry_status 
 		struct ferry_rail *rail = verbs->rails[i];
 
 		ferry_monitor_watch(rail->monitor, &rail->watch, link->loop);
-		code = ferry_link_watch(link, rail->channel->fd, EPOLLIN, why);
+		code = ferry_link_watch(link, rail->channel.ibv->fd, EPOLLIN, why);
 	}
 	if (code)
 		link->ops->sever(link);

@@ -164,6 +164,13 @@ void ferry_monitor_close(struct ferry_monitor *monitor)
 	release(monitor);
 }
 
+void ferry_monitor_disown(struct ferry_monitor *monitor)
+{
+	close(ferry_rdma.nl_socket_get_fd(monitor->netlink));
+	close(monitor->stop_fd);
+	close(monitor->epoll_fd);
+}
+
 enum ferry_code ferry_monitor_add_device(struct ferry_monitor *monitor, struct ibv_context *context,
 					 struct ferry_status *why)
 {

@@ -35,6 +35,9 @@ enum ferry_code ferry_monitor_open(struct ferry_monitor **monitor, struct ferry_
 /* Accepts NULL. Nothing is watched any more, and its devices are still open. */
 void ferry_monitor_close(struct ferry_monitor *monitor);
 
+/* In a forked child: closes the copies of its descriptors. */
+void ferry_monitor_disown(struct ferry_monitor *monitor);
+
 enum ferry_code ferry_monitor_add_device(struct ferry_monitor *monitor, struct ibv_context *context,
 					 struct ferry_status *why);
 

@@ -2,7 +2,9 @@
 #include "transport/verbs/nics.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/status.h"
 #include "base/thread.h"
@@ -11,17 +13,38 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ferry_nics *current;
+static struct ferry_list channels = FERRY_LIST_INIT(channels);
+
+static void prepare_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void resume_parent(void)
+{
+	pthread_mutex_unlock(&lock);
+}
 
 /* The parent's set stays allocated, so no set of the child's is mistaken for it. */
-static void start_afresh(void)
+static void start_child(void)
 {
-	pthread_mutex_init(&lock, NULL);
+	struct ferry_completion_channel *channel;
+
+	while ((channel = ferry_list_pop(&channels, struct ferry_completion_channel, link)))
+		close(channel->ibv->fd);
+	for (unsigned int i = 0; current && i < current->count; i++) {
+		close(current->nics[i]->context->async_fd);
+		close(current->nics[i]->context->cmd_fd);
+	}
+	if (current && current->monitor)
+		ferry_monitor_disown(current->monitor);
 	current = NULL;
+	pthread_mutex_unlock(&lock);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, start_afresh);
+	pthread_atfork(prepare_fork, resume_parent, start_child);
 }
 
 enum ferry_code ferry_nics_get(struct ferry_nics **set, struct ferry_status *why)
@@ -143,4 +166,24 @@ enum ferry_code ferry_nic_open(struct ferry_nics *set, struct ibv_device *device
 		*nic = set->nics[at];
 	pthread_mutex_unlock(&lock);
 	return code;
+}
+
+bool ferry_completion_channel_open(struct ferry_completion_channel *channel, struct ferry_nic *nic)
+{
+	pthread_mutex_lock(&lock);
+	channel->ibv = ferry_rdma.ibv_create_comp_channel(nic->context);
+	if (channel->ibv)
+		ferry_list_append(&channels, &channel->link);
+	pthread_mutex_unlock(&lock);
+	return channel->ibv && !fcntl(channel->ibv->fd, F_SETFL, O_NONBLOCK);
+}
+
+void ferry_completion_channel_close(struct ferry_completion_channel *channel)
+{
+	if (!channel->ibv)
+		return;
+	pthread_mutex_lock(&lock);
+	ferry_list_remove(&channel->link);
+	ferry_rdma.ibv_destroy_comp_channel(channel->ibv);
+	pthread_mutex_unlock(&lock);
 }

@@ -2,7 +2,6 @@
 #include "transport/verbs/rail.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,13 +48,12 @@ static bool create_queues(struct ferry_rail *rail)
 	rail->requests = calloc(rail->depth, sizeof(*rail->requests));
 	if (!rail->requests)
 		return false;
-	rail->channel = ferry_rdma.ibv_create_comp_channel(context);
-	if (!rail->channel || fcntl(rail->channel->fd, F_SETFL, O_NONBLOCK))
+	if (!ferry_completion_channel_open(&rail->channel, rail->port.nic))
 		return false;
 	/* After a failure every request completes, also those that did not ask to. */
 	rail->cq = ferry_rdma.ibv_create_cq(context,
 					    PLACES_PER_REQUEST * rail->depth + FERRY_RAIL_RECEIVES,
-					    NULL, rail->channel, 0);
+					    NULL, rail->channel.ibv, 0);
 	return rail->cq && create_qp(rail);
 }
 
@@ -205,8 +203,7 @@ void ferry_rail_close(struct ferry_rail *rail)
 		ferry_rdma.ibv_dereg_mr(rail->fence_mr);
 	if (rail->cq)
 		ferry_rdma.ibv_destroy_cq(rail->cq);
-	if (rail->channel)
-		ferry_rdma.ibv_destroy_comp_channel(rail->channel);
+	ferry_completion_channel_close(&rail->channel);
 	free(rail->requests);
 	free(rail);
 }

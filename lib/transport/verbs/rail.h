@@ -37,7 +37,7 @@ struct ferry_rail {
 	struct ferry_monitor *monitor;
 	struct ferry_watch watch;
 
-	struct ibv_comp_channel *channel;
+	struct ferry_completion_channel channel;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp; /* NULL once it is cut */
 	bool armed;

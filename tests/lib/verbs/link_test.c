@@ -3,6 +3,7 @@
  * What the verbs link promises, with both ends in this process. It runs on the machine's RDMA
  * devices, or with STANDIN_DEVICES in the environment on that many stand-ins.
  */
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -10,6 +11,7 @@
 #include "base/counters.h"
 #include "support/node/nodes.h"
 #include "support/verbs/ends.h"
+#include "transport/verbs/verbs_link.h"
 
 #include <kselftest_harness.h>
 
@@ -274,6 +276,33 @@ TEST_F(link, a_forked_child_leaves_what_it_inherits_alone)
 	self->sender->ops->write(self->sender, &self->write);
 	ASSERT_TRUE(ends_await(&self->ends, self->write.done) && pass_message(self, 3));
 	EXPECT_EQ(0, memcmp(self->from.data, self->to.data, self->to.bytes));
+}
+
+static unsigned int descriptors_held(const struct ferry_verbs_link *verbs)
+{
+	unsigned int held = 0;
+
+	for (unsigned int i = 0; i < verbs->rail_count; i++) {
+		const struct ferry_rail *rail = verbs->rails[i];
+
+		held += fcntl(rail->channel.ibv->fd, F_GETFD) >= 0;
+		held += fcntl(rail->port.nic->context->cmd_fd, F_GETFD) >= 0;
+		held += fcntl(rail->port.nic->context->async_fd, F_GETFD) >= 0;
+	}
+	return held;
+}
+
+TEST_F(link, a_forked_child_holds_no_descriptor_of_the_devices)
+{
+	const struct ferry_verbs_link *verbs = to_verbs_link(self->sender);
+	int status;
+
+	if (!fork())
+		_exit(descriptors_held(verbs));
+	ASSERT_GT(wait(&status), 0);
+	EXPECT_EQ(0, status);
+	EXPECT_EQ(3 * verbs->rail_count, descriptors_held(verbs));
+	EXPECT_TRUE(pass_message(self, 3));
 }
 
 /* What a user without CAP_IPC_LOCK gets. */

@@ -14,7 +14,6 @@
 
 struct context {
 	struct ibv_context ibv;
-	int event_writer;
 	struct ferry_list link;
 };
 
@@ -95,7 +94,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	context->ibv.device = device;
 	context->ibv.ops = standin_queue_ops;
 	context->ibv.async_fd = events[0];
-	context->event_writer = events[1];
+	context->ibv.cmd_fd = events[1];
 	ferry_list_append(&contexts, &context->link);
 	return &context->ibv;
 }
@@ -106,7 +105,7 @@ int ibv_close_device(struct ibv_context *context)
 	LOCKED();
 
 	close(context->async_fd);
-	close(own->event_writer);
+	close(context->cmd_fd);
 	ferry_list_remove(&own->link);
 	standin_delete(own);
 	return 0;
@@ -148,9 +147,8 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 
 void standin_post_event(struct ibv_context *context, struct ibv_async_event event)
 {
-	int fd = container_of(context, struct context, ibv)->event_writer;
-
-	standin_require(write(fd, &event, sizeof(event)) == sizeof(event), "events are read");
+	standin_require(write(context->cmd_fd, &event, sizeof(event)) == sizeof(event),
+			"events are read");
 }
 
 static void raise_event(struct standin_device *device, enum ibv_event_type type, int port)
