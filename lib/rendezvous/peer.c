@@ -54,11 +54,15 @@ static void beat(struct ferry_alarm *alarm)
 {
 	struct ferry_peer *peer = container_of(alarm, struct ferry_peer, heartbeat);
 	uint64_t timeout_ns = peer->node->options.peer_timeout_ns;
+	uint64_t allowed_ns = timeout_ns;
+	struct ferry_link *link = peer->link;
 	struct ferry_status cause;
 
+	if (link->ops->beat)
+		peer->heard |= link->ops->beat(link, peer->heartbeat_ns, &allowed_ns);
 	peer->silent_ns = peer->heard ? 0 : peer->silent_ns + peer->heartbeat_ns;
 	peer->heard = false;
-	if (peer->silent_ns >= timeout_ns) {
+	if (peer->silent_ns >= allowed_ns) {
 		ferry_fail(
 			&cause, FERRY_UNAVAILABLE,
 			"it has been silent for %g s: it is stopped or dead, or the network is cut",

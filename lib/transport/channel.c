@@ -2,7 +2,8 @@
 /* Moving bytes over a channel. A non-blocking socket never sleeps, so nothing here sees EINTR. */
 #include "transport/channel.h"
 
-#include <errno.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -20,9 +21,10 @@ enum ferry_code ferry_channel_send(struct ferry_channel *channel, const struct i
 		return ferry_tls_move(channel, FERRY_TLS_SEND, parts, count, sent, why);
 	result = count == 1 ? send(channel->fd, parts->iov_base, parts->iov_len, flags) :
 			      sendmsg(channel->fd, &message, flags);
-	if (result < 0 && errno != EAGAIN)
+	if (result < 0 && !ferry_socket_may_retry(errno))
 		return ferry_fail_errno(why, errno, "sending to the peer");
 	*sent = result < 0 ? 0 : result;
+	channel->bytes_sent += *sent;
 	return FERRY_OK;
 }
 
@@ -38,9 +40,10 @@ enum ferry_code ferry_channel_receive(struct ferry_channel *channel, const struc
 			      recvmsg(channel->fd, &message, MSG_DONTWAIT);
 	if (!result)
 		return ferry_fail_closed(why);
-	if (result < 0 && errno != EAGAIN)
+	if (result < 0 && !ferry_socket_may_retry(errno))
 		return ferry_fail_errno(why, errno, "receiving from the peer");
 	*received = result < 0 ? 0 : result;
+	channel->bytes_received += *received;
 	return FERRY_OK;
 }
 
@@ -49,13 +52,37 @@ bool ferry_channel_has_input(const struct ferry_channel *channel)
 	return channel->tls && ferry_tls_has_input(channel);
 }
 
+static size_t queued(const struct ferry_channel *channel, unsigned long queue)
+{
+	int bytes = 0;
+
+	return ioctl(channel->fd, queue, &bytes) ? 0 : bytes;
+}
+
+size_t ferry_channel_unread(const struct ferry_channel *channel)
+{
+	return queued(channel, SIOCINQ);
+}
+
+size_t ferry_channel_unacknowledged(const struct ferry_channel *channel)
+{
+	return queued(channel, SIOCOUTQ);
+}
+
+int ferry_channel_release(struct ferry_channel *channel)
+{
+	int fd = channel->fd;
+
+	if (channel->tls)
+		ferry_tls_end(channel);
+	channel->fd = -1;
+	return fd;
+}
+
 void ferry_channel_close(struct ferry_channel *channel)
 {
 	if (channel->fd < 0)
 		return;
-	if (channel->tls)
-		ferry_tls_end(channel);
 	shutdown(channel->fd, SHUT_RDWR);
-	close(channel->fd);
-	channel->fd = -1;
+	close(ferry_channel_release(channel));
 }

@@ -5,7 +5,8 @@
  *
  * Unless it says otherwise, every operation runs under the node's lock, never blocks, and allocates
  * nothing in the steady state. A link never calls back: it sets flags that the node polls, and a
- * thread of its own that sets one then calls ferry_loop_kick().
+ * thread of its own that sets one then calls ferry_loop_kick(). Once it has started, a shortage of
+ * descriptors, threads or memory delays it and does not break it.
  */
 #ifndef FERRY_TRANSPORT_LINK_H
 #define FERRY_TRANSPORT_LINK_H
@@ -102,6 +103,14 @@ struct ferry_link_ops {
 	bool (*arm)(struct ferry_link *link);
 
 	/*
+	 * Optional. Called every @period_ns, just before a heartbeat is sent. Returns whether the link
+	 * has seen a sign of the peer's life since the last call, other than a whole message.
+	 * *@timeout_ns is how long the peer may be silent. The link lengthens it while the network may
+	 * be back without having delivered yet, and breaks if a part of it has stalled for longer.
+	 */
+	bool (*beat)(struct ferry_link *link, uint64_t period_ns, uint64_t *timeout_ns);
+
+	/*
 	 * Room for one message of up to max_message bytes, 8-byte aligned, or NULL for now. After
 	 * NULL, room coming free is something that poll() reports and arm() covers.
 	 */
@@ -142,7 +151,8 @@ struct ferry_link_ops {
 	/*
 	 * Cuts the connection so that the other end notices, and stops watching. When it returns,
 	 * no thread, NIC or peer reads or writes any window or write of this link, and every write
-	 * is done. May block briefly. After it only register_region() and destroy() are called.
+	 * is done. Messages that had left still reach a peer that can be reached. May block briefly.
+	 * After it only register_region() and destroy() are called.
 	 */
 	void (*sever)(struct ferry_link *link);
 

@@ -9,7 +9,6 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
-#include <pthread.h>
 #include <string.h>
 
 #define CIPHER_SUITE "TLS_AES_128_GCM_SHA256"
@@ -18,9 +17,9 @@
 static const unsigned char cipher_suite_id[] = { 0x13, 0x01 };
 static const unsigned char key_identity[] = { 'f', 'e', 'r', 'r', 'y' };
 
-static pthread_once_t context_made = PTHREAD_ONCE_INIT;
-static SSL_CTX *context;
-static BIO_METHOD *socket_method;
+/* Each is made by whoever finds it missing, so that a failure to make it does not last. */
+static _Atomic(SSL_CTX *) shared_context;
+static _Atomic(BIO_METHOD *) shared_method;
 
 enum ferry_code ferry_fail_openssl(struct ferry_status *why, enum ferry_code code,
 				   const char *doing)
@@ -51,7 +50,7 @@ static int socket_write(BIO *bio, const char *data, int bytes)
 	ssize_t sent = send(descriptor(bio), data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
 
 	BIO_clear_retry_flags(bio);
-	if (sent < 0 && errno == EAGAIN)
+	if (sent < 0 && ferry_socket_may_retry(errno))
 		BIO_set_retry_write(bio);
 	return sent;
 }
@@ -61,7 +60,7 @@ static int socket_read(BIO *bio, char *data, int bytes)
 	ssize_t received = recv(descriptor(bio), data, bytes, MSG_DONTWAIT);
 
 	BIO_clear_retry_flags(bio);
-	if (received < 0 && errno == EAGAIN)
+	if (received < 0 && ferry_socket_may_retry(errno))
 		BIO_set_retry_read(bio);
 	if (!received)
 		errno = 0;
@@ -102,27 +101,44 @@ static int find_key(SSL *tls, const unsigned char *identity, size_t length, SSL_
 	return *session != NULL;
 }
 
-static void make_context(void)
+static BIO_METHOD *socket_method(void)
 {
-	SSL_CTX *made = SSL_CTX_new(TLS_method());
+	BIO_METHOD *made, *found = shared_method;
 
-	socket_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "ferry socket");
-	if (!made || !socket_method || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
+	if (found)
+		return found;
+	made = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "ferry socket");
+	if (!made)
+		return NULL;
+	BIO_meth_set_write(made, socket_write);
+	BIO_meth_set_read(made, socket_read);
+	BIO_meth_set_ctrl(made, socket_control);
+	if (!atomic_compare_exchange_strong(&shared_method, &found, made))
+		BIO_meth_free(made);
+	return shared_method;
+}
+
+static SSL_CTX *context(void)
+{
+	SSL_CTX *made, *found = shared_context;
+
+	if (found)
+		return found;
+	made = SSL_CTX_new(TLS_method());
+	if (!made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
 	    !SSL_CTX_set_ciphersuites(made, CIPHER_SUITE)) {
 		SSL_CTX_free(made);
-		return;
+		return NULL;
 	}
-	BIO_meth_set_write(socket_method, socket_write);
-	BIO_meth_set_read(socket_method, socket_read);
-	BIO_meth_set_ctrl(socket_method, socket_control);
-
 	SSL_CTX_clear_options(made, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
 	SSL_CTX_set_mode(made, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
 	SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
 	SSL_CTX_set_num_tickets(made, 0);
 	SSL_CTX_set_psk_use_session_callback(made, offer_key);
 	SSL_CTX_set_psk_find_session_callback(made, find_key);
-	context = made;
+	if (!atomic_compare_exchange_strong(&shared_context, &found, made))
+		SSL_CTX_free(made);
+	return shared_context;
 }
 
 static SSL *new_connection(int fd, bool client)
@@ -130,11 +146,10 @@ static SSL *new_connection(int fd, bool client)
 	SSL *tls;
 	BIO *bio;
 
-	pthread_once(&context_made, make_context);
-	if (!context)
+	if (!context() || !socket_method())
 		return NULL;
-	tls = SSL_new(context);
-	bio = BIO_new(socket_method);
+	tls = SSL_new(context());
+	bio = BIO_new(socket_method());
 	if (!tls || !bio) {
 		SSL_free(tls);
 		BIO_free(bio);
@@ -230,13 +245,32 @@ static void count_record(struct ferry_channel *channel)
 	}
 }
 
+/* What was moved before the socket failed counts, and the next call finds the failure. */
+static enum ferry_code stop_moving(struct ferry_channel *channel, int result, size_t moved,
+				   struct ferry_status *why)
+{
+	struct ferry_status cause;
+	short events;
+
+	/* A socket tells its error once, and then seems merely closed. */
+	if (SSL_get_error(channel->tls, result) == SSL_ERROR_SYSCALL) {
+		channel->tls_errno = channel->tls_errno ?: errno;
+		errno = channel->tls_errno;
+	}
+	if (!explain(channel->tls, result, &events, &cause) ||
+	    (moved && cause.code != FERRY_DATA_LOSS))
+		return FERRY_OK;
+	return ferry_fail_with(why, &cause);
+}
+
 enum ferry_code ferry_tls_move(struct ferry_channel *channel, enum ferry_tls_direction direction,
 			       const struct iovec *parts, size_t count, size_t *moved,
 			       struct ferry_status *why)
 {
+	BIO *socket = SSL_get_rbio(channel->tls);
+	uint64_t sent = BIO_number_written(socket), received = BIO_number_read(socket);
 	size_t total = 0;
 	int result = 1;
-	short events;
 
 	ERR_clear_error();
 	for (size_t i = 0; i < count && result > 0; i++) {
@@ -254,16 +288,10 @@ enum ferry_code ferry_tls_move(struct ferry_channel *channel, enum ferry_tls_dir
 				count_record(channel);
 		}
 	}
-	if (result <= 0) {
-		struct ferry_status cause;
-		enum ferry_code code = explain(channel->tls, result, &events, &cause);
-
-		/* What came before the end of the stream counts, and the next call finds the end. */
-		if (code && !(total && code == FERRY_UNAVAILABLE))
-			return ferry_fail_with(why, &cause);
-	}
+	channel->bytes_sent += BIO_number_written(socket) - sent;
+	channel->bytes_received += BIO_number_read(socket) - received;
 	*moved = total;
-	return FERRY_OK;
+	return result > 0 ? FERRY_OK : stop_moving(channel, result, total, why);
 }
 
 bool ferry_tls_has_input(const struct ferry_channel *channel)

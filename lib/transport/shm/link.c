@@ -50,6 +50,8 @@ static bool shm_poll(struct ferry_link *link)
 		describe_failure(shm);
 		return true;
 	}
+	if (unlikely(shm->bell_owed))
+		ferry_shm_ring_bell(shm);
 	if (shm->wants_room && ferry_ring_has_drained(&shm->writer)) {
 		shm->wants_room = false;
 		return true;

@@ -36,11 +36,14 @@ struct ferry_shm_link {
 	struct ferry_ring_reader reader;
 	struct ferry_ring_writer writer;
 	bool unflushed, wants_room;
+	bool bell_owed; /* the kernel had no memory to ring it */
 
 	int in_fd, out_fd;
 	int socket_error; /* EPIPE once the peer has hung up */
 	int descriptors[FERRY_SHM_MAX_DESCRIPTORS];
 	unsigned int descriptors_received, descriptors_taken;
+	/* To keep in step with the messages: how many found no room here, or were given up too soon. */
+	unsigned int descriptors_dropped, descriptors_late;
 
 	/* Reading the peer's memory. Each end keeps a random number where the other can check it. */
 	pid_t peer_pid;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/status.h"
+#include "transport/channel.h"
 #include "transport/shm/shm.h"
 
 #define BELL 'b'
@@ -19,7 +20,10 @@ union descriptor_control {
 void ferry_shm_ring_bell(struct ferry_shm_link *shm)
 {
 	/* A socket that is full wakes the peer anyway, and reading finds one that is broken. */
-	send(shm->out_fd, &(char){ BELL }, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	shm->bell_owed = send(shm->out_fd, &(char){ BELL }, 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+			 errno != EAGAIN && ferry_socket_may_retry(errno);
+	if (unlikely(shm->bell_owed))
+		ferry_loop_kick(shm->link.loop);
 }
 
 int ferry_shm_send_descriptor(int socket, int fd)
@@ -64,15 +68,19 @@ int ferry_shm_receive_descriptor(int socket, size_t most_bytes, bool *arrived, i
 	return 0;
 }
 
-static int keep_descriptor(struct ferry_shm_link *shm, int fd)
+static bool keep_descriptor(struct ferry_shm_link *shm, int fd)
 {
-	if (shm->descriptors_received - shm->descriptors_taken < ARRAY_SIZE(shm->descriptors)) {
-		shm->descriptors[shm->descriptors_received++ % ARRAY_SIZE(shm->descriptors)] = fd;
-		return 0;
+	if (shm->descriptors_late) {
+		shm->descriptors_late--;
+		return false;
 	}
-	if (fd >= 0)
-		close(fd);
-	return ETOOMANYREFS;
+	if (shm->descriptors_dropped ||
+	    shm->descriptors_received - shm->descriptors_taken == ARRAY_SIZE(shm->descriptors)) {
+		shm->descriptors_dropped++;
+		return false;
+	}
+	shm->descriptors[shm->descriptors_received++ % ARRAY_SIZE(shm->descriptors)] = fd;
+	return true;
 }
 
 static int next_descriptor(struct ferry_shm_link *shm)
@@ -88,9 +96,11 @@ void ferry_shm_drain_socket(struct ferry_shm_link *shm)
 		int fd = -1;
 		int error = ferry_shm_receive_descriptor(shm->in_fd, SIZE_MAX, &arrived, &fd);
 
-		if (error == EAGAIN)
+		if (ferry_socket_may_retry(error))
 			return;
-		shm->socket_error = arrived ? keep_descriptor(shm, fd) : error;
+		shm->socket_error = error;
+		if (arrived && !keep_descriptor(shm, fd) && fd >= 0)
+			close(fd);
 	}
 }
 
@@ -105,13 +115,19 @@ enum ferry_code ferry_shm_pass_descriptor(struct ferry_shm_link *shm, int fd,
 enum ferry_code ferry_shm_take_descriptor(struct ferry_shm_link *shm, int *fd,
 					  struct ferry_status *why)
 {
-	int taken;
+	int taken = -1;
 
-	if (shm->descriptors_taken == shm->descriptors_received)
+	if (shm->descriptors_taken == shm->descriptors_received && !shm->descriptors_dropped)
 		ferry_shm_drain_socket(shm);
-	if (shm->descriptors_taken == shm->descriptors_received)
-		return ferry_fail(why, FERRY_DATA_LOSS, "the peer's descriptor did not arrive");
-	taken = next_descriptor(shm);
+	if (shm->descriptors_taken != shm->descriptors_received) {
+		taken = next_descriptor(shm);
+	} else if (shm->descriptors_dropped) {
+		shm->descriptors_dropped--;
+	} else {
+		shm->descriptors_late++;
+		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
+				  "the kernel has not handed over the peer's descriptor");
+	}
 	if (taken < 0)
 		return ferry_fail_errno(why, EMFILE, "receiving a descriptor from the peer");
 	*fd = taken;

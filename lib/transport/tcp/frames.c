@@ -27,15 +27,10 @@ static void end_touching(struct ferry_tcp_stream *stream)
 	pthread_cond_signal(&stream->tcp->untouched);
 }
 
-static struct ferry_tcp_stream *stream_at(struct ferry_tcp *tcp, unsigned int index)
-{
-	return index < tcp->lane_count ? &tcp->lanes[index].stream : &tcp->trunk.stream;
-}
-
 void ferry_tcp_take_back(struct ferry_tcp *tcp, const void *write_or_window)
 {
 	for (unsigned int i = 0; i <= tcp->lane_count; i++) {
-		struct ferry_tcp_stream *stream = stream_at(tcp, i);
+		struct ferry_tcp_stream *stream = ferry_tcp_stream_at(tcp, i);
 
 		if (stream->out.write == write_or_window)
 			stream->out.write = NULL;

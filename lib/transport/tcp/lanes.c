@@ -18,10 +18,16 @@ static size_t frame_size(const struct ferry_tcp *tcp, const struct ferry_write *
 	return MIN(MAX(share, MIN_FRAME), FERRY_TCP_MAX_FRAME);
 }
 
-static void report(struct ferry_tcp *tcp, const struct ferry_status *trouble)
+static void report(struct ferry_tcp_lane *lane, struct ferry_status *why)
 {
-	if (!tcp->trouble.code)
-		tcp->trouble = *trouble;
+	struct ferry_tcp *tcp = lane->stream.tcp;
+
+	if (tcp->trouble.code)
+		return;
+	ferry_status_prefix(why, "TCP connection %td of %u", lane - tcp->lanes + 1,
+			    tcp->lane_count);
+	tcp->trouble = *why;
+	tcp->trouble_is_new = true;
 	ferry_tcp_announce(tcp);
 }
 
@@ -90,33 +96,29 @@ void ferry_tcp_lane_serve(struct ferry_tcp_lane *lane, uint32_t events)
 		code = send_turn(lane, &why);
 	if (code) {
 		ferry_tcp_server_watch(lane, 0);
-		report(tcp, &why);
+		report(lane, &why);
 	}
 	pthread_mutex_unlock(&tcp->lock);
 }
 
-void ferry_tcp_lanes_start(struct ferry_tcp *tcp)
+enum ferry_code ferry_tcp_lanes_start(struct ferry_tcp *tcp, struct ferry_status *why)
 {
-	struct ferry_status why;
+	enum ferry_code code = FERRY_OK;
 
-	if (tcp->lanes_served)
-		return;
-	tcp->lanes_served = true;
 	pthread_mutex_lock(&tcp->lock);
-	for (unsigned int i = 0; i < tcp->lane_count && !tcp->trouble.code; i++)
-		if (ferry_tcp_server_add(&tcp->lanes[i], &why))
-			report(tcp, &why);
+	for (unsigned int i = 0; i < tcp->lane_count && !code; i++)
+		code = ferry_tcp_server_add(&tcp->lanes[i], why);
 	pthread_mutex_unlock(&tcp->lock);
+	return code;
 }
 
 void ferry_tcp_lanes_write(struct ferry_tcp *tcp, struct ferry_write *write)
 {
 	size_t frames = DIV_ROUND_UP(write->bytes, frame_size(tcp, write));
 
-	ferry_tcp_lanes_start(tcp);
 	pthread_mutex_lock(&tcp->lock);
 	ferry_list_append(&tcp->writes, &write->link);
-	for (unsigned int i = 0; i < tcp->lane_count && frames && !tcp->trouble.code; i++) {
+	for (unsigned int i = 0; i < tcp->lane_count && frames; i++) {
 		if (tcp->lanes[i].watching_output)
 			continue;
 		watch_output(&tcp->lanes[i], true);

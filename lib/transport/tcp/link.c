@@ -11,12 +11,14 @@
 /* Up to here, copying under the node's lock takes less time than waking a thread at each end. */
 #define TRUNK_WRITE_LIMIT (256 * KIB)
 
+/* The lanes get their servers now, so that no transfer needs a thread or a descriptor later. */
 static enum ferry_code start(struct ferry_link *link, struct ferry_status *why)
 {
-	struct ferry_tcp_trunk *trunk = &ferry_tcp_of(link)->trunk;
+	struct ferry_tcp *tcp = ferry_tcp_of(link);
+	struct ferry_channel *trunk = &tcp->trunk.stream.channel;
 
-	trunk->readable = ferry_channel_has_input(&trunk->stream.channel);
-	return ferry_link_watch(link, trunk->stream.channel.fd, EPOLLIN, why);
+	tcp->trunk.readable = ferry_channel_has_input(trunk);
+	return ferry_link_watch(link, trunk->fd, EPOLLIN, why) ?: ferry_tcp_lanes_start(tcp, why);
 }
 
 /* A name is a slot and a serial number, so that a late frame cannot find the slot's next window. */
@@ -25,7 +27,6 @@ static void open_window(struct ferry_link *link, struct ferry_window *window)
 	struct ferry_tcp *tcp = ferry_tcp_of(link);
 	size_t slot = 0;
 
-	ferry_tcp_lanes_start(tcp);
 	pthread_mutex_lock(&tcp->lock);
 	while (slot < FERRY_MAX_WINDOWS - 1 && tcp->windows[slot])
 		slot++;
@@ -94,9 +95,14 @@ static void cut_all(struct ferry_tcp *tcp)
 static void sever(struct ferry_link *link)
 {
 	struct ferry_tcp *tcp = ferry_tcp_of(link);
+	struct ferry_channel *trunk = &tcp->trunk.stream.channel;
 
-	ferry_link_unwatch(link, tcp->trunk.stream.channel.fd);
+	ferry_link_unwatch(link, trunk->fd);
 	ferry_tcp_lanes_stop(tcp);
+	ferry_tcp_untune(trunk->fd);
+	if (!tcp->trunk.input_ended && !tcp->watchdog.unreachable &&
+	    ferry_channel_unacknowledged(trunk))
+		ferry_tcp_server_linger(ferry_channel_release(trunk));
 	cut_all(tcp);
 	while (!ferry_list_empty(&tcp->writes))
 		cancel_write(link, container_of(tcp->writes.next, struct ferry_write, link));
@@ -116,6 +122,7 @@ static const struct ferry_link_ops tcp_ops = {
 	.start = start,
 	.poll = ferry_tcp_poll,
 	.arm = ferry_tcp_arm,
+	.beat = ferry_tcp_beat,
 	.reserve = ferry_tcp_reserve,
 	.commit = ferry_tcp_commit,
 	.flush = ferry_tcp_flush,
@@ -167,6 +174,16 @@ static void stop_pacing(struct ferry_tcp *tcp)
 			   strlen("reno"));
 }
 
+static enum ferry_code compare_kernels(struct ferry_tcp *tcp, struct ferry_setup *setup,
+				       struct ferry_status *why)
+{
+	uint8_t ours = ferry_tcp_can_cap_backoff(&tcp->lanes[0].stream.channel), theirs = 0;
+	enum ferry_code code = ferry_setup_exchange(setup, FERRY_OK, &ours, &theirs, 1, why);
+
+	tcp->watchdog.backoff_capped = ours && theirs;
+	return code;
+}
+
 /* The control socket becomes the trunk, unless it has moved to AF_UNIX. */
 static enum ferry_code connect_streams(struct ferry_tcp *tcp, struct ferry_setup *setup,
 				       struct ferry_status *why)
@@ -177,6 +194,8 @@ static enum ferry_code connect_streams(struct ferry_tcp *tcp, struct ferry_setup
 		code = setup->add_channel(setup, &tcp->lanes[i].stream.channel, why);
 	if (!code && setup->same_machine)
 		code = setup->add_channel(setup, &tcp->trunk.stream.channel, why);
+	if (!code)
+		code = compare_kernels(tcp, setup, why);
 	if (code)
 		return code;
 	if (setup->same_machine) {
@@ -186,6 +205,11 @@ static enum ferry_code connect_streams(struct ferry_tcp *tcp, struct ferry_setup
 		tcp->trunk.stream.channel = setup->control;
 	}
 	setup->control = (struct ferry_channel){ .fd = -1 };
+	/* The two ends compare their counts, and did not read the handshake in the same way. */
+	for (unsigned int i = 0; i < tcp->lane_count; i++) {
+		tcp->lanes[i].stream.channel.bytes_sent = 0;
+		tcp->lanes[i].stream.channel.bytes_received = 0;
+	}
 	return FERRY_OK;
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The process's threads for lanes. Each starts on first need, and sleeps in its own epoll set. */
+/* The process's threads for lanes. They start as links do, and each sleeps in its own epoll set. */
 #include <errno.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -8,6 +8,8 @@
 #include "transport/tcp/tcp.h"
 
 #define MAX_SERVERS 8
+/* An event holds a lane's address, or this bit under the number of a socket that lingers. */
+#define LINGERING 1
 
 struct ferry_tcp_server {
 	int epoll_fd;
@@ -38,21 +40,38 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_servers);
 }
 
+static void discard_input(struct ferry_tcp_server *server, int fd)
+{
+	char discarded[16 * KIB];
+	ssize_t bytes = recv(fd, discarded, sizeof(discarded), MSG_DONTWAIT);
+
+	if (bytes > 0 || (bytes < 0 && ferry_socket_may_retry(errno)))
+		return;
+	epoll_ctl(server->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+	close(fd);
+}
+
 static void *serve(void *argument)
 {
 	struct ferry_tcp_server *server = argument;
 
 	for (;;) {
 		unsigned int removals = server->removals;
+		struct ferry_tcp_lane *lane;
 		struct epoll_event event;
 
 		if (epoll_wait(server->epoll_fd, &event, 1, -1) != 1)
 			continue;
+		if (event.data.u64 & LINGERING) {
+			discard_input(server, event.data.u64 >> 1);
+			continue;
+		}
+		lane = (struct ferry_tcp_lane *)(uintptr_t)event.data.u64;
 		pthread_mutex_lock(&pool.lock);
 		if (server->removals == removals) {
-			server->serving = event.data.ptr;
+			server->serving = lane;
 			pthread_mutex_unlock(&pool.lock);
-			ferry_tcp_lane_serve(event.data.ptr, event.events);
+			ferry_tcp_lane_serve(lane, event.events);
 			pthread_mutex_lock(&pool.lock);
 			server->serving = NULL;
 			pthread_cond_broadcast(&pool.served);
@@ -108,7 +127,7 @@ static struct ferry_tcp_server *choose_server(const struct ferry_tcp *tcp, struc
 
 enum ferry_code ferry_tcp_server_add(struct ferry_tcp_lane *lane, struct ferry_status *why)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.ptr = lane };
+	struct epoll_event event = { .events = EPOLLIN, .data.u64 = (uintptr_t)lane };
 	struct ferry_tcp_server *server;
 	enum ferry_code code = FERRY_OK;
 
@@ -128,7 +147,7 @@ enum ferry_code ferry_tcp_server_add(struct ferry_tcp_lane *lane, struct ferry_s
 
 void ferry_tcp_server_watch(struct ferry_tcp_lane *lane, uint32_t events)
 {
-	struct epoll_event event = { .events = events, .data.ptr = lane };
+	struct epoll_event event = { .events = events, .data.u64 = (uintptr_t)lane };
 
 	epoll_ctl(lane->server->epoll_fd, events ? EPOLL_CTL_MOD : EPOLL_CTL_DEL,
 		  lane->stream.channel.fd, &event);
@@ -146,4 +165,15 @@ void ferry_tcp_server_remove(struct ferry_tcp_lane *lane)
 		pthread_cond_wait(&pool.served, &pool.lock);
 	pthread_mutex_unlock(&pool.lock);
 	lane->server = NULL;
+}
+
+void ferry_tcp_server_linger(int fd)
+{
+	struct epoll_event event = { .events = EPOLLIN, .data.u64 = (uint64_t)fd << 1 | LINGERING };
+
+	shutdown(fd, SHUT_WR);
+	pthread_mutex_lock(&pool.lock);
+	if (!pool.count || epoll_ctl(pool.servers[0].epoll_fd, EPOLL_CTL_ADD, fd, &event))
+		close(fd);
+	pthread_mutex_unlock(&pool.lock);
 }

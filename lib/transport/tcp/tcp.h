@@ -36,6 +36,18 @@ struct ferry_tcp_stream {
 		struct ferry_window *window; /* NULL if it is closed: the rest is discarded */
 		size_t at; /* in the window */
 	} in;
+	/* The watchdog's, as of its last look. Under the node's lock. */
+	struct {
+		uint64_t received, acknowledged;
+		uint64_t due_here, due_there; /* as the two ends' last counts have it */
+		uint64_t stalled_ns;
+	} seen;
+};
+
+enum ferry_tcp_output {
+	FERRY_TCP_OPEN,
+	FERRY_TCP_DRAINING, /* the link is ending, and takes no more messages */
+	FERRY_TCP_SHUT,
 };
 
 struct ferry_tcp_trunk {
@@ -44,7 +56,8 @@ struct ferry_tcp_trunk {
 	bool blocked; /* the socket was full, and has not signalled since */
 	bool watching_output;
 	bool starved; /* reserve() has returned NULL */
-	bool mute; /* the connection is ending, so output is dropped */
+	bool input_ended;
+	enum ferry_tcp_output output;
 
 	size_t sent, committed; /* offsets in the outbox */
 	size_t consumed, parsed, received; /* in the inbox; whole messages lie before parsed */
@@ -54,10 +67,21 @@ struct ferry_tcp_trunk {
 
 struct ferry_tcp_lane {
 	struct ferry_tcp_stream stream;
-	struct ferry_tcp_server *server; /* NULL until it is needed */
+	struct ferry_tcp_server *server; /* NULL unless the link is running */
 	bool watching_output;
 	struct ferry_tcp_head head; /* of the next frame to come */
 	size_t head_received;
+};
+
+struct ferry_tcp_watchdog {
+	bool backoff_capped; /* at both ends */
+	bool sockets_tuned;
+	bool counts_changed; /* since they were last sent */
+	uint32_t retransmissions; /* on the trunk, ever */
+	bool in_outage; /* the trunk has lost packets, and has brought nothing since */
+	bool unheard; /* it is retransmitting, in vain so far */
+	bool unreachable; /* the outage has outlasted the peer timeout */
+	uint64_t lanes_idle_ns, ending_ns;
 };
 
 struct ferry_tcp {
@@ -70,11 +94,13 @@ struct ferry_tcp {
 	struct ferry_list writes; /* with bytes that no lane has taken */
 	struct ferry_window *windows[FERRY_MAX_WINDOWS];
 	uint64_t windows_opened;
-	struct ferry_status trouble; /* the first failure of a lane */
+	struct ferry_status trouble; /* the first failure of a lane, which never changes again */
+	bool trouble_is_new;
 
 	/* Under the node's lock. */
 	unsigned int windows_open;
-	bool lanes_served;
+	struct ferry_status cause; /* why the link is ending, if more is known than that it is */
+	struct ferry_tcp_watchdog watchdog;
 	struct ferry_tcp_trunk trunk;
 
 	unsigned int lane_count;
@@ -84,6 +110,13 @@ struct ferry_tcp {
 static inline struct ferry_tcp *ferry_tcp_of(struct ferry_link *link)
 {
 	return container_of(link, struct ferry_tcp, link);
+}
+
+/* The lanes, and at tcp->lane_count the trunk. */
+static inline struct ferry_tcp_stream *ferry_tcp_stream_at(struct ferry_tcp *tcp,
+							   unsigned int index)
+{
+	return index < tcp->lane_count ? &tcp->lanes[index].stream : &tcp->trunk.stream;
 }
 
 /* Has the node poll the link soon. Under any lock. */
@@ -111,19 +144,41 @@ enum ferry_code ferry_tcp_receive(struct ferry_tcp_stream *stream, struct iovec 
 /* No stream touches this write or window afterwards. */
 void ferry_tcp_take_back(struct ferry_tcp *tcp, const void *write_or_window);
 
-/* trunk.c, under the node's lock. All but the last are the link's operations. */
+/* trunk.c, under the node's lock. */
 bool ferry_tcp_poll(struct ferry_link *link);
 bool ferry_tcp_arm(struct ferry_link *link);
+/* Has the link fail once the peer has hung up and its messages have been read. @why may be NULL. */
+void ferry_tcp_end(struct ferry_tcp *tcp, const struct ferry_status *why);
+/* The same, but only messages that are here already are waited for. */
+void ferry_tcp_abandon(struct ferry_tcp *tcp, const struct ferry_status *why);
+
+/* outbox.c, under the node's lock. */
 void *ferry_tcp_reserve(struct ferry_link *link, size_t bytes);
 void ferry_tcp_commit(struct ferry_link *link, size_t bytes);
 void ferry_tcp_flush(struct ferry_link *link);
-const void *ferry_tcp_peek(struct ferry_link *link, size_t *bytes);
-void ferry_tcp_consume(struct ferry_link *link);
+bool ferry_tcp_has_output(const struct ferry_tcp_trunk *trunk);
+/* Sends what the socket takes, and returns whether anything moved. */
+bool ferry_tcp_push(struct ferry_tcp *tcp);
+/* Room for a frame of the link's own, even where a message finds none. It may still be NULL. */
+void *ferry_tcp_reserve_own(struct ferry_tcp *tcp, size_t bytes);
+void ferry_tcp_commit_as(struct ferry_tcp *tcp, enum ferry_tcp_kind kind, size_t bytes);
 /* Returns false if the trunk has earlier output to send. */
 bool ferry_tcp_trunk_write(struct ferry_tcp *tcp, struct ferry_write *write);
 
+/* inbox.c, under the node's lock. */
+const void *ferry_tcp_peek(struct ferry_link *link, size_t *bytes);
+void ferry_tcp_consume(struct ferry_link *link);
+/* Reads the trunk once. A failure is the end of its input. */
+enum ferry_code ferry_tcp_pull(struct ferry_tcp *tcp, bool *moved, struct ferry_status *why);
+
+/* watchdog.c */
+bool ferry_tcp_beat(struct ferry_link *link, uint64_t period_ns, uint64_t *timeout_ns);
+bool ferry_tcp_can_cap_backoff(const struct ferry_channel *channel);
+/* Leaves a socket that will be closed to the kernel's own timers. */
+void ferry_tcp_untune(int fd);
+
 /* lanes.c, under the node's lock. */
-void ferry_tcp_lanes_start(struct ferry_tcp *tcp);
+enum ferry_code ferry_tcp_lanes_start(struct ferry_tcp *tcp, struct ferry_status *why);
 void ferry_tcp_lanes_write(struct ferry_tcp *tcp, struct ferry_write *write);
 void ferry_tcp_lanes_stop(struct ferry_tcp *tcp);
 /* On the lane's server. */
@@ -135,5 +190,10 @@ enum ferry_code ferry_tcp_server_add(struct ferry_tcp_lane *lane, struct ferry_s
 void ferry_tcp_server_watch(struct ferry_tcp_lane *lane, uint32_t events);
 /* Waits until the server has let go of the lane. Not under tcp->lock. */
 void ferry_tcp_server_remove(struct ferry_tcp_lane *lane);
+/*
+ * Takes a socket over, ends its output, and closes it once the peer has hung up. The kernel answers
+ * input to a closed socket with a reset, and throws away the output that is left.
+ */
+void ferry_tcp_server_linger(int fd);
 
 #endif

@@ -110,10 +110,7 @@ TEST_F(pair, room_coming_free_wakes_the_sender)
 
 TEST_F(pair, the_last_messages_come_before_the_failure)
 {
-	struct ferry_window window = { &(char){ 0 }, 1 };
-
-	/* With a window open the lanes are served, and see the end before the trunk is read. */
-	self->ops->open_window(self->in, &window);
+	/* The lanes see the end before the trunk is read. */
 	for (unsigned int i = 0; i < 15; i++)
 		ASSERT_TRUE(send_numbered(&self->sender, i));
 	end_sever(&self->sender);
@@ -122,14 +119,13 @@ TEST_F(pair, the_last_messages_come_before_the_failure)
 	EXPECT_EQ(15, receive_numbered(self->in, 0));
 	EXPECT_EQ(FERRY_UNAVAILABLE, self->in->failure.code);
 	EXPECT_SAYS(self->in->failure, "closed the connection");
-	self->ops->close_window(self->in, &window);
 }
 
 TEST_F(pair, sending_to_a_peer_that_left_raises_no_signal)
 {
 	end_sever(&self->receiver);
 	for (int i = 0; i < 20; i++) {
-		ASSERT_TRUE(end_send(&self->sender, "anybody?", 9));
+		end_send(&self->sender, "anybody?", 9);
 		nap();
 	}
 	ASSERT_TRUE(comes_true(self->out->failure.code));

@@ -71,13 +71,13 @@ static bool moves(FIXTURE_DATA(pair) * self, size_t bytes)
 /* The receiver reads nothing from its lanes, as if it were stopped, until resume(). */
 static void stall(struct ferry_link *link)
 {
-	ferry_tcp_of(link)->lanes_served = true;
+	ferry_tcp_lanes_stop(ferry_tcp_of(link));
 }
 
 static void resume(struct ferry_link *link)
 {
-	ferry_tcp_of(link)->lanes_served = false;
-	ferry_tcp_lanes_start(ferry_tcp_of(link));
+	if (ferry_tcp_lanes_start(ferry_tcp_of(link), NULL))
+		abort();
 }
 
 static bool is_mid_frame(struct ferry_link *link)
