@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Runs the examples of docs/python.md, and the benchmark that it names."""
+"""Runs the examples of docs/python.md and docs/state-dicts.md, and the benchmark."""
 
 import re
 import subprocess
@@ -7,7 +7,12 @@ import sys
 
 from helpers import LONG, ROOT, need, run_script
 
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+
+def examples_of(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+EXAMPLES = examples_of("docs/python.md")
 PAIR = """
 a, b = ferry.Node("a"), ferry.Node("b", "127.0.0.1:0")
 to_b, to_a = a.connect(b.address), b.accept()
@@ -24,15 +29,22 @@ def test_the_first_two_examples_are_the_ends_of_one_transfer(spawn, tmp_path):
 
 
 def test_the_readmes_example(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    code = examples_of("README.md")[0]
     assert run_script(code.replace("127.0.0.1:7400", f"unix:{tmp_path}/a")) == "[0. 1. 2. 3.]\n"
 
 
 def test_the_other_examples_run_in_turn(tmp_path):
     need("torch")
-    assert len(EXAMPLES) > 6
+    assert len(EXAMPLES) > 5
     job = {"FERRY_MEMBERS": f"unix:{tmp_path}/0", "FERRY_RANK": "0"}
     assert run_script(PAIR + "\n".join(EXAMPLES[2:]) + "print('end')", **job) == "end\n"
+
+
+def test_the_examples_of_state_dicts_run_in_turn():
+    need("torch")
+    examples = examples_of("docs/state-dicts.md")
+    assert len(examples) > 2
+    assert run_script(PAIR + "\n".join(examples) + "print('end')") == "end\n"
 
 
 def test_the_benchmark_reports_each_size():

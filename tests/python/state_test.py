@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Whole state dicts, of NumPy arrays. torch_test.py has modules and optimizers."""
+"""Whole state dicts, of NumPy arrays. state_loading_test.py has modules and optimizers."""
 
 import weakref
 
@@ -134,7 +134,7 @@ def circular():
     ("state", "message"),
     [
         ({"a": [{"hook": print}]}, "'a.0.hook' is a builtin_function_or_method"),
-        ({"a": {(1, 2): 3}}, "key of the entry"),
+        ({"a": {(1, print): 3}}, "a key or member of the entry 'a"),
         ({"a": np.array(["text"])}, "the entry 'a': DLPack has no"),
         (circular(), "nests deeper"),
         (pattern(3), "ndarray is no state dict"),
@@ -154,7 +154,7 @@ def test_a_tensor_is_not_taken_for_a_state_dict(pair):
     for text in (
         b"\xff",
         b"[]",
-        b'{"format": "ferry state dict 1", "parts": [], "tree": {"tensor": 0}}',
+        b'{"format": "ferry state dict 2", "parts": [], "tree": {"tensor": 0}}',
     ):
         with (
             to_b.node.publish("w", text),

@@ -3,13 +3,14 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable
 from typing import Generic
 
 from ._arguments import FOREVER
-from ._errors import FailedPrecondition
+from ._errors import Error, FailedPrecondition, ResourceExhausted
 from ._operation import T, call_each
 
 
@@ -25,13 +26,17 @@ class Call(Generic[T]):
         self.thread = threading.Thread(
             target=self._run, args=(function,), name="ferry-call", daemon=True
         )
-        self.thread.start()
+        try:
+            self.thread.start()
+        except RuntimeError as error:
+            raise ResourceExhausted(f"the call needs a thread: {error}") from None
 
     def _run(self, function: Callable[[], T]) -> None:
         try:
             self._results.append(function())
         except BaseException as error:
-            # Its frames would keep tensors alive.
+            # Its frames, and those of the errors behind it, would keep tensors alive.
+            error.__context__ = None
             self.error = error.with_traceback(None)
         self._finished.set()
         call_each(self._callbacks)
@@ -49,7 +54,8 @@ class Call(Generic[T]):
     def result(self) -> T:
         self.wait()
         if self.error:
-            raise self.error
+            # Raising the error itself would tie it and the caller's frames into a cycle.
+            raise copy.copy(self.error) if isinstance(self.error, Error) else self.error
         if not self._results:
             raise FailedPrecondition("the operation belongs to the process that forked this one")
         return self._results[0]

@@ -1,27 +1,29 @@
 # SPDX-License-Identifier: MIT
 """A state dict's structure and plain values, as JSON. Nothing is pickled, so no peer's code runs.
 
-A tensor is {"tensor": INDEX} into the list of parts. Containers and bytes are tagged likewise.
+What JSON has stands for itself. A dict is {"dict": PAIRS}, and a tensor {"tensor": INDEX} into the
+list of parts. Anything else is {"kind": NAME, "fields": [...]} as _values.py splits it, with
+"class" if it is of a subclass and "attributes" if it has any.
 """
 
 from __future__ import annotations
 
-import base64
 import json
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from . import _core, _dtypes, _views
+from . import _core, _dtypes, _values, _views
 from ._array import FRAMEWORKS, Framework, View
 from ._errors import InvalidArgument
 from ._views import Operand
 
-Path: TypeAlias = tuple[str | int, ...]
+Path: TypeAlias = tuple[Any, ...]
 
-FORMAT = "ferry state dict 1"
+FORMAT = "ferry state dict 2"
 MAX_DEPTH = 64
-_PLAIN = (type(None), bool, int, float, str)
 _LEFT_OUT = object()
 
 
@@ -34,41 +36,60 @@ class Part(NamedTuple):
     framework: Framework
 
 
+@dataclass(eq=False)
+class Slot:
+    """A place in a state dict that holds a tensor. Tied weights are slots with one part."""
+
+    path: Path
+    part: Part
+
+
+def _show_key(key: object) -> str:
+    try:
+        return str(key)
+    except ValueError:  # Python prints no integer of thousands of digits.
+        return "..."
+
+
 def show(path: Path) -> str:
-    return ".".join(map(str, path))
+    return ".".join(map(_show_key, path))
+
+
+def entry(path: Path) -> str:
+    return f"the entry {show(path)[:200]!r}" if path else "the state dict"
 
 
 def identity(view: View) -> object:
     """Tied weights have the same. Tensors without bytes have no address to tell them apart."""
-    return view[1:6] if view.nbytes else object()
+    place = view.data, view.device, view.dtype, view.shape, None if view.is_dense else view.strides
+    return place if view.nbytes else object()
 
 
-def state_of(state: Any) -> Any:
-    state = state.state_dict() if hasattr(state, "state_dict") else state
-    if not isinstance(state, Mapping | list | tuple):
-        raise TypeError(f"a {type(state).__name__} is no state dict, and has no state_dict()")
-    return state
+def has_method(value: Any, name: str) -> bool:
+    """A mapping is asked through its class, because it may answer for any attribute."""
+    owner = type(value) if isinstance(value, Mapping | type) else value
+    return callable(getattr(owner, name, None))
 
 
 def operand_at(path: Path, tensor: Any, stream: Any, written: bool = False) -> Operand:
     try:
         return _views.operand(tensor, stream, written=written)
-    except InvalidArgument as error:
-        raise InvalidArgument(f"the entry {show(path)!r}: {error}") from None
+    except (InvalidArgument, TypeError, BufferError) as error:
+        kind = TypeError if isinstance(error, TypeError) else InvalidArgument
+        raise kind(f"{entry(path)}: {error}") from None
 
 
-def _check_depth(path: Path) -> None:
+def check_depth(path: Path) -> None:
     if len(path) > MAX_DEPTH:
-        raise InvalidArgument(f"the entry {show(path[:4])!r} nests deeper than {MAX_DEPTH} levels")
+        raise InvalidArgument(f"{entry(path[:4])} nests deeper than {MAX_DEPTH} levels")
 
 
-def tensors_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    _check_depth(path)
-    if _views.is_tensor(value):
-        yield path, value
-    elif isinstance(value, Mapping | list | tuple):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from tensors_in(item, (*path, key))
+def _is_json(value: object) -> bool:
+    if type(value) is int:
+        return value.bit_length() <= 64
+    if type(value) is float:
+        return math.isfinite(value)
+    return value is None or type(value) in (bool, str)
 
 
 class Writer:
@@ -80,8 +101,11 @@ class Writer:
         self._indices: dict[object, int] = {}
         self._parts: list[Part] = []
         self.operands: dict[str, Operand] = {}
-        tree = self._encode(state_of(state), ())
-        self.text = json.dumps({"format": FORMAT, "tree": tree, "parts": self._parts}).encode()
+        if not (isinstance(state, Mapping | list | tuple) or has_method(state, "state_dict")):
+            raise TypeError(f"a {type(state).__name__} is no state dict, and has no state_dict()")
+        manifest = {"format": FORMAT, "tree": self._encode(state, ()), "parts": self._parts}
+        # With escapes, JSON would join two lone surrogates into one character.
+        self.text = json.dumps(manifest, ensure_ascii=False).encode(errors="surrogatepass")
 
     def _part_name(self, path: Path) -> str:
         name = f"{self._name}/{show(path)}"
@@ -91,112 +115,145 @@ class Writer:
         return f"{self._name}/#{len(self._parts)}"
 
     def _add(self, tensor: Any, path: Path) -> int:
-        operand = operand_at(path, tensor, self._stream)
-        index = self._indices.setdefault(identity(operand.view), len(self._parts))
+        operand, framework = operand_at(path, tensor, self._stream), _views.framework_of(tensor)
+        index = self._indices.setdefault((identity(operand.view), framework), len(self._parts))
         if index == len(self._parts):
             name, view = self._part_name(path), operand.view
-            self._parts.append(Part(name, view.dtype, view.shape, _views.framework_of(tensor)))
+            self._parts.append(Part(name, view.dtype, view.shape, framework))
             self.operands[name] = operand
         return index
 
-    def _encode_mapping(self, value: Mapping[Any, Any], path: Path) -> Any:
-        for key in value:
-            if type(key) not in (str, int):
-                raise TypeError(
-                    f"the key of the entry {show((*path, key))!r} is not text or an int"
-                )
-        items = [[key, self._encode(item, (*path, key))] for key, item in value.items()]
-        if not isinstance(value, OrderedDict):
-            return {"dict": items}
-        # PyTorch keeps its modules' versions there, and load_state_dict() reads them.
-        metadata = self._encode(getattr(value, "_metadata", None), (*path, "_metadata"))
-        return {"dict": items, "metadata": metadata}
-
-    def _encode(self, value: Any, path: Path) -> Any:
-        _check_depth(path)
-        if (
-            type(value).__module__ == "numpy"
-            and not hasattr(value, "__len__")
-            and hasattr(value, "item")
-        ):
-            value = value.item()
-        if type(value) in _PLAIN:
+    def _encode(self, value: Any, path: Path, is_key: bool = False) -> Any:
+        check_depth(path)
+        if _is_json(value):
             return value
-        if _views.is_tensor(value):
+        if type(value) is list:
+            return [self._encode(item, (*path, i), is_key) for i, item in enumerate(value)]
+        if type(value) is dict:
+            pairs = [
+                [self._encode(key, (*path, key), True), self._encode(item, (*path, key), is_key)]
+                for key, item in value.items()
+            ]
+            return {"dict": pairs}
+        kind = _values.kind_of(type(value))
+        # A tensor is hashed by its address, so no key that held one could be found again.
+        if not is_key and not kind and _views.is_tensor(value):
             return {"tensor": self._add(value, path)}
-        if isinstance(value, bytes):
-            return {"bytes": base64.b64encode(value).decode()}
-        if isinstance(value, Mapping):
-            return self._encode_mapping(value, path)
-        if isinstance(value, list | tuple):
-            items = [self._encode(item, (*path, index)) for index, item in enumerate(value)]
-            return {"list" if isinstance(value, list) else "tuple": items}
-        raise TypeError(
-            f"the entry {show(path)!r} is a {type(value).__name__}, and a state dict may hold only "
-            "tensors, None, numbers, text, bytes, lists, tuples and dicts"
-        )
+        if not is_key and has_method(value, "state_dict"):
+            state = value.state_dict()
+            if not has_method(state, "state_dict"):
+                return self._encode(state, path)
+            value = state
+        return self._encode_kind(value, path, is_key)
+
+    def _encode_kind(self, value: Any, path: Path, is_key: bool = False) -> Any:
+        cls = type(value)
+        kind = _values.kind_of(cls)
+        is_own = kind and _values.is_own_class(kind, cls)
+        try:
+            if not kind or not (is_own or _values.can_rebuild(kind, cls)):
+                raise TypeError(f"is a {cls.__name__}, which cannot travel in a state dict")
+            fields = _values.KINDS[kind].split(value)
+            if kind == "collections.defaultdict" and not isinstance(fields[0], type | None):
+                raise TypeError("is a defaultdict whose factory is code: pass dict() of it")
+        except TypeError as error:
+            place = f"a key or member of {entry(path[:-1])}" if is_key else entry(path)
+            raise TypeError(f"{place} {error}") from None
+        is_key = is_key or isinstance(value, set | frozenset)
+        tree = {"kind": kind, "fields": [self._encode(each, path, is_key) for each in fields]}
+        if not is_own:
+            tree["class"] = _values.class_name(cls)
+        if attributes := _values.attributes_of(kind, value):
+            tree["attributes"] = self._encode(attributes, path, is_key)
+        return tree
 
 
 class Reader:
-    """A manifest that has come. `places` tells which of `parts` each path holds."""
+    """A manifest that has come. `outline` is its state dict with a Slot for each tensor."""
 
     def __init__(self, name: str, text: bytes) -> None:
-        self.places: dict[Path, Part] = {}
+        self.slots: list[Slot] = []
+        # By id: each value of the outline that holds tensors, kept alive, and their slots.
+        self._holders: dict[int, tuple[Any, list[Slot]]] = {}
+        self._subclasses: dict[str, dict[str, type]] = {}
+        self._classes: dict[tuple[str, str], type] = {}
+        self._tensors: list[Any] | None = None
         try:
-            manifest = json.loads(text)
+            manifest = json.loads(text.decode(errors="surrogatepass"))
             if manifest["format"] != FORMAT:
                 raise ValueError
-            self._parts = [
+            self.parts = [
                 Part(
                     str(part), (code, bits, lanes), tuple(shape), FRAMEWORKS[FRAMEWORKS.index(kind)]
                 )
                 for part, (code, bits, lanes), shape, kind in manifest["parts"]
             ]
             self._tree = manifest["tree"]
-            self.build({})
-        except (ValueError, TypeError, LookupError, RecursionError):
+            self.outline = self._decode(self._tree, ())
+        except (InvalidArgument, MemoryError):
+            raise
+        except Exception:
             raise InvalidArgument(f'"{name}" is no state dict that this version can read') from None
 
-    def build(self, tensors: Mapping[Path, Any]) -> Any:
+    def slots_in(self, value: Any) -> list[Slot]:
+        """`value` is from the outline."""
+        return self._holders.get(id(value), (None, []))[1]
+
+    def build(self, tensors: Mapping[Slot, Any]) -> Any:
         """A tensor that is not given is left out of a dict, and is None in a sequence."""
-        return self._decode(self._tree, (), tensors)
+        self._tensors = [tensors.get(slot, _LEFT_OUT) for slot in reversed(self.slots)]
+        return self._decode(self._tree, ())
 
-    def _decode(self, tree: Any, path: Path, tensors: Mapping[Path, Any]) -> Any:
-        if type(tree) in _PLAIN:
+    def _decode(self, tree: Any, path: Path) -> Any:
+        if not isinstance(tree, list | dict):
             return tree
-        if "tensor" in tree:
-            self.places[path] = self._parts[tree["tensor"]]
-            return tensors.get(path, _LEFT_OUT)
-        if "bytes" in tree:
-            return base64.b64decode(tree["bytes"])
-        if "dict" not in tree:
-            kind = list if "list" in tree else tuple
-            items = (
-                self._decode(item, (*path, i), tensors)
-                for i, item in enumerate(tree[kind.__name__])
-            )
-            return kind(None if item is _LEFT_OUT else item for item in items)
-        pairs = ((key, self._decode(item, (*path, key), tensors)) for key, item in tree["dict"])
-        mapping: Any = OrderedDict() if "metadata" in tree else {}
-        mapping.update((key, item) for key, item in pairs if item is not _LEFT_OUT)
-        if tree.get("metadata") is not None:
-            mapping._metadata = self._decode(tree["metadata"], (*path, "_metadata"), tensors)
-        return mapping
+        first = len(self.slots)
+        value = self._decode_compound(tree, path)
+        if len(self.slots) > first:
+            self._holders[id(value)] = value, self.slots[first:]
+        return value
 
-    def check(self, destinations: Mapping[Path, Operand], strict: bool) -> None:
-        """Raises unless the destinations fit, and names the first few that do not."""
-        problems = [
-            f"{show(path)!r} was not sent" for path in destinations if path not in self.places
-        ]
-        for path, part in self.places.items():
-            view = destinations[path].view if path in destinations else None
-            if view is None and strict:
-                problems.append(f"{show(path)!r} has no destination")
-            elif view is not None and (view.dtype, view.shape) != (part.dtype, part.shape):
-                sent, own = (
-                    f"{_dtypes.name_of(each.dtype)}{list(each.shape)}" for each in (part, view)
+    def _decode_compound(self, tree: Any, path: Path) -> Any:
+        if isinstance(tree, list):
+            items = (self._decode(item, (*path, i)) for i, item in enumerate(tree))
+            return [None if item is _LEFT_OUT else item for item in items]
+        if "dict" in tree:
+            keyed = ((self._decode(key, path), item) for key, item in tree["dict"])
+            pairs = ((key, self._decode(item, (*path, key))) for key, item in keyed)
+            return {key: item for key, item in pairs if item is not _LEFT_OUT}
+        if "tensor" not in tree:
+            return self._decode_kind(tree, path)
+        if self._tensors is not None:
+            return self._tensors.pop()
+        self.slots.append(Slot(path, self.parts[tree["tensor"]]))
+        return self.slots[-1]
+
+    def _decode_kind(self, tree: Any, path: Path) -> Any:
+        kind, name = tree["kind"], tree.get("class")
+        fields = [self._decode(each, path) for each in tree["fields"]]
+        attributes = self._decode(tree.get("attributes"), path)
+        try:
+            cls = self._subclass(kind, name) if name else _values.class_named(kind)
+            value = _values.KINDS[kind].join(cls, *fields)
+            if attributes:
+                _values.set_attributes(kind, value, attributes)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{entry(path)} is a {name or kind:.200}: {error}") from None
+        return value
+
+    def _subclass(self, kind: str, name: str) -> type:
+        """The base class, where this process has no such subclass."""
+        if (kind, name) not in self._classes:
+            if kind not in self._subclasses:
+                self._subclasses[kind] = _values.subclasses(kind)
+            cls = self._subclasses[kind].get(name)
+            if not (cls and _values.kind_of(cls) == kind and _values.can_rebuild(kind, cls)):
+                cls = _values.class_named(kind)
+                logging.getLogger("ferry").warning(
+                    "a state dict holds a %.200r, which is not defined or imported here: "
+                    "only its value as a %s is kept",
+                    name,
+                    kind,
                 )
-                problems.append(f"{show(path)!r} was sent as {sent}, and its destination is {own}")
-        if problems:
-            more = f"; and {len(problems) - 8} more" if len(problems) > 8 else ""
-            raise InvalidArgument(f"the state dict does not fit: {'; '.join(problems[:8])}{more}")
+            self._classes[kind, name] = cls
+        return self._classes[kind, name]

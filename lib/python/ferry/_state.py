@@ -8,16 +8,19 @@ fetch reads the manifest, checks it against the destination, and only then fetch
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import secrets
+import threading
 from collections.abc import Callable
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
-from . import _manifest, _streams, _views
-from ._arguments import FOREVER, HOST, Deadline, Selection, Timeout, device_number
-from ._array import Framework, check_framework, convert
+from . import _manifest, _views
+from ._arguments import FOREVER, HOST, Deadline, Selection, Timeout
+from ._array import Array, convert
 from ._background import Call
+from ._destination import Destination as Destination
+from ._destination import Placement, Plan
 from ._errors import (
     Aborted,
     Cancelled,
@@ -27,7 +30,7 @@ from ._errors import (
     NotFound,
     from_status,
 )
-from ._manifest import Part, Path, Reader, Writer
+from ._manifest import Part, Reader, Slot, Writer
 from ._operation import Operation, T, report_unseen
 from ._publication import Publication
 from ._transfer import Transfer, Verb, post
@@ -46,48 +49,30 @@ def publish(
     return Publication(node, name, version, head, parts, lease, secrets.token_bytes(16), lend)
 
 
-class Destination:
-    """Where a state dict goes. Made in the caller's thread, whose current stream counts."""
+class Want(NamedTuple):
+    """A part, and the memory that it goes to or else the device on which that is allocated."""
 
-    def __init__(
-        self,
-        node: Node,
-        into: Any,
-        strict: bool,
-        device: object,
-        framework: Framework | None,
-        stream: Any,
-    ) -> None:
-        self.strict = strict
-        self.device = device_number(device, _streams.current_gpu)
-        self.framework = framework or (None if node.framework == "ferry" else node.framework)
-        self._module = into if hasattr(into, "load_state_dict") else None
-        self.operands: dict[Path, Operand] | None = None
-        if into is not None and device is not None:
-            raise InvalidArgument("give either `into` or a device")
-        if into is not None:
-            tensors = _manifest.tensors_in(_manifest.state_of(into))
-            self.operands = {
-                path: _manifest.operand_at(path, each, stream, True) for path, each in tensors
-            }
-        elif self.framework:
-            check_framework(self.framework, self.device)
+    part: Part
+    into: Operand | None = None
+    device: int = HOST
 
-    def load(self, state: Any) -> None:
-        """The tensors are in place, but a module may have other state, or have given copies."""
-        if self._module is not None:
-            self._module.load_state_dict(state, **({} if self.strict else {"strict": False}))
 
-    def framework_for(self, part: Part) -> Framework:
-        """By default the sender's, if it is installed and has arrays on this device."""
-        framework = self.framework or part.framework
-        if framework in ("numpy", "cupy"):
-            framework = "numpy" if self.device == HOST else "cupy"
-        return framework if find_spec(framework) else "ferry"
+# Gives a transfer for each want, all of which have succeeded.
+Pull: TypeAlias = Callable[[list[Want]], list[Transfer[Any]]]
+
+
+def _converted(slot: Slot, array: Array, placement: Placement) -> Any:
+    try:
+        return convert(array, placement.framework)
+    except Exception as error:
+        raise InvalidArgument(
+            f"{_manifest.entry(slot.path)}, which is {array.dtype}{list(array.shape)}, cannot be "
+            f"given as an array of {placement.framework}: {error}"
+        ) from None
 
 
 class Run:
-    """The transfers of one state dict. Its thread holds it, and not the caller's handle."""
+    """The work on one state dict. Its thread holds it, and not the caller's handle."""
 
     def __init__(self, peer: Peer, title: str, timeout: Timeout) -> None:
         self.peer = peer
@@ -95,16 +80,30 @@ class Run:
         self.deadline = Deadline(timeout)
         self.cancelled = False
         self.transfers: list[Transfer[Any]] = []
+        # Held while a destination may be written.
+        self.writing = threading.RLock()
+        # The caller has stopped waiting, or awaits it, and so may never take the result.
+        self.in_doubt = False
+        # What a send's receiver last objected to.
+        self.misfit = ""
+        self.state: Any = None
+        # Why there is no state, although the thread's work ended well.
+        self.failure: Error | None = None
         self.version = self.nbytes = self.copies = 0
         self.paths: collections.Counter[str] = collections.Counter()
 
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled("it was cancelled")
+
     def post(self, verb: Verb, key: str, operand: Operand | None, **options: Any) -> Transfer[Any]:
+        self.check()
         timeout = self.deadline.left()
         transfer = post(verb, self.peer.node, self.peer, key, operand, timeout=timeout, **options)
         self.transfers.append(transfer)
+        # It may have met its match already, so its outcome counts even so.
         if self.cancelled:
             transfer.cancel()
-            raise Cancelled("it was cancelled")
         return transfer
 
     def cancel(self) -> None:
@@ -112,76 +111,156 @@ class Run:
         for transfer in self.transfers:
             transfer.cancel()
 
-    def perform(self, work: Callable[[], T]) -> T:
+    def _end_transfers(self) -> None:
+        for transfer in self.transfers:
+            if not transfer.done():
+                transfer.cancel()
+        for transfer in self.transfers:
+            transfer._wait(FOREVER)
+        self.transfers = []
+
+    def explain(self, error: Error) -> Error:
+        message = f"{self.title}: {error}{self.why_pending()}"
+        return from_status(error.code, message, error.source, error.native)
+
+    def why_pending(self) -> str:
+        return self.misfit and f"; a receive had refused it: {self.misfit}"
+
+    def perform(self, work: Callable[[], object]) -> None:
         """However the work ends, nothing touches a tensor afterwards."""
         try:
-            return work()
+            work()
         except Error as error:
-            raise from_status(
-                error.code, f"{self.title}: {error}", error.source, error.native
-            ) from None
+            raise self.explain(error) from None
         finally:
-            self.cancel()
-            for transfer in self.transfers:
-                transfer._wait(FOREVER)
-            self.transfers = []
+            self._end_transfers()
 
-    def fetch(self, head: Transfer[Any], into: Destination, path: str | None) -> Any:
-        """`head` is the fetch of the manifest."""
+    def fetch(self, head: Transfer[Any], path: str | None) -> tuple[Reader, Pull]:
+        """`head` is the fetch of the manifest. The parts are of the same publication."""
         reader = Reader(head.key, head.wait().tobytes())
         self.version = head.version
         options = {"path": path, "selection": (head.version, 0, (), ())}
-        wanted: dict[object, tuple[Part, Operand | None]]
-        if into.operands is None:
-            wanted = {part.name: (part, None) for part in reader.places.values()}
-        else:
-            reader.check(into.operands, into.strict)
-            # Tied destinations are written once. The last entry wins, as in load_state_dict().
-            wanted = {
-                _manifest.identity(operand.view): (reader.places[place], operand)
-                for place, operand in into.operands.items()
-            }
-        fetches = [
-            self.post(Verb.FETCH, part.name, operand, device=into.device, **options)
-            for part, operand in wanted.values()
-        ]
-        arrays = {fetch.key: self._collect(fetch, head.note) for fetch in fetches}
-        if into.operands is not None:
-            return reader.build({place: each.tensor for place, each in into.operands.items()})
-        for part, _ in wanted.values():
-            arrays[part.name] = convert(arrays[part.name], into.framework_for(part))
-        return reader.build({place: arrays[part.name] for place, part in reader.places.items()})
 
-    def _collect(self, fetch: Transfer[Any], note: bytes) -> Any:
-        withdrawn = Aborted(f"version {self.version} was withdrawn while it was being fetched")
+        def pull(wants: list[Want]) -> list[Transfer[Any]]:
+            try:
+                fetches = [
+                    self.post(Verb.FETCH, part.name, into, device=device, **options)
+                    for part, into, device in wants
+                ]
+                for fetch in fetches:
+                    self._await_part(fetch, head.note)
+                return fetches
+            finally:
+                self._end_transfers()
+
+        return reader, pull
+
+    def _await_part(self, fetch: Transfer[Any], note: bytes) -> None:
         try:
-            tensor = fetch.wait()
+            fetch.wait()
+            if fetch.note == note:
+                return
         except NotFound:
-            raise withdrawn from None
-        if fetch.note != note:
-            raise withdrawn
-        self.nbytes += fetch.nbytes
-        self.copies += fetch.copies
-        self.paths[fetch.path] += 1
-        return tensor
+            pass
+        raise Aborted(f"version {self.version} was withdrawn while it was being fetched")
+
+    def deliver(
+        self, reader: Reader, pull: Pull, into: Destination, is_last_chance: bool = False
+    ) -> dict[Part, Any]:
+        """Puts a state dict into its destination, and gives the tensor that now has each part.
+
+        If the sender lets go afterwards and the result may have to go to another receive, the
+        parts that this destination leaves out are fetched too.
+        """
+        with self.writing:
+            self.check()
+            self.nbytes = self.copies = 0
+            self.paths.clear()
+            plan, held = Plan(into, reader), dict[Part, Any]()
+            tensors = self._allocate(plan, pull, held)
+            tensors |= {slot: operand.tensor for slot, operand in plan.in_place.items()}
+            # Tied destinations are written once.
+            writes = {
+                _manifest.identity(operand.view): Want(slot.part, operand)
+                for slot, operand in plan.in_place.items()
+            }
+            self.check()
+            with plan.loading(tensors):
+                self._get(pull, list(writes.values()), held)
+                if is_last_chance and self.in_doubt:
+                    self._get(pull, [Want(part) for part in reader.parts if part not in held], held)
+            self.state = reader.build(tensors)
+            return held
+
+    def _get(self, pull: Pull, wants: list[Want], held: dict[Part, Any]) -> list[Any]:
+        tensors = []
+        for want, transfer in zip(wants, pull(wants) if wants else (), strict=True):
+            tensors.append(transfer.wait())
+            held[want.part] = tensors[-1]
+            self.nbytes += transfer.nbytes
+            self.copies += transfer.copies
+            self.paths[transfer.path] += 1
+        return tensors
+
+    def _allocate(self, plan: Plan, pull: Pull, held: dict[Part, Any]) -> dict[Slot, Any]:
+        wants = [Want(slot.part, None, where.device) for slot, where in plan.allocated.items()]
+        wants = list(dict.fromkeys(wants + [Want(s.part) for pair in plan.twins for s in pair]))
+        arrays = dict(zip(wants, self._get(pull, wants, held), strict=True))
+        for first, second in plan.twins:
+            if arrays[Want(first.part)].tobytes() != arrays[Want(second.part)].tobytes():
+                raise InvalidArgument(
+                    f"the state dict does not fit: {_manifest.show(first.path)!r} and "
+                    f"{_manifest.show(second.path)!r} differ, and have one destination"
+                )
+        made: dict[tuple[Part, Placement], Any] = {}
+        for slot, where in plan.allocated.items():
+            if (slot.part, where) not in made:
+                array = arrays[Want(slot.part, None, where.device)]
+                made[slot.part, where] = _converted(slot, array, where)
+        return {slot: made[slot.part, where] for slot, where in plan.allocated.items()}
+
+    def observe(self) -> None:
+        """The caller is about to learn that it has completed."""
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise copy.copy(self.failure)
+
+    def result(self) -> Any:
+        return self.state
+
+    def release(self) -> None:
+        """The caller has the result, or has dropped the handle and wants the work to go on."""
+
+    def abandon(self) -> None:
+        """Nobody will take the result. Once this has returned, no destination is written."""
+        self.cancel()
+        # In a forked child, a thread that is not there may hold the lock.
+        if not self.peer.node.closed:
+            with self.writing:
+                pass
 
 
 class StateTransfer(Operation[T]):
     """The sending, receiving or fetching of a state dict. The properties are the receiver's."""
 
-    __slots__ = ("_call", "_is_receive", "_load", "_run", "_unwanted")
+    __slots__ = ("_call", "_is_receive", "_run", "_unwanted")
 
-    def __init__(self, run: Run, work: Callable[[], T], into: Destination | None = None) -> None:
+    def __init__(
+        self, run: Run, work: Callable[[], object], into: Destination | None = None
+    ) -> None:
         self._run = run
         self._is_receive = into is not None
-        self._unwanted = into is not None and into.operands is None
-        self._load = into.load if into else None
+        # Until the thread is known to run, so that an interrupt leaves no work behind.
+        self._unwanted = True
         self._call = run.peer.node._start(functools.partial(run.perform, work))
+        self._unwanted = into is not None and into.target is None
 
     def _finished(self) -> Run:
         if not self.done():
             raise FailedPrecondition("the operation is still pending")
         self._call.result()
+        self._run.raise_failure()
         return self._run
 
     @property
@@ -205,29 +284,47 @@ class StateTransfer(Operation[T]):
         return dict(self._finished().paths)
 
     def cancel(self) -> None:
+        self._wait_was_cut_short()
         self._run.cancel()
 
     def _wait(self, timeout_ns: int) -> bool:
-        return self._call.wait(timeout_ns)
+        if done := self._call.wait(timeout_ns):
+            self._run.observe()
+        return done
+
+    def _has_failed(self) -> bool:
+        return self._wait(0) and bool(self._call.error or self._run.failure)
 
     def _value(self) -> T:
-        state = self._call.result()
-        if self._load:
-            self._load(state)
-            self._load = None
-        return state
+        self._call.result()
+        state = self._run.result()
+        self._claim()
+        return cast(T, state)
+
+    def _claim(self) -> None:
+        self._run.release()
 
     def _when_done(self, callback: Callable[[], None]) -> None:
+        self._run.in_doubt = True
         self._call.when_done(callback)
 
     def _wait_was_cut_short(self) -> None:
+        self._run.in_doubt = True
         self._unwanted = self._is_receive
 
+    def _give_back(self) -> None:
+        self._run.abandon()
+
+    def _why_pending(self) -> str:
+        return self._run.why_pending()
+
     def __del__(self) -> None:
-        if hasattr(self, "_call") and not self.done():
-            if self._unwanted:
-                self.cancel()
-            self._when_done(functools.partial(_report_failure, self._call))
+        if hasattr(self, "_call") and not self._call.wait(0):
+            self._call.when_done(functools.partial(_report_failure, self._call))
+        if self._unwanted:
+            self._run.abandon()
+        else:
+            self._run.release()
 
     def _title(self) -> str:
         return self._run.title
@@ -243,4 +340,4 @@ def fetch(
 ) -> StateTransfer[Any]:
     run = Run(peer, f'fetching the state dict "{name!s:.200}" from {peer.name}', timeout)
     head = run.post(Verb.FETCH, name, None, selection=which)
-    return StateTransfer(run, functools.partial(run.fetch, head, into, path), into)
+    return StateTransfer(run, lambda: run.deliver(*run.fetch(head, path), into), into)

@@ -1,30 +1,57 @@
 # SPDX-License-Identifier: MIT
 """Sending and receiving state dicts.
 
-The sender publishes one under a random name, its ticket, and sends that. It withdraws it when the
-receiver says that it has it all. So a receive that fails takes nothing away, and a send that is
-stopped leaves only a ticket that is passed over.
+The sender publishes one under a random name, its ticket, and sends that. The receiver answers under
+that name: with the reason if it does not fit, and with no bytes once it has been loaded. Only then
+does the sender withdraw it. So a receive that fails takes nothing away, and a send that is stopped
+leaves only a ticket that is passed over.
+
+From that answer until the caller takes it, the state dict is a parcel. If the caller never does,
+the parcel goes to the next receive.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
+import itertools
+import logging
 import secrets
 import threading
-from dataclasses import dataclass, field
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _views
 from ._arguments import Timeout
-from ._errors import Aborted, Cancelled, DeadlineExceeded, Error, InvalidArgument, NotFound
-from ._state import Destination, Run, StateTransfer, publish
-from ._transfer import SLICE_NS, Verb
+from ._destination import Destination
+from ._errors import (
+    Aborted,
+    Cancelled,
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    Unavailable,
+)
+from ._operation import report_unseen
+from ._parcel import Parcel
+from ._state import Run, StateTransfer, publish
+from ._transfer import SLICE_NS, Transfer, Verb
+from ._views import Operand
 
 if TYPE_CHECKING:
     from ._peer import Peer
 
 _TICKET_LENGTH = 37
+# DLPack's opaque bytes, so that no tensor of that length is taken for a ticket.
+_TICKET_TYPE = (3, 8, 1)
+# An answer has to travel inline, so that nothing waits for the sender.
+_MAX_ANSWER_BYTES = 4000
+
+
+def _ticket_operand(text: bytes | bytearray) -> Operand:
+    operand = _views.operand(text)
+    return operand._replace(view=operand.view._replace(dtype=_TICKET_TYPE))
 
 
 def send(
@@ -33,92 +60,276 @@ def send(
     run = Run(peer, f'sending the state dict "{key!s:.200}" to {peer.name}', timeout)
     ticket = f"sent-{secrets.token_hex(16)}"
     publication = publish(peer.node, ticket, 1, state, None, stream, lend=False)
-    with contextlib.ExitStack() as undo:
-        undo.enter_context(publication)
-        receipt = run.post(Verb.RECV, ticket, None, step=step)
-        offer = run.post(Verb.SEND, key, _views.operand(ticket.encode()), step=step)
-        undo.pop_all()
 
     def work() -> None:
         with publication:
             offer.wait()
-            receipt.wait()
+            answer = first_answer
+            while reason := answer.wait().tobytes()[:_MAX_ANSWER_BYTES].decode(errors="replace"):
+                run.misfit = "".join(each if each.isprintable() else " " for each in reason)
+                logging.getLogger("ferry").warning("%s%s", run.title, run.why_pending())
+                answer = run.post(Verb.RECV, ticket, None, step=step)
 
-    return StateTransfer(run, work)
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(publication)
+        undo.callback(run.cancel)
+        first_answer = run.post(Verb.RECV, ticket, None, step=step)
+        offer = run.post(Verb.SEND, key, _ticket_operand(ticket.encode()), step=step)
+        transfer: StateTransfer[None] = StateTransfer(run, work)
+        undo.pop_all()
+    return transfer
 
 
-@dataclass
 class _Line:
-    """The receives under one key and step. They take turns, to keep their order."""
+    """The receives under one key and step. They take turns, to keep their order.
 
-    key: str
-    step: int
-    runs: list[Run] = field(default_factory=list)
-    # It stays here if its receive fails.
-    ticket: str | None = None
+    Finalizers give parcels back, so that takes only the lock of the one receive, and relies on the
+    lists' own methods being atomic.
+    """
+
+    def __init__(self, key: str, step: int, kept: set[_Line]) -> None:
+        self.key = key
+        self.step = step
+        self.changed = threading.Condition()
+        self.queue: list[_Receive] = []
+        # Those whose result is not taken yet, in order, and the parcels that were given back.
+        self.holders: list[_Receive] = []
+        self.returned: list[Parcel] = []
+        self.numbers = itertools.count()
+        # It stays here if its receive fails.
+        self.ticket: str | None = None
+        self.awaited_ticket: Transfer[Any] | None = None
+        self._kept = kept
+
+    def put_back(self, parcel: Parcel) -> None:
+        self.returned.append(parcel)
+        self._kept.add(self)
+        if awaited := self.awaited_ticket:
+            awaited.cancel()
+
+    def _oldest(self) -> Parcel | None:
+        return min(self.returned.copy(), key=lambda parcel: parcel.number, default=None)
+
+    def restore_order(self) -> None:
+        """A receive that was posted before its predecessor was dropped may have a later send."""
+        for holder in self.holders.copy() if self.returned else ():
+            if oldest := self._oldest():
+                holder.exchange(oldest)
+
+    def claim(self) -> Parcel | None:
+        with self.changed:
+            self.restore_order()
+            if oldest := self._oldest():
+                self.returned.remove(oldest)
+            return oldest
+
+    def leave(self, receive: _Receive) -> None:
+        with self.changed:
+            self.queue.remove(receive)
+            self._kept.discard(self)
+            if self.ticket or self.returned:
+                self._kept.add(self)
+            self.changed.notify_all()
 
 
 class Inbox:
     """One peer's receives of state dicts."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._lines: dict[tuple[str, int], _Line] = {}
+        self._lock = threading.Lock()
+        self._lines = weakref.WeakValueDictionary[tuple[str, int], _Line]()
+        # A line lasts as long as its receives, or here while it has something for the next.
+        self._kept: set[_Line] = set()
 
     def recv(
         self, peer: Peer, key: str, into: Destination, step: int, timeout: Timeout, path: str | None
     ) -> StateTransfer[Any]:
-        peer.check()
-        run = Run(peer, f'receiving the state dict "{key!s:.200}" from {peer.name}', timeout)
-        with self._changed:
-            line = self._lines.setdefault((key, step), _Line(key, step))
-            line.runs.append(run)
-        return StateTransfer(run, functools.partial(self._serve, run, line, into, path), into)
-
-    def _serve(self, run: Run, line: _Line, into: Destination, path: str | None) -> Any:
+        if peer.node.closed or (key, step) not in self._lines:
+            peer.check()
+        with self._lock:
+            line = self._lines.setdefault((key, step), _Line(key, step, self._kept))
+        receive = _Receive(peer, line, into, timeout, path)
+        line.queue.append(receive)
         try:
-            self._await_turn(run, line)
-            return _receive(run, line, into, path)
-        finally:
-            with self._changed:
-                line.runs.remove(run)
-                if not line.runs and line.ticket is None:
-                    del self._lines[line.key, line.step]
-                self._changed.notify_all()
+            return StateTransfer(receive, receive.serve, into)
+        except ResourceExhausted:
+            line.leave(receive)
+            raise
 
-    def _await_turn(self, run: Run, line: _Line) -> None:
+
+class _Receive(Run):
+    def __init__(
+        self, peer: Peer, line: _Line, into: Destination, timeout: Timeout, path: str | None
+    ) -> None:
+        title = f'receiving the state dict "{line.key!s:.200}" from {peer.name}'
+        super().__init__(peer, title, timeout)
+        self._line = line
+        self._into = into
+        self._path = path
+        self._parcel: Parcel | None = None
+        self._is_in_use = self._is_released = self._is_abandoned = False
+
+    def serve(self) -> None:
+        try:
+            self._await_turn()
+            while not self._receive_next():
+                pass
+        except Unavailable as error:
+            # The peer's last send may yet come back from a receive that is about to be dropped.
+            if not (self._line.holders or self._line.returned):
+                raise
+            with self.writing:
+                self.failure = self.explain(error)
+                self._hold(None)
+        finally:
+            self._line.leave(self)
+
+    def _await_turn(self) -> None:
         # Cancelling takes no lock, because finalizers do it, and so it cannot notify.
-        with self._changed:
-            while not self._changed.wait_for(lambda: line.runs[0] is run, SLICE_NS / 1e9):
-                if run.cancelled:
-                    raise Cancelled("it was cancelled")
-                if run.deadline.left() == 0:
+        line = self._line
+        with line.changed:
+            while not line.changed.wait_for(lambda: line.queue[0] is self, SLICE_NS / 1e9):
+                self.check()
+                if self.deadline.left() == 0:
                     raise DeadlineExceeded("its deadline passed behind an earlier receive")
 
-
-def _next_ticket(run: Run, line: _Line) -> str:
-    text = bytearray(_TICKET_LENGTH)
-    receive = run.post(Verb.RECV, line.key, _views.operand(text), step=line.step)
-    try:
-        receive.wait()
-    except InvalidArgument as error:
-        raise InvalidArgument(f"a tensor was sent, which recv() can take: {error}") from None
-    if not (text.startswith(b"sent-") and text[5:].isalnum()):
-        raise InvalidArgument("a tensor was sent, and no state dict")
-    return text.decode()
-
-
-def _receive(run: Run, line: _Line, into: Destination, path: str | None) -> Any:
-    while True:
-        ticket = line.ticket = line.ticket or _next_ticket(run, line)
-        head = run.post(Verb.FETCH, ticket, None)
-        with contextlib.suppress(NotFound, Aborted):
+    def _receive_next(self) -> bool:
+        """False if it has to look again."""
+        line = self._line
+        if parcel := line.claim():
+            self._protect_predecessors()
+            with self.writing:
+                self._unpack(parcel)
+                self._hold(parcel)
+            return True
+        if line.ticket is None:
+            line.ticket = self._await_ticket()
+            return False
+        head = self.post(Verb.FETCH, line.ticket, None)
+        try:
             head.wait()
-            break
-        line.ticket = None
-    state = run.fetch(head, into, path)
-    line.ticket = None
-    # It has come whole, even if the sender is gone by now.
-    with contextlib.suppress(Error):
-        run.peer.send(ticket, b"", step=line.step)
-    return state
+        except (NotFound, Aborted):
+            line.ticket = None
+            return False
+        self._protect_predecessors()
+        self._fetch(head)
+        return True
+
+    def _await_ticket(self) -> str | None:
+        """None if a parcel came back meanwhile."""
+        line, text = self._line, bytearray(_TICKET_LENGTH)
+        receive = self.post(Verb.RECV, line.key, _ticket_operand(text), step=line.step)
+        line.awaited_ticket = receive
+        if line.returned:
+            receive.cancel()
+        try:
+            receive.wait()
+        except InvalidArgument as error:
+            raise InvalidArgument(f"a tensor was sent, which recv() can take: {error}") from None
+        except Cancelled:
+            if line.returned:
+                return None
+            raise
+        finally:
+            line.awaited_ticket = None
+        if not (text.startswith(b"sent-") and text[5:].isalnum()):
+            raise InvalidArgument("a tensor was sent, and no state dict")
+        return text.decode()
+
+    def _fetch(self, head: Transfer[Any]) -> None:
+        line, is_shared = self._line, self._into.target is not None
+        with self.writing:
+            try:
+                reader, pull = self.fetch(head, self._path)
+                tensors = self.deliver(reader, pull, self._into, is_last_chance=True)
+            except InvalidArgument as error:
+                self._answer(head.key, str(error))
+                raise
+            line.ticket = None
+            self._answer(head.key, "")
+            self._hold(Parcel(self.peer.node, next(line.numbers), reader, tensors, is_shared))
+
+    def _answer(self, ticket: str, misfit: str) -> None:
+        # The sender may be gone by now, which changes nothing here.
+        with contextlib.suppress(Error):
+            text = misfit.encode(errors="replace")[:_MAX_ANSWER_BYTES]
+            self.peer.send(ticket, text, step=self._line.step)
+
+    def _protect_predecessors(self) -> None:
+        """One that is about to be dropped may have its parcel in this one's destination."""
+        for holder in self._line.holders.copy() if self._into.target is not None else ():
+            if holder.in_doubt:
+                with holder.writing:
+                    if parcel := holder._parcel:
+                        parcel.detach()
+
+    def _unpack(self, parcel: Parcel) -> None:
+        try:
+            self.deliver(parcel.reader, parcel.pull, self._into)
+        except BaseException:
+            self._line.put_back(parcel)
+            raise
+
+    def _hold(self, parcel: Parcel | None) -> None:
+        self._parcel = parcel
+        self._line.holders.append(self)
+        if self._is_abandoned:
+            self._give_back()
+        if self._is_abandoned or self._is_released:
+            self.release()
+
+    def _give_back(self) -> None:
+        if parcel := self._parcel:
+            self.failure = self.explain(Cancelled("it was cancelled"))
+            self.state = None
+            try:
+                parcel.detach()
+                self._line.put_back(parcel)
+            except Error as error:
+                report_unseen(self.explain(error))
+            self._parcel = None
+
+    def exchange(self, older: Parcel) -> None:
+        """Takes an earlier send in place of its own, unless the caller may be using that."""
+        with self.writing:
+            own = self._parcel
+            if self._is_released or self._is_in_use or (own and own.number < older.number):
+                return
+            if own:
+                own.detach()
+                self._line.put_back(own)
+            self._line.returned.remove(older)
+            self._parcel, self.failure = None, self.explain(Cancelled("it was interrupted"))
+            try:
+                self._unpack(older)
+                self._parcel, self.failure = older, None
+            except Error as error:
+                self.failure = self.explain(error)
+                self.release()
+
+    def observe(self) -> None:
+        if not (self._is_released or self.peer.node.closed):
+            with self._line.changed:
+                self._line.restore_order()
+                self._is_in_use |= self._into.target is not None
+
+    def result(self) -> Any:
+        self.observe()
+        with contextlib.nullcontext() if self.peer.node.closed else self.writing:
+            self._is_in_use = True
+            self.raise_failure()
+            return self.state
+
+    def release(self) -> None:
+        self._is_released = True
+        self._parcel = None
+        with contextlib.suppress(ValueError):
+            self._line.holders.remove(self)
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+        self.cancel()
+        if not self.peer.node.closed:
+            with self.writing:
+                self._give_back()
+        self.release()

@@ -1,0 +1,227 @@
+# SPDX-License-Identifier: MIT
+"""A destination that has load_state_dict(): a module, an optimizer, a scheduler or the like."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import inspect
+import sys
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from . import _streams, _views
+from ._arguments import HOST
+from ._array import Framework
+from ._backup import Backup, walk
+from ._errors import Error, InvalidArgument
+from ._manifest import Path, entry, has_method
+from ._views import Operand
+
+_METHODS = ("state_dict", "load_state_dict", "_save_to_state_dict", "_load_from_state_dict")
+_EXTRA_STATE = "_extra_state"
+_CAPTURE_MODE_RELAXED = 2
+
+
+def is_extra_state(key: object) -> bool:
+    return isinstance(key, str) and key.rpartition(".")[2] == _EXTRA_STATE
+
+
+def _is_torch(target: Any, package: str, name: str) -> bool:
+    """Whoever has such an object has imported its package, so none is imported here."""
+    return isinstance(target, getattr(sys.modules.get(package), name, ()))
+
+
+def _home(method: Any) -> str:
+    """The module that holds a method's code. A wrapper may have another's __module__."""
+    return str(getattr(method, "__globals__", {}).get("__name__"))
+
+
+def _has_hooks(target: Any) -> bool:
+    return any(
+        "state_dict" in name and name.endswith("hooks") and hooks
+        for name, hooks in getattr(target, "__dict__", {}).items()
+    )
+
+
+def _is_ordinary(module: Any) -> bool:
+    """Whether loading it only copies into what its state_dict() gives, and sets extra state."""
+    extra = {
+        _home(getattr(module, verb + _EXTRA_STATE)) == "torch.nn.modules.module"
+        for verb in ("get", "set")
+    }
+    homes = (_home(getattr(module, name)) for name in _METHODS)
+    is_stock = all(home.startswith("torch.nn.modules.") for home in homes)
+    return is_stock and len(extra) == 1 and not _has_hooks(module)
+
+
+def _takes_strict(target: Any, is_module: bool) -> bool:
+    try:
+        parameters = inspect.signature(target.load_state_dict).parameters
+    except (TypeError, ValueError):
+        return False
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return "strict" in parameters or (is_module and takes_any)
+
+
+@contextlib.contextmanager
+def _beside_any_capture() -> Iterator[None]:
+    """Or allocating and waiting on this thread would spoil a CUDA graph that another captures."""
+    exchange = ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
+    mode = ctypes.c_int(_CAPTURE_MODE_RELAXED)
+    exchange(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        exchange(ctypes.byref(mode))
+
+
+class Loader:
+    """Made in the caller's thread, whose streams and modes then hold for the thread that loads.
+
+    `entries` is an ordinary module's state dict, with an Operand for each tensor that may be
+    written in place. It is None for anything whose load_state_dict() has to see the whole.
+    """
+
+    def __init__(self, target: Any, path: Path, stream: Any) -> None:
+        self.target = target
+        self.path = path
+        self.is_module = _is_torch(target, "torch.nn", "Module")
+        self._is_optimizer = _is_torch(target, "torch.optim", "Optimizer")
+        self.entries = self._entries(stream) if self.is_module else None
+        self._torch = torch = sys.modules.get("torch")
+        if torch:
+            self._modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+            self._streams = [self._stream_on(gpu, stream) for gpu in self._gpus()]
+
+    def _entries(self, stream: Any) -> dict[str, Operand | None] | None:
+        if not all(map(_is_ordinary, self.target.modules())):
+            return None
+        entries: dict[str, Operand | None] = {}
+        for key, value in self.target.state_dict().items():
+            if is_extra_state(key):
+                entries[key] = None
+            elif type(value) is not sys.modules["torch"].Tensor:
+                return None
+            else:
+                try:
+                    entries[key] = _views.operand(value, stream, written=True)
+                except InvalidArgument:
+                    return None
+        return entries
+
+    def _gpus(self) -> set[int]:
+        if not sys.modules["torch"].cuda.is_initialized():
+            return set()
+        if self.is_module:
+            held = [*self.target.parameters(), *self.target.buffers()]
+        else:
+            held = self.target.param_groups if self._is_optimizer else self.state()
+        tensors = (each for each in walk(held) if _views.framework_of(each) == "torch")
+        return {tensor.device.index for tensor in tensors if tensor.is_cuda}
+
+    def _stream_on(self, gpu: int, stream: Any) -> Any:
+        cuda = sys.modules["torch"].cuda
+        if stream is None or stream is False:
+            return cuda.current_stream(gpu)
+        native = _streams.named(stream, gpu).native
+        return cuda.ExternalStream(native, gpu) if native else cuda.default_stream(gpu)
+
+    @property
+    def reads_only_its_state(self) -> bool:
+        """PyTorch's own classes do. Another may look at a model that was loaded before it."""
+        if self.is_module:
+            return self.entries is not None
+        home = _home(inspect.unwrap(self.target.load_state_dict))
+        return home.startswith(("torch.optim.", "torch.amp.")) and not _has_hooks(self.target)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Around any call of the target's code. What that raises becomes a misfit."""
+        try:
+            with contextlib.ExitStack() as stack:
+                if self._torch:
+                    self._imitate_caller(self._torch, stack)
+                yield
+        except Exception as error:
+            place = f"{entry(self.path)}: " if self.path else ""
+            raise InvalidArgument(
+                f"the state dict does not fit: {place}loading it into the "
+                f"{type(self.target).__name__} raised {type(error).__name__}: {error}"
+            ) from None
+
+    def _imitate_caller(self, torch: Any, stack: contextlib.ExitStack) -> None:
+        stack.enter_context(torch.inference_mode(self._modes[0]))
+        stack.enter_context(torch.set_grad_enabled(self._modes[1]))
+        if torch.cuda.is_initialized():
+            stack.enter_context(_beside_any_capture())
+        for stream in self._streams:
+            stack.enter_context(torch.cuda.stream(stream))
+            stack.callback(stream.synchronize)
+
+    def state(self) -> Any:
+        return self.target.state_dict() if has_method(self.target, "state_dict") else None
+
+    def placements(self, paths: list[Path]) -> list[tuple[int, Framework | None]]:
+        """Where, and as what, the tensors at those paths are handed to load_state_dict()."""
+        with self.running():
+            state = functools.cache(self.state)
+            return [self._placement(path[len(self.path) :], state) for path in paths]
+
+    def _placement(self, path: Path, state: Any) -> tuple[int, Framework | None]:
+        # These two move what they are given to their own device, so the GPU is spared a copy.
+        if self.is_module and len(path) == 1 and not is_extra_state(path[0]):
+            return HOST, "torch"
+        if self._is_optimizer and path[:1] == ("state",):
+            return HOST, None
+        own = state()
+        for key in path:
+            own = dict(enumerate(own)) if isinstance(own, list | tuple) else own
+            own = own.get(key) if isinstance(own, Mapping) else None
+        if _views.is_tensor(own):
+            with contextlib.suppress(Error):
+                return _views.operand(own, False).view.device, _views.framework_of(own)
+        return HOST, None
+
+    def backup(self, keys: list[str] | None) -> Backup:
+        """Before a load of those entries of an ordinary module, or with None of everything."""
+        backup = Backup()
+        for owner in self.target.modules() if self.is_module else [self.target]:
+            backup.save_attributes(owner)
+        # PyTorch's optimizers put new tables in place of their old ones, and write no tensor.
+        if self._is_optimizer and self.reads_only_its_state:
+            return backup
+        if self.is_module and keys is None:
+            tensors = [*self.target.parameters(), *self.target.buffers()]
+            for tensor in tensors:
+                backup.save_binding(tensor)
+            backup.save_contents(tensors)
+        if (state := self.state()) is not None:
+            backup.save_contents(state := only(state, keys))
+            backup.reload = functools.partial(self.load, state, False)
+        return backup
+
+    def load(self, state: Any, strict: bool) -> None:
+        options = {"strict": strict} if _takes_strict(self.target, self.is_module) else {}
+        names = set(state) if self.is_module else set()
+        self.target.load_state_dict(state, **options)
+        if names:
+            self._refuse_meta(names)
+
+    def _refuse_meta(self, names: set[str]) -> None:
+        """PyTorch only warns when it copies into a tensor that has no memory."""
+        for named in (self.target.named_parameters, self.target.named_buffers):
+            for name, tensor in named(remove_duplicate=False):
+                if name in names and tensor.is_meta:
+                    raise ValueError(f"{name!r} is on the meta device: call to_empty() first")
+
+
+def only(state: Any, keys: list[str] | None) -> Any:
+    """Those entries of a module's state dict, with the versions that its layers look up."""
+    if keys is None:
+        return state
+    part: Any = OrderedDict((key, state[key]) for key in keys)
+    part._metadata = getattr(state, "_metadata", None) if isinstance(state, OrderedDict) else None
+    return part
