@@ -52,4 +52,15 @@ static inline size_t ferry_layout_index_count(const struct ferry_layout_form *fo
 	return form->axis == FERRY_NO_AXIS ? 0 : form->dimensions[form->axis].count;
 }
 
+/* How many places a dimension's stride reaches over. */
+static inline uint64_t ferry_layout_places(const struct ferry_layout_form *form, uint32_t dimension)
+{
+	return dimension == form->axis ? form->pool_blocks : form->dimensions[dimension].count;
+}
+
+static inline uint64_t ferry_dimension_distance(const struct ferry_dimension *dimension)
+{
+	return dimension->stride < 0 ? -(uint64_t)dimension->stride : (uint64_t)dimension->stride;
+}
+
 #endif

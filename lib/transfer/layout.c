@@ -18,17 +18,6 @@ struct draft {
 	int64_t first; /* the element at which consecutive blocks begin */
 };
 
-/* How many places a dimension's stride reaches over. */
-static uint64_t places_of(const struct ferry_layout_form *form, uint32_t dimension)
-{
-	return dimension == form->axis ? form->pool_blocks : form->dimensions[dimension].count;
-}
-
-static uint64_t distance_of(const struct ferry_dimension *dimension)
-{
-	return dimension->stride < 0 ? -(uint64_t)dimension->stride : (uint64_t)dimension->stride;
-}
-
 bool ferry_layout_measure(struct ferry_layout *layout)
 {
 	const struct ferry_layout_form *form = &layout->form;
@@ -41,8 +30,8 @@ bool ferry_layout_measure(struct ferry_layout *layout)
 		const struct ferry_dimension *dimension = &form->dimensions[i];
 
 		overflow |= __builtin_mul_overflow(bytes, dimension->count, &bytes);
-		overflow |= __builtin_mul_overflow(distance_of(dimension), places_of(form, i) - 1,
-						   &reach);
+		overflow |= __builtin_mul_overflow(ferry_dimension_distance(dimension),
+						   ferry_layout_places(form, i) - 1, &reach);
 		overflow |= __builtin_add_overflow(span, reach, &span);
 		layout->origin += dimension->stride < 0 ? (size_t)reach : 0;
 	}
@@ -160,25 +149,6 @@ static enum ferry_code count_in_bytes(struct draft *draft, struct ferry_status *
 	return code ? code : to_bytes(&draft->first, dtype, why);
 }
 
-/*
- * Each stride has to clear all that the smaller ones reach. Every slice and permutation of a dense
- * tensor does; for strides that interleave, the exact answer is a hard problem.
- */
-static bool may_overlap(const struct ferry_layout_form *form)
-{
-	for (uint32_t i = 0; i < form->rank; i++) {
-		uint64_t distance = distance_of(&form->dimensions[i]), within = form->run_bytes;
-
-		for (uint32_t j = 0; j < form->rank; j++)
-			if (j != i && distance_of(&form->dimensions[j]) <= distance)
-				within += distance_of(&form->dimensions[j]) *
-					  (places_of(form, j) - 1);
-		if (distance < within)
-			return true;
-	}
-	return false;
-}
-
 static size_t count_merged_runs(const struct draft *draft)
 {
 	const struct ferry_layout_form *form = &draft->layout->form;
@@ -205,10 +175,9 @@ static enum ferry_code place(struct draft *draft, struct ferry_end *end, bool de
 	lowest = (__int128)(uintptr_t)draft->pool->data + draft->first - layout->origin;
 	if (lowest <= 0 || lowest + layout->span > UINTPTR_MAX)
 		return refuse_reach(why);
-	if (destination && may_overlap(&layout->form))
-		return ferry_fail(
-			why, FERRY_INVALID_ARGUMENT,
-			"the destination's strides make its elements overlap, or its dimensions interleave");
+	code = destination ? ferry_layout_check_disjoint(&layout->form, why) : FERRY_OK;
+	if (code)
+		return code;
 	end->data = (char *)(uintptr_t)lowest;
 	if (!layout->form.rank)
 		return FERRY_OK;

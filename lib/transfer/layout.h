@@ -17,6 +17,10 @@ bool ferry_layouts_sweep(uint64_t now);
 /* layout.c. Works out bytes, span and origin from the form. False if one is above INT64_MAX. */
 bool ferry_layout_measure(struct ferry_layout *layout);
 
+/* layout_overlap.c. Refuses a measured form of which two runs, anywhere in its pool, share a byte. */
+enum ferry_code ferry_layout_check_disjoint(const struct ferry_layout_form *form,
+					    struct ferry_status *why);
+
 struct ferry_end;
 
 /*

@@ -86,6 +86,47 @@ TEST_F(two, a_destination_may_not_overlap_itself_and_a_source_may)
 	EXPECT_REFUSED(post_recv, "overlap", &view, LIST(1, 0));
 }
 
+/* Marks each element, which is one byte. */
+static bool meets_itself(const int64_t *shape, const int64_t *strides)
+{
+	bool taken[sizeof(memory)] = { false };
+
+	for (int64_t i = 0; i < shape[0] * shape[1] * shape[2]; i++) {
+		bool *place =
+			&taken[KIB + i / shape[2] / shape[1] * strides[0] +
+			       i / shape[2] % shape[1] * strides[1] + i % shape[2] * strides[2]];
+
+		if (*place)
+			return true;
+		*place = true;
+	}
+	return false;
+}
+
+TEST(strides_that_interleave_are_refused_only_if_two_elements_meet)
+{
+	unsigned int seed = 1, accepted = 0;
+
+	for (int round = 0; round < 20000; round++) {
+		int64_t shape[3], strides[3], travels[FERRY_MAX_RANK];
+		struct ferry_tensor view = *POOL(memory + KIB, 1, 1, 1);
+		struct ferry_end end = { 0 };
+		bool refused;
+
+		for (int i = 0; i < 3; i++) {
+			shape[i] = 1 + rand_r(&seed) % 5;
+			strides[i] = rand_r(&seed) % 41 - 20;
+		}
+		view.shape = shape;
+		view.strides = strides;
+		refused = ferry_end_lay_out(&end, &view, NULL, true, travels, &last);
+		ASSERT_EQ(meets_itself(shape, strides), refused) TH_LOG("round %d", round);
+		accepted += !refused;
+		ferry_layout_put(end.layout);
+	}
+	EXPECT_LT(5000, accepted);
+}
+
 TEST_F(two, strides_stay_on_whole_bytes_and_in_the_address_space)
 {
 	struct ferry_tensor view = *POOL(memory, 4, 3);
