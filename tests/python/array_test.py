@@ -72,8 +72,7 @@ def test_what_is_read_only_is_a_source_and_no_destination(pair):
     [
         (np.array(["text"]), "no element type <U4"),
         (np.array([None]), "no element type object"),
-        (np.zeros(3, ">f4"), "no element type >f4"),
-        (np.zeros(3, "i1,f4")["f1"], "not whole elements"),
+        (np.zeros(3, "i1,f4"), "no element type .*f0"),
     ],
 )
 def test_what_dlpack_cannot_describe_is_refused(pair, array, message):

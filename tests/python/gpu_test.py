@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """PyTorch and CuPy on a real GPU."""
 
+import contextlib
 import subprocess
 
 import ferry
+import numpy as np
 import pytest
 from helpers import LONG, ROOT, need, optional
+from views import MEMORY, noise, random_form, receive_into, same
 
 if subprocess.run([ROOT / "tests/have", "gpu"]).returncode:
     pytestmark = pytest.mark.skip("needs gpu: PyTorch and CuPy do not run on the stand-in")
@@ -160,3 +163,176 @@ def test_cupy_follows_its_own_stream(warm):
     assert new.shape == (1 << 21,) and (new.get() == 7).all()
     with pytest.raises(TypeError, match="no GPU memory"):
         ferry.empty(3, device="cuda").numpy()
+
+
+def test_an_array_of_ferrys_follows_the_current_stream_and_the_default_one(warm):
+    to_b, to_a, _, out = warm
+    array = ferry.empty(out.shape, device="cuda")
+    tensor, side = array.torch(), torch.cuda.Stream()
+    for value, writer in enumerate((side, torch.cuda.default_stream()), 7):
+        with torch.cuda.stream(writer):
+            torch.cuda._sleep(BUSY)
+            tensor.fill_(value)
+        with torch.cuda.stream(side):
+            to_b.send("x", array)
+        assert bool((to_a.recv("x", out, stream=False).wait(LONG) == value).all())
+
+
+@contextlib.contextmanager
+def capture():
+    """Checks that the graph, which has work from before and after the body, replays."""
+    graph, count = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda").add_(1)
+    with torch.cuda.graph(graph):
+        count.add_(1)
+        yield
+        count.add_(1)
+    graph.replay()
+    assert count.item() == 3
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_transfers_drops_and_closing_leave_a_capture_sound(pair):
+    to_b, to_a = pair
+    pool, out = torch.randn(64, 1 << 14, device="cuda"), torch.zeros(64, 1 << 14, device="cuda")
+    with capture():
+        to_b.send("x", pool, stream=False)
+        new = to_a.recv("x", device="cuda").wait(LONG)
+        to_b.send("x", new, blocks=[9, 2, 40], stream=False)
+        to_a.recv("x", out, blocks=[5, 1, 33], stream=False).wait(LONG)
+        del new
+        ferry.flush_cache()
+        to_b.node.close()
+        to_a.node.close()
+    assert torch.equal(out[[5, 1, 33]], pool[[9, 2, 40]])
+
+
+class Wrapper:
+    """A producer that Ferry does not know, which would draw Ferry's stream into a capture."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+
+def test_a_post_inside_a_capture_is_refused(warm):
+    to_b, to_a, source, out = warm
+    waves, array = (
+        torch.ones(3, dtype=torch.complex64, device="cuda"),
+        ferry.empty(3, device="cuda"),
+    )
+    op = to_a.recv("ordered", out)
+    with capture():
+        for tensor in (source, waves.conj(), array, Wrapper(source)):
+            with pytest.raises(ferry.FailedPrecondition, match="captured"):
+                to_b.send("x", tensor)
+        with pytest.raises(ferry.FailedPrecondition, match="captured"):
+            to_a.recv("x", np.zeros(3), stream=torch.cuda.current_stream())
+        to_b.send("ordered", source, stream=False)
+        # A receive that has completed leaves nothing to wait for.
+        with contextlib.suppress(ferry.FailedPrecondition):
+            op.order_stream(timeout=LONG)
+        op.wait(LONG)
+
+
+def test_a_post_inside_cupys_capture_is_refused(warm):
+    cupy = need("cupy")
+    to_b, _, source, _ = warm
+    ours, array = cupy.from_dlpack(source), ferry.empty(3, device="cuda")
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        ours.data.memset_async(0, ours.nbytes, stream)
+        for tensor, named in ((ours, None), (array, None), (ours, 0)):
+            with pytest.raises(ferry.FailedPrecondition, match="captured"):
+                to_b.send("x", tensor, stream=named)
+        stream.end_capture().launch(stream)
+    stream.synchronize()
+    assert not source.any()
+
+
+def check_views(pair, forms, rebuild):
+    """`rebuild` gives a form's view of a tensor of bytes."""
+    to_b, to_a = pair
+    host = noise(0)
+    source = torch.from_numpy(host).cuda()
+    for form in forms:
+        to_b.send("x", rebuild(form, source))
+        assert same(to_a.recv("x").wait(LONG).numpy(), form.over(host)), form
+        if not form.overlaps():
+            memory, expected = torch.zeros_like(source), np.zeros(MEMORY, np.uint8)
+            form.over(expected)[...] = form.over(host)
+            to_b.send("x", rebuild(form, source))
+            receive_into(to_a, "x", rebuild(form, memory))
+            assert np.array_equal(memory.cpu().numpy(), expected), form
+
+
+def torch_view(form, memory):
+    flat, size = memory.view(getattr(torch, form.dtype.name)), form.dtype.itemsize
+    return flat.as_strided(form.shape, [by // size for by in form.strides], form.offset // size)
+
+
+def cupy_view(form, memory):
+    cupy = need("cupy")
+    start = cupy.from_dlpack(memory).data + form.offset
+    return cupy.ndarray(form.shape, form.dtype, start, form.strides)
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_any_view_of_torchs(pair):
+    forms = (random_form(seed, odd=False, negative=False) for seed in range(400))
+    check_views(pair, forms, torch_view)
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_any_view_of_cupys_that_moves_in_place(pair):
+    forms = (each for each in map(random_form, range(600)) if each.is_whole and each.dtype.isnative)
+    check_views(pair, forms, cupy_view)
+
+
+def test_any_view_of_cupys_that_takes_a_temporary(pair):
+    """CuPy compiles a kernel for each rank, so there are few."""
+    forms = (each for each in map(random_form, range(400)) if len(each.shape) == 2)
+    check_views(
+        pair, [each for each in forms if not each.is_whole and each.dtype.isnative], cupy_view
+    )
+
+
+def test_a_conjugate_is_resolved_after_the_work_on_its_stream(warm):
+    to_b, to_a, source, out = warm
+    waves, side = torch.view_as_complex(source.view(-1, 2)), torch.cuda.Stream()
+    into = torch.view_as_complex(out.view(-1, 2)).conj()
+    for value, named in enumerate((None, False, side), 7):
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(BUSY // 10)
+            source.fill_(value)
+            with torch.cuda.stream(torch.cuda.default_stream() if named else side):
+                to_b.send("x", waves.conj(), stream=named)
+        receive_into(to_a, "x", into)
+        assert bool((out == value).all())
+
+
+def test_offsets_beyond_4_gib(pair):
+    cupy = need("cupy")
+    to_b, to_a = pair
+    rows, width = 70_001, 65_537
+    tall = torch.arange(rows, device="cuda").to(torch.uint8)[:, None].expand(rows, width)
+    out = torch.zeros(rows, width, dtype=torch.uint8, device="cuda")
+    to_b.send("x", tall)
+    to_a.recv("x", out).wait(LONG)
+    assert torch.equal(out, tall)
+    to_b.send("x", cupy.from_dlpack(out)[::-1, :: 1 - width])
+    got = to_a.recv("x").wait(LONG).numpy()
+    assert np.array_equal(got, np.arange(rows).astype(np.uint8)[::-1, None].repeat(2, 1))
+
+
+def test_a_view_of_freed_gpu_storage_is_refused(pair):
+    flat = torch.ones(1 << 20, device="cuda")
+    view = flat[64:]
+    flat.untyped_storage().resize_(0)
+    for post in (pair[0].send, pair[1].recv):
+        with pytest.raises(ferry.InvalidArgument, match="freed or shrunk"):
+            post("x", view)

@@ -34,11 +34,13 @@ class Producer:
 """
 
 
-def run_on_standin(code):
+def run_on_standin(code, delay_us=5000):
     if not ferry.WITH_CUDA:
         pytest.skip("needs cuda-build: the arrays are in a GPU's memory")
     standin = BUILD / "tests/standins/cuda/libcuda.so.1"
-    return run_script(PRELUDE + code, FERRY_LIBCUDA=str(standin), CUDA_STANDIN_DELAY_US="5000")
+    return run_script(
+        PRELUDE + code, FERRY_LIBCUDA=str(standin), CUDA_STANDIN_DELAY_US=str(delay_us)
+    )
 
 
 def test_an_array_goes_through_two_gpus():
@@ -66,3 +68,102 @@ print(array, other.__dlpack_device__(), (me.recv("x").wait(60).numpy() == values
 )
 def test_a_send_follows_the_work_on_its_stream(send):
     assert run_on_standin(f"{send}\nprint(np.unique(me.recv('x').wait(60)))") == "[40]\n"
+
+
+# As much of CuPy as describes an array and its current stream. It has no DLPack, because CuPy's
+# own export gets negative strides wrong.
+CUPY = """
+from types import SimpleNamespace
+
+class ndarray:
+    def __init__(self, layout, pointer):
+        self.layout, self.data = layout, SimpleNamespace(ptr=pointer, device_id=1)
+
+    def __getattr__(self, name):
+        return getattr(self.layout, name)
+
+def is_capturing():
+    status = c_size_t()
+    assert cuda.cuStreamIsCapturing(stream, byref(status)) == 0
+    return bool(status.value)
+
+current = SimpleNamespace(ptr=stream.value, is_capturing=is_capturing)
+streams = SimpleNamespace(get_current_stream=lambda _: current, get_device_id=lambda: 1)
+sys.modules["cupy"] = SimpleNamespace(ndarray=ndarray, cuda=streams)
+"""
+
+
+def test_any_view_of_cupys_that_needs_no_temporary_moves_in_place():
+    code = """
+from views import MEMORY, noise, random_form, same
+
+def upload(memory):
+    me.send("up", memory)
+    return me.recv("up", device="cuda:1").wait(60)
+
+def download(array):
+    me.send("down", array, stream=False)
+    return me.recv("down").wait(60).numpy()
+
+def rebuild(form, array):
+    return ndarray(form.over(host), array._view.data + form.offset)
+
+host, received = noise(0), 0
+source = upload(host)
+for form in map(random_form, range(300)):
+    if form.is_whole and form.dtype.isnative:
+        assert same(download(rebuild(form, source)), form.over(host)), form
+        if not form.overlaps():
+            expected = np.zeros(MEMORY, np.uint8)
+            memory = upload(expected)
+            form.over(expected)[...] = form.over(host)
+            me.send("x", rebuild(form, source))
+            me.recv("x", rebuild(form, memory)).wait(60)
+            assert np.array_equal(download(memory), expected), form
+            received += 1
+print(received > 100)
+"""
+    assert run_on_standin(CUPY + code, delay_us=0) == "True\n"
+
+
+CAPTURE = """
+import contextlib
+
+@contextlib.contextmanager
+def capture():
+    graph = c_void_p()
+    assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+    yield
+    assert cuda.cuStreamEndCapture(stream, byref(graph)) == 0
+"""
+
+
+def test_a_post_inside_a_capture_is_refused_and_the_graph_is_kept():
+    code = """
+view = ndarray(values, array._view.data)
+with capture():
+    for tensor, named in [(view, None), (values, stream.value), (array, None), (Producer(), None)]:
+        for post in (me.send, me.recv):
+            try:
+                post("x", tensor, stream=named)
+            except ferry.FailedPrecondition as error:
+                print("captured" in str(error))
+me.send("x", view)
+print((me.recv("x").wait(60).numpy() == values).all())
+"""
+    assert run_on_standin(CUPY + CAPTURE + code, delay_us=0) == "True\n" * 9
+
+
+def test_the_capturing_thread_may_receive_drop_an_array_and_close_its_node():
+    code = """
+with capture():
+    me.send("x", array)
+    other = me.recv("x", device="cuda:1").wait(60)
+    del array
+    me.send("x", other)
+    print((me.recv("x").wait(60).numpy() == values).all())
+    del other
+    ferry.flush_cache()
+    me.node.close()
+"""
+    assert run_on_standin(CAPTURE + code, delay_us=0) == "True\n"

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from . import _core, _dtypes
 from ._arguments import HOST, device_name
-from ._errors import InvalidArgument
+from ._errors import Error, InvalidArgument, ResourceExhausted
 
 Framework: TypeAlias = Literal["ferry", "numpy", "torch", "cupy", "jax"]
 FRAMEWORKS: tuple[Framework, ...] = get_args(Framework)
@@ -49,10 +49,12 @@ class Array:
     The memory goes with the last of those views, which may outlive the node.
     """
 
-    __slots__ = ("__weakref__", "_view")
+    __slots__ = ("__weakref__", "_private", "_view")
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, *, private: bool = False) -> None:
+        """`private` says of a read-only view that a write would only change a private copy."""
         self._view = view
+        self._private = private
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -78,37 +80,85 @@ class Array:
 
     def numpy(self) -> Any:
         """View it as a NumPy array. bfloat16 and float8 need the package ml_dtypes."""
-        numpy, view = import_module("numpy"), self._on_host("NumPy")
-        special = self.dtype.startswith(("bfloat", "float8"))
-        dtype = numpy.dtype(
-            getattr(import_module("ml_dtypes"), self.dtype) if special else self.dtype
-        )
-        interface = {
-            "version": 3,
-            # NumPy takes no null pointer, even for no elements.
-            "data": (view.data or 1, view.readonly),
-            "typestr": f"|V{dtype.itemsize}",
-            "shape": view.shape,
-            "strides": view.strides and tuple(each * dtype.itemsize for each in view.strides),
-        }
-        return numpy.asarray(SimpleNamespace(__array_interface__=interface, of=self)).view(dtype)
+        view = self._on_host("NumPy")
+        try:
+            numpy = import_module("numpy")
+            special = self.dtype.startswith(("bfloat", "float8"))
+            dtype = numpy.dtype(
+                getattr(import_module("ml_dtypes"), self.dtype) if special else self.dtype
+            )
+            interface = {
+                "version": 3,
+                # NumPy takes no null pointer, even for no elements.
+                "data": (view.data or 1, view.readonly),
+                "typestr": f"|V{dtype.itemsize}",
+                "shape": view.shape,
+                "strides": view.strides and tuple(each * dtype.itemsize for each in view.strides),
+            }
+            exporter = SimpleNamespace(__array_interface__=interface, of=self)
+            return numpy.asarray(exporter).view(dtype)
+        except Exception as error:
+            raise self._unrepresentable("numpy", error) from error
 
     def torch(self) -> Any:
-        """View it as a PyTorch tensor. Those cannot be read-only: never write a borrowed one."""
-        torch, view = import_module("torch"), self._view
-        if not self.dtype.startswith("float8"):
-            return torch.from_dlpack(_core.to_capsule(view, False))
-        # Older releases have these types, but not in DLPack.
-        as_bytes = torch.from_dlpack(_core.to_capsule(view._replace(dtype=_dtypes.UINT8), False))
-        return as_bytes.view(getattr(torch, self.dtype))
+        """View it as a PyTorch tensor. Memory that must not be written is copied."""
+        try:
+            torch, view = import_module("torch"), self._view
+            # Older releases have these types, but not in DLPack.
+            as_bytes = self.dtype.startswith("float8")
+            if as_bytes:
+                view = view._replace(dtype=_dtypes.UINT8)
+            tensor = torch.from_dlpack(_core.to_capsule(view, False))
+            if self._is_guarded:
+                tensor = tensor.clone()
+            return tensor.view(getattr(torch, self.dtype)) if as_bytes else tensor
+        except Exception as error:
+            raise self._unrepresentable("torch", error) from error
 
     def cupy(self) -> Any:
-        """View it as a CuPy array."""
-        return import_module("cupy").from_dlpack(self)
+        """View it as a CuPy array. Memory that must not be written is copied."""
+        try:
+            array = import_module("cupy").from_dlpack(self._unguarded())
+            return array.copy() if self._is_guarded else array
+        except Exception as error:
+            raise self._unrepresentable("cupy", error) from error
 
     def jax(self) -> Any:
-        """View it as a JAX array, after which nothing may write it."""
-        return import_module("jax.dlpack").from_dlpack(Array(self._view._replace(readonly=False)))
+        """View it as a JAX array, after which nothing may write it. One with gaps is copied."""
+        try:
+            copies = self._view.device == HOST and (self._is_guarded or not self._view.is_dense)
+            array = import_module("jax.dlpack").from_dlpack(
+                self._host_copy() if copies else self._unguarded()
+            )
+            # JAX writes an array that is donated to a computation.
+            return self._unnarrowed(array.copy() if self._is_guarded and not copies else array)
+        except Exception as error:
+            raise self._unrepresentable("jax", error) from error
+
+    def _unrepresentable(self, framework: Framework, error: Exception) -> Error:
+        if isinstance(error, MemoryError):
+            return ResourceExhausted(f"{framework} has no memory for {self!r}")
+        kind = type(error) if isinstance(error, Error) else InvalidArgument
+        return kind(f"{framework} cannot represent {self!r}: {error}")
+
+    def _unnarrowed(self, array: Any) -> Any:
+        """Passes JAX's array on, unless it has narrowed the type."""
+        if array.dtype.name != self.dtype:
+            raise InvalidArgument(f"without jax_enable_x64 it would become {array.dtype.name}")
+        return array
+
+    @property
+    def _is_guarded(self) -> bool:
+        """Whether it has to be kept from PyTorch, CuPy and JAX, which know no read-only memory."""
+        return self._view.readonly and not self._private
+
+    def _unguarded(self) -> Array:
+        return Array(self._view._replace(readonly=False))
+
+    def _host_copy(self) -> Array:
+        memory = (ctypes.c_char * self.nbytes).from_buffer_copy(self.tobytes())
+        data = ctypes.addressof(memory)
+        return Array(self._view._replace(owner=memory, data=data, strides=None, readonly=False))
 
     def tobytes(self) -> bytes:
         """Copy its bytes."""
@@ -144,6 +194,11 @@ class Array:
             raise BufferError("a ferry.Array is exported only where it is, and without a copy")
         if self.readonly and not versioned:
             raise BufferError("only DLPack 1.0 can tell that an array is read-only")
+        # PyTorch and CuPy take a read-only capsule, and ignore its flag.
+        if self._is_guarded and copy is None:
+            if self._view.device != HOST:
+                raise BufferError("a read-only GPU array is exported only with copy=False")
+            return _core.to_capsule(self._host_copy()._view._replace(readonly=True), True)
         return _core.to_capsule(self._view, versioned)
 
     def __reduce__(self) -> Any:
@@ -166,4 +221,9 @@ def check_framework(framework: Framework, device: int | None = None) -> None:
 
 
 def convert(array: Array, framework: Framework) -> Any:
-    return array if framework == "ferry" else getattr(array, framework)()
+    """Raises an error of Ferry's if the framework has no array of that type, shape and device."""
+    if framework == "ferry":
+        return array
+    if framework == ("cupy" if array._view.device == HOST else "numpy"):
+        raise InvalidArgument(f"{framework} has no arrays on {array.device}")
+    return getattr(array, framework)()

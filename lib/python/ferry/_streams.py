@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._arguments import HOST
+from ._errors import FailedPrecondition, InvalidArgument
+
+# The handles of CUDA's legacy default stream.
+_DEFAULT = (0, 1)
 
 
 class Stream(NamedTuple):
@@ -60,3 +64,87 @@ def named(stream: Any, device: int) -> Stream:
     if type(native) is not int or native < 0:
         raise TypeError(f"a stream is PyTorch's, CuPy's or a cudaStream_t, and {stream!r} is not")
     return adopt(current_gpu() if device == HOST else device, native)._replace(owner=stream)
+
+
+def _torch_native(device: int) -> int:
+    torch = sys.modules["torch"]
+    # PyTorch's compiled code and Triton ask this way, which makes no Stream object.
+    ask = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return int(ask(device) if ask else torch.cuda.current_stream(device).cuda_stream)
+
+
+def current_object(framework: str, device: int) -> Any:
+    """PyTorch's or CuPy's current stream, as its own object."""
+    cuda = sys.modules[framework].cuda
+    return cuda.current_stream(device) if framework == "torch" else cuda.get_current_stream(device)
+
+
+def of_torch(device: int) -> Stream:
+    return adopt(device, _torch_native(device))
+
+
+def of_cupy(device: int) -> Stream:
+    return named(current_object("cupy", device), device)
+
+
+def _off_default(device: int) -> list[str]:
+    """The frameworks whose current stream is not the default one."""
+    torch, found = sys.modules.get("torch"), []
+    if torch and torch.cuda.is_initialized() and _torch_native(device) not in _DEFAULT:
+        found.append("torch")
+    if sys.modules.get("cupy") and current_object("cupy", device).ptr not in _DEFAULT:
+        found.append("cupy")
+    return found
+
+
+def of_any(device: int) -> Stream:
+    """The current stream of whichever framework has left the default one."""
+    for framework in _off_default(device):
+        return named(current_object(framework, device), device)
+    return adopt(device, 0)
+
+
+def _is_capturing(framework: str, device: int) -> bool:
+    if framework == "cupy":
+        return bool(current_object("cupy", device).is_capturing())
+    cuda = sys.modules["torch"].cuda
+    with cuda.device(device):
+        return bool(cuda.is_current_stream_capturing())
+
+
+def refuse_capture(device: int) -> None:
+    """Comes before whatever has a framework queue work, or an event, on Ferry's behalf."""
+    if any(_is_capturing(framework, device) for framework in _off_default(device)):
+        raise FailedPrecondition(
+            "the current stream is being captured, and a transfer cannot be part of a graph"
+        )
+
+
+def behind_all(device: int) -> Stream:
+    """Follows the default stream and each current one, for an array that any may be writing."""
+    frameworks = _off_default(device)
+    if not frameworks:
+        return adopt(device, 0)
+    refuse_capture(device)
+    waiter = own(device)
+    for framework in frameworks:
+        cuda, current = sys.modules[framework].cuda, current_object(framework, device)
+        if framework == "torch":
+            for earlier in (current, cuda.default_stream(device)):
+                cuda.ExternalStream(waiter.native, device).wait_stream(earlier)
+        else:
+            with cuda.Device(device):
+                for event in (current.record(), cuda.Stream.null.record()):
+                    cuda.runtime.streamWaitEvent(waiter.native, event.ptr)
+    return waiter
+
+
+def wait_for(stream: Any) -> None:
+    """Blocks until a stream that a caller gave has done its work."""
+    if not hasattr(stream, "synchronize"):
+        raise InvalidArgument(
+            "this view has to be copied after the stream's work: give the stream as PyTorch's or "
+            "CuPy's object, or pass a plain copy of the view"
+        )
+    refuse_capture(getattr(stream, "device_index", current_gpu()))
+    stream.synchronize()
