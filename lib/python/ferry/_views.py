@@ -127,12 +127,11 @@ def _check_torch_storage(tensor: Any, strides: tuple[int, ...] | None) -> None:
         )
 
 
-@functools.lru_cache(maxsize=256)
-def _check_torch_subclass(kind: Any) -> None:
-    if kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
-        raise InvalidArgument(
-            f"a {kind.__name__} has no memory of its own: pass the tensor that it wraps"
-        )
+def _check_torch_subclass(tensor: Any, base: Any) -> None:
+    if type(tensor).__torch_dispatch__ is not base.__torch_dispatch__:
+        kind = type(tensor).__name__
+        raise InvalidArgument(f"a {kind} has no memory of its own: pass the tensor that it wraps")
+    check_plain(tensor, base, "torch")
 
 
 @functools.cache
@@ -149,8 +148,7 @@ def _view_torch(tensor: Any, written: bool) -> View:
     """Asking the tensor is quicker than its DLPack export, which does not check the storage."""
     torch = sys.modules["torch"]
     if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
-        _check_torch_subclass(type(tensor))
-        check_plain(tensor, torch.Tensor, "torch")
+        _check_torch_subclass(tensor, torch.Tensor)
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         raise InvalidArgument("a sparse, quantized or nested tensor has parts: pass each of them")
     if not ((on_host := tensor.is_cpu) or tensor.is_cuda):

@@ -185,12 +185,14 @@ static void copy_behind_gate(struct __test_metadata *_metadata, struct ferry_str
 	source = (struct ferry_buffer){ from.memory, from.memory_bytes };
 	/* The first time through, the driver may wait to load kernels and to pin memory. */
 	for (int gated = 0; gated < 2; gated++) {
-		ASSERT_OK(ferry_stream_fill(stream, source, 0, 1, &last));
 		gate_open = !gated;
 		ASSERT_OK(ferry_stream_call(stream, wait_at_gate, NULL, &last));
 		ASSERT_OK(ferry_stream_copy_on_device(
 			stream, source, (struct ferry_buffer){ values.memory, source.bytes },
-			gated ? source.bytes : 0, &last));
+			source.bytes, &last));
+		if (!gated) {
+			ASSERT_OK(ferry_stream_fill(stream, source, 0, 1, &last));
+		}
 		ASSERT_OK(ferry_tensor_copy(&to.tensor, &from.tensor, from.options.blocks, stream,
 					    &last));
 		ASSERT_OK(ferry_stream_fill(stream, source, 0, 1, &last));
