@@ -204,6 +204,10 @@ static enum ferry_code move_or_refuse(struct ferry_handshake *handshake, struct 
 	/* Only a name that is not there shows that the peer is elsewhere. */
 	if (!code || why->source != FERRY_SOURCE_SYSTEM || why->native != ECONNREFUSED)
 		return code;
+	/* The name also goes when the listener closes. One that still answers has not. */
+	code = ferry_setup_exchange(&handshake->setup, FERRY_OK, NULL, NULL, 0, why);
+	if (code)
+		return code;
 	return ferry_fail(
 		why, FERRY_UNAUTHENTICATED,
 		"the peer is on another machine or in another network namespace, which needs a secret; give both ends the same FERRY_SECRET");

@@ -141,6 +141,26 @@ TEST_F(ends, another_version_is_told_ours_and_named)
 	}
 }
 
+TEST_F(ends, a_listener_that_closes_in_a_handshake_is_not_taken_for_a_remote_one)
+{
+	/* Its welcome, an exchange with a token, and its half of the next. Its name is gone. */
+	struct ferry_greeting welcome = greeting_of(FERRY_GREETING_WELCOME);
+	const uint32_t records[12] = { [3] = htole32(sizeof(struct ferry_token)) };
+	char address[FERRY_ENDPOINT_TEXT_SIZE];
+	int port = wire_bind(address, true), fd;
+	struct background_dial dial;
+
+	OPEN(dialler, 0);
+	dial_begin(&dial, &self->dialler, address);
+	fd = accept(port, NULL, NULL);
+	wire_send(fd, &welcome, SIZE);
+	wire_send(fd, records, sizeof(records));
+	shutdown(fd, SHUT_WR);
+	EXPECT_EQ(FERRY_UNAVAILABLE, dial_finish(&dial));
+	close(fd);
+	close(port);
+}
+
 TEST_F(ends, another_kind_of_server_is_named)
 {
 	struct ferry_greeting echo = greeting_of(FERRY_GREETING_CONTROL);
