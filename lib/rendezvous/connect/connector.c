@@ -66,8 +66,10 @@ void ferry_connector_set_screen(struct ferry_connector *connector, struct ferry_
 
 void ferry_connector_stop_dialling(struct ferry_connector *connector)
 {
-	if (connector)
-		eventfd_write(connector->stop_fd, 1);
+	if (!connector)
+		return;
+	connector->options.closing = true;
+	eventfd_write(connector->stop_fd, 1);
 }
 
 void ferry_connector_close(struct ferry_connector *connector)

@@ -59,7 +59,10 @@ struct ferry_connector_options {
 	unsigned int tcp_connections; /* at least 1 */
 	const struct ferry_connector_hooks *hooks;
 	void *node;
-	struct ferry_screen *_Atomic screen; /* NULL at first */
+
+	/* The connector's own; zero at first. */
+	struct ferry_screen *_Atomic screen;
+	_Atomic bool closing;
 };
 
 /* The hooks may be called before this returns. */
@@ -69,7 +72,7 @@ enum ferry_code ferry_connector_open(const struct ferry_connector_options *optio
 /* A member of a job must call this before it dials. Until then it has diallers try again. */
 void ferry_connector_set_screen(struct ferry_connector *connector, struct ferry_screen *screen);
 
-/* Makes every dial, now or later, fail promptly. Accepts NULL. */
+/* Makes every dial, now or later, fail promptly, and begins no more links. Accepts NULL. */
 void ferry_connector_stop_dialling(struct ferry_connector *connector);
 
 /* Promptly ends its threads and what they were doing. Accepts NULL. No dial is under way. */

@@ -189,6 +189,12 @@ enum ferry_code ferry_handshake_negotiate(struct ferry_handshake *handshake,
 					  "the two nodes are connected already");
 	}
 	code = ferry_setup_exchange(&handshake->setup, code, NULL, NULL, 0, why);
+	/*
+	 * The claim may have succeeded only because this node, in closing, has just ended their link.
+	 * Another would displace that one at the peer, with all that it has yet to receive from it.
+	 */
+	if (!code && options->closing)
+		code = ferry_fail(why, FERRY_CANCELLED, "the node is closing");
 	if (!code)
 		code = make_link(handshake, demanded, &link, &note, why);
 	if (!code)

@@ -194,4 +194,13 @@ TEST_F(ends, a_listener_may_close_at_any_moment_of_a_handshake)
 	}
 }
 
+TEST_F(ends, a_node_that_is_closing_gives_the_dialler_no_link)
+{
+	OPEN(listener, .listen = END_LOOPBACK);
+	OPEN(dialler, 0);
+	ferry_connector_stop_dialling(self->listener.connector);
+	EXPECT_EQ(FERRY_UNAVAILABLE, end_dial(&self->dialler, end_address(&self->listener)));
+	EXPECT_EQ(0, self->dialler.link_count + self->listener.link_count);
+}
+
 TEST_HARNESS_MAIN
