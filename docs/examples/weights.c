@@ -35,7 +35,8 @@ static float weight(uint64_t version, int64_t row, int64_t column)
 
 static void publish_for_a_while(struct ferry_node *node, uint64_t version)
 {
-	const struct ferry_op_options leased = { sizeof(leased), .timeout_ns = LEASE_NS };
+	const struct ferry_op_options leased = { sizeof(leased), .timeout_ns = LEASE_NS,
+						 .flags = FERRY_OP_LEND };
 	const int64_t shape[] = { ROWS, COLUMNS };
 	struct ferry_tensor tensor = { .dtype = float32, .rank = 2, .shape = shape };
 	struct ferry_op *publication, *report;

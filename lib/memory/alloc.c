@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * ferry_alloc() and ferry_free(). Each host allocation is a memfd of its own, so a peer that maps
+ * Allocating and freeing. Each shareable host allocation is a memfd of its own, so a peer that maps
  * one sees no other.
  */
 #include <errno.h>
@@ -18,6 +18,7 @@
 /* A tensor this small travels inside a message, so it is not worth a descriptor. */
 #define HEAP_LIMIT (4 * KIB)
 #define HEAP_ALIGNMENT 256
+#define HUGE_PAGES_FROM (4 * MIB)
 
 static enum ferry_code check_fits_machine(size_t bytes, struct ferry_status *why)
 {
@@ -50,17 +51,32 @@ static enum ferry_code map_shareable(struct ferry_region *region, struct ferry_s
 	return code;
 }
 
-static enum ferry_code allocate_on_host(struct ferry_region *region, struct ferry_status *why)
+static enum ferry_code allocate_on_heap(struct ferry_region *region, struct ferry_status *why)
+{
+	void *data;
+
+	if (posix_memalign(&data, HEAP_ALIGNMENT, region->bytes))
+		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
+				  "out of memory for a tensor of %zu bytes", region->bytes);
+	region->base = data;
+	region->on_heap = true;
+	if (region->bytes >= HUGE_PAGES_FROM)
+		madvise(region->base - ferry_page_offset(data),
+			ferry_page_span(data, region->bytes), MADV_HUGEPAGE);
+	return FERRY_OK;
+}
+
+static enum ferry_code allocate_shareable(struct ferry_region *region, struct ferry_status *why)
 {
 	struct ferry_status unshared;
 	enum ferry_code code;
 	void *data;
 
 	if (region->bytes <= HEAP_LIMIT) {
-		if (posix_memalign(&data, HEAP_ALIGNMENT, region->bytes))
-			return ferry_fail_no_memory(why, "a tensor");
-		region->base = memset(data, 0, region->bytes);
-		return FERRY_OK;
+		code = allocate_on_heap(region, why);
+		if (!code)
+			memset(region->base, 0, region->bytes);
+		return code;
 	}
 	code = check_fits_machine(region->bytes, why);
 	if (code)
@@ -106,7 +122,7 @@ void ferry_allocation_release(struct ferry_region *region)
 	if (!ferry_device_is_host(region->device)) {
 		if (!ferry_executor_get(region->device, &executor, NULL))
 			ferry_gpu_free(executor, region->base);
-	} else if (region->bytes <= HEAP_LIMIT) {
+	} else if (region->on_heap) {
 		free(region->base);
 	} else {
 		munmap(region->base, region->bytes);
@@ -117,8 +133,8 @@ void ferry_allocation_release(struct ferry_region *region)
 	}
 }
 
-enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **data,
-			    struct ferry_status *why)
+static enum ferry_code allocate(struct ferry_device device, size_t bytes, bool shareable,
+				void **data, struct ferry_status *why)
 {
 	enum ferry_code code = ferry_device_check(device, why);
 	struct ferry_region *region;
@@ -134,8 +150,10 @@ enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **dat
 	region = ferry_region_new(NULL, bytes, device, FERRY_MEMORY_ALLOCATED);
 	if (!region)
 		return ferry_fail_no_memory(why, "an allocation's record");
-	code = ferry_device_is_host(device) ? allocate_on_host(region, why) :
-					      allocate_on_gpu(region, why);
+	if (!ferry_device_is_host(device))
+		code = allocate_on_gpu(region, why);
+	else
+		code = shareable ? allocate_shareable(region, why) : allocate_on_heap(region, why);
 	if (code) {
 		ferry_region_destroy(region);
 		return code;
@@ -150,6 +168,18 @@ enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **dat
 	ferry_index_release(region);
 	ferry_index_unlock();
 	return code;
+}
+
+enum ferry_code ferry_alloc(struct ferry_device device, size_t bytes, void **data,
+			    struct ferry_status *why)
+{
+	return allocate(device, bytes, true, data, why);
+}
+
+enum ferry_code ferry_alloc_private(struct ferry_device device, size_t bytes, void **data,
+				    struct ferry_status *why)
+{
+	return allocate(device, bytes, false, data, why);
 }
 
 void ferry_free(void *data)

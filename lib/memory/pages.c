@@ -65,26 +65,43 @@ enum ferry_code ferry_pages_create(const char *name, size_t bytes, bool others_w
 	return code;
 }
 
-enum ferry_code ferry_pages_map(int fd, size_t bytes, bool writable, void **data,
-				struct ferry_status *why)
+static enum ferry_code map_peers(int fd, size_t offset, size_t bytes, int protection, int flags,
+				 void **data, struct ferry_status *why)
 {
 	/* A module share has no seals, and never shrinks. */
 	int seals = fcntl(fd, F_GET_SEALS);
 	off_t size = lseek(fd, 0, SEEK_END);
 	void *mapping;
 
-	if (size < 0 || (size_t)size < bytes || (seals >= 0 && !(seals & F_SEAL_SHRINK)))
+	if (size < 0 || (size_t)size < offset + bytes || (seals >= 0 && !(seals & F_SEAL_SHRINK)))
 		return ferry_fail(why, FERRY_DATA_LOSS,
 				  "the peer's shared memory is not sealed, or has under %zu bytes",
-				  bytes);
-	mapping = mmap(NULL, bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+				  offset + bytes);
+	mapping = mmap(NULL, bytes, protection, flags, fd, (off_t)offset);
 	if (mapping == MAP_FAILED)
 		return ferry_fail_errno(why, errno, "mapping %zu bytes of the peer's memory",
 					bytes);
-	/* A forked child has no use for it, and would keep it alive. */
-	madvise(mapping, bytes, MADV_DONTFORK);
 	*data = mapping;
 	return FERRY_OK;
+}
+
+enum ferry_code ferry_pages_map(int fd, size_t bytes, bool writable, void **data,
+				struct ferry_status *why)
+{
+	enum ferry_code code = map_peers(fd, 0, bytes, PROT_READ | (writable ? PROT_WRITE : 0),
+					 MAP_SHARED, data, why);
+
+	/* A forked child has no use for it, and would keep it alive. */
+	if (!code)
+		madvise(*data, bytes, MADV_DONTFORK);
+	return code;
+}
+
+enum ferry_code ferry_pages_map_private(int fd, size_t offset, size_t bytes, void **data,
+					struct ferry_status *why)
+{
+	return map_peers(fd, offset, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+			 data, why);
 }
 
 enum ferry_code ferry_descriptor_reserve(struct ferry_status *why)

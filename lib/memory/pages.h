@@ -30,6 +30,10 @@ enum ferry_code ferry_pages_create(const char *name, size_t bytes, bool others_w
 enum ferry_code ferry_pages_map(int fd, size_t bytes, bool writable, void **data,
 				struct ferry_status *why);
 
+/* Maps whole pages of such a descriptor copy-on-write: a write changes only this process's copy. */
+enum ferry_code ferry_pages_map_private(int fd, size_t offset, size_t bytes, void **data,
+					struct ferry_status *why);
+
 /* Regions may keep half of RLIMIT_NOFILE open. The rest is the application's. */
 enum ferry_code ferry_descriptor_reserve(struct ferry_status *why);
 void ferry_descriptor_unreserve(void);

@@ -38,12 +38,13 @@ struct ferry_region {
 	enum ferry_memory_kind kind; /* UNKNOWN if it is for one transfer */
 	uint64_t id; /* never reused in this process */
 	int memfd; /* -1 unless it is a shareable allocation */
+	bool on_heap; /* an allocation from malloc() */
 	uint64_t buffer_id; /* CUDA's */
 	struct ferry_backing *backing; /* NULL unless it is VMM memory */
 	bool ipc_capable; /* another process can map it: by a handle, or segment by segment */
 	bool can_be_staged; /* it holds tensors, and is not itself a staging buffer */
 
-	/* It is frozen while it is published, and for good once it has been lent. */
+	/* It is frozen while it is published for lending, and for good once it has been lent. */
 	atomic_uint publications;
 	atomic_bool lent;
 
@@ -87,6 +88,13 @@ enum ferry_code ferry_region_get(const void *data, size_t bytes, struct ferry_de
 enum ferry_code ferry_region_get_once(const void *data, size_t bytes, struct ferry_device device,
 				      struct ferry_region **region, struct ferry_status *why);
 
+/*
+ * As ferry_alloc(), but host memory is the heap's: it is not cleared, holds no descriptor, and is
+ * private under fork. Peers cannot map it.
+ */
+enum ferry_code ferry_alloc_private(struct ferry_device device, size_t bytes, void **data,
+				    struct ferry_status *why);
+
 /* An id that no region has or will have. */
 uint64_t ferry_region_new_id(void);
 
@@ -115,7 +123,7 @@ static inline enum ferry_code ferry_region_check_writable(const struct ferry_reg
 	if (!region || (!region->publications && !region->lent))
 		return FERRY_OK;
 	return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the destination is frozen: it %s",
-			  region->lent ? "has been borrowed" : "is published");
+			  region->lent ? "has been borrowed" : "is published for lending");
 }
 
 /* The slot stays valid while the caller holds the region. NULL if there is none. */

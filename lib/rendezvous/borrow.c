@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * Borrowing: the reader maps the offered allocation and keeps the mapping. It takes no ticket,
- * because an allocation that has been lent never changes again.
+ * Borrowing: the reader maps the lent pages copy-on-write, so that a write of its own reaches nobody
+ * else. It takes no ticket, because an allocation that has been lent never changes again.
  */
-#include <inttypes.h>
+#include <sys/mman.h>
 
-#include "base/tensor.h"
+#include "memory/pages.h"
 #include "rendezvous/op.h"
 #include "transfer/import.h"
 
@@ -17,7 +17,7 @@ bool ferry_borrow_begin(struct ferry_op *op, const struct ferry_label *label,
 {
 	struct ferry_status failure;
 
-	if (!offer || !(offer->paths & FERRY_PATH_BIT(FERRY_PATH_SHM_MAP))) {
+	if (!label->bytes || !(offer->paths & FERRY_PATH_BIT(FERRY_PATH_SHM_MAP))) {
 		ferry_fail(&failure, FERRY_DATA_LOSS, "the peer lends what cannot be mapped");
 	} else if (!ferry_entry_set_form(&op->entry, label) ||
 		   !ferry_entry_set_note(&op->entry, label)) {
@@ -45,26 +45,39 @@ struct ferry_op *ferry_borrow_find(struct ferry_peer *peer, uint64_t send)
 
 void ferry_borrow_release(struct ferry_op *op)
 {
-	if (!op->fetch)
+	if (!op->fetch || !op->fetch->mapping)
 		return;
-	ferry_import_put(op->fetch->import);
+	munmap(op->fetch->mapping, op->fetch->mapped_bytes);
+	op->fetch->mapping = NULL;
+}
+
+static void put_descriptor(struct ferry_op *op)
+{
+	ferry_import_put_descriptor(&op->peer->route, op->fetch->import);
 	op->fetch->import = NULL;
 }
 
 static enum ferry_code finish(struct ferry_op *op, struct ferry_status *why)
 {
 	static const struct ferry_outcome mapped = { FERRY_PATH_SHM_MAP };
-	const struct ferry_import *import = op->fetch->import;
-	size_t bytes = op->entry.label.bytes, start;
+	struct ferry_label *label = &op->entry.label;
+	struct ferry_fetch *fetch = op->fetch;
+	size_t start, in_page;
+	enum ferry_code code =
+		ferry_import_locate(fetch->import, &fetch->offer, label->bytes, &start, why);
 
-	if (import->from_gpu ||
-	    __builtin_add_overflow(import->offset, op->fetch->offer.region_offset, &start) ||
-	    start > import->length || bytes > import->length - start)
-		return ferry_fail(why, FERRY_DATA_LOSS,
-				  "the peer lends %zu bytes at offset %" PRIu64
-				  " of a region of %zu",
-				  bytes, op->fetch->offer.region_offset, import->length);
-	op->entry.label.tensor.data = import->mapping + start;
+	if (code)
+		return code;
+	in_page = start % getpagesize();
+	fetch->mapped_bytes = in_page + label->bytes;
+	code = ferry_pages_map_private(fetch->import->fd, start - in_page, fetch->mapped_bytes,
+				       &fetch->mapping, why);
+	if (code)
+		return code;
+	label->tensor.data = (char *)fetch->mapping + in_page;
+	code = ferry_slice_view(&label->tensor, &fetch->slice, &fetch->view, why);
+	if (code)
+		return code;
 	op->outcome = (struct ferry_outcome){ FERRY_PATH_BORROWED };
 	ferry_send_result(op->peer, op->matched_send, &mapped, NULL);
 	ferry_op_complete(op);
@@ -74,14 +87,13 @@ static enum ferry_code finish(struct ferry_op *op, struct ferry_status *why)
 /* Returns true if the borrow has ended. */
 static bool advance(struct ferry_op *op)
 {
-	const struct ferry_device host = { FERRY_PLATFORM_HOST };
 	struct ferry_fetch *fetch = op->fetch;
 	struct ferry_status failure;
 
 	if (fetch->import && fetch->import->state == FERRY_IMPORT_ASK_AGAIN)
-		ferry_borrow_release(op);
+		put_descriptor(op);
 	if (!fetch->import)
-		fetch->import = ferry_import_get(&op->peer->route, &fetch->offer, host);
+		fetch->import = ferry_import_get_descriptor(&op->peer->route, &fetch->offer);
 	if (!fetch->import)
 		ferry_fail_no_memory(&failure, "an import");
 	else if (fetch->import->state == FERRY_IMPORT_FAILED)
@@ -111,13 +123,8 @@ bool ferry_borrows_advance(struct ferry_peer *peer)
 
 void ferry_borrow_end(struct ferry_op *op)
 {
-	struct ferry_fetch *fetch = op->fetch;
-	struct ferry_status failure;
-
 	ferry_list_remove(&op->in_line);
-	if (!op->failure &&
-	    ferry_slice_view(&op->entry.label.tensor, &fetch->slice, &fetch->view, &failure))
-		op->failure = ferry_cause_keep(&failure);
+	put_descriptor(op);
 	if (op->failure)
 		ferry_borrow_release(op);
 }

@@ -112,7 +112,7 @@ void ferry_form_guess(struct ferry_request *request, int64_t *shape)
 
 	/* A caller's allocator cannot take a wrong guess back. */
 	if (request->options.allocator || !recall(request, &form) ||
-	    ferry_alloc(end.device, form.bytes, &data, NULL))
+	    ferry_alloc_private(end.device, form.bytes, &data, NULL))
 		return;
 	end.data = data;
 	end.bytes = form.bytes;

@@ -42,7 +42,7 @@ static bool take_answer(struct ferry_op *op, const struct ferry_label *label, co
 			const struct ferry_offer *offer)
 {
 	op->entry.label.version = label->version;
-	if (op->role == FERRY_ROLE_BORROW && label->bytes > FERRY_MAX_COPIED_LOAN_BYTES)
+	if (op->role == FERRY_ROLE_BORROW && offer && offer->flags & FERRY_OFFER_LENT)
 		return ferry_borrow_begin(op, label, offer);
 	return ferry_recv_match(op, label, bytes, offer, false);
 }
@@ -70,17 +70,35 @@ void ferry_fetch_refused(struct ferry_peer *peer, uint64_t number,
 void ferry_fetch_end(struct ferry_op *op)
 {
 	uint64_t number = op->entry.label.step;
+	bool holds = op->fetch && op->fetch->wanted.flags & FERRY_SELECT_HOLD;
 
-	if (take_asked(op->peer, number))
-		ferry_peer_send_number(op->peer, FERRY_MESSAGE_UNFETCH, number, NULL);
 	if (op->role == FERRY_ROLE_BORROW && op->fetch)
 		ferry_borrow_end(op);
+	if (take_asked(op->peer, number) || (holds && op->failure)) {
+		ferry_peer_send_number(op->peer, FERRY_MESSAGE_UNFETCH, number, NULL);
+	} else if (holds) {
+		op->fetch->keeper = op->peer;
+		op->peer->pins++;
+	}
+}
+
+void ferry_fetch_unhold(struct ferry_op *op)
+{
+	struct ferry_peer *keeper = op->fetch ? op->fetch->keeper : NULL;
+
+	if (!keeper)
+		return;
+	op->fetch->keeper = NULL;
+	ferry_peer_send_number(keeper, FERRY_MESSAGE_UNFETCH, op->entry.label.step, NULL);
+	ferry_peer_flush(keeper);
+	ferry_node_rouse(op->node);
+	ferry_peer_unpin(keeper);
 }
 
 static enum ferry_code check_selection(const struct ferry_selection *selection,
 				       struct ferry_status *why)
 {
-	if (selection->flags & ~(FERRY_SELECT_WAIT | FERRY_SELECT_OR_NEWER))
+	if (selection->flags & ~(FERRY_SELECT_WAIT | FERRY_SELECT_OR_NEWER | FERRY_SELECT_HOLD))
 		return ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown selection flags %#x",
 				  selection->flags);
 	if (selection->rank > FERRY_MAX_RANK)

@@ -12,9 +12,6 @@
 struct ferry_op;
 struct ferry_peer;
 
-/* A borrow of no more than this gets a copy: ferry_alloc() gives such a tensor no pages of its own. */
-#define FERRY_MAX_COPIED_LOAN_BYTES (4 * KIB)
-
 /* It stays with its operation's struct from one use to the next. */
 struct ferry_fetch {
 	struct ferry_op *op;
@@ -22,10 +19,13 @@ struct ferry_fetch {
 	struct ferry_slice slice;
 	bool asked; /* and not yet answered */
 	struct ferry_hash_node by_number;
+	struct ferry_peer *keeper; /* the publisher, pinned, while it keeps the version for this */
 
 	/* A borrow. */
 	struct ferry_offer offer;
 	struct ferry_import *import;
+	void *mapping;
+	size_t mapped_bytes;
 	struct ferry_view view;
 };
 
@@ -38,6 +38,8 @@ void ferry_fetch_refused(struct ferry_peer *peer, uint64_t number,
 			 const struct ferry_status *failure);
 /* As it completes. */
 void ferry_fetch_end(struct ferry_op *op);
+/* Ends what FERRY_SELECT_HOLD began. Accepts any operation. */
+void ferry_fetch_unhold(struct ferry_op *op);
 
 /* borrow.c. Returns false if it has failed instead. */
 bool ferry_borrow_begin(struct ferry_op *op, const struct ferry_label *label,

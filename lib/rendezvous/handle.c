@@ -62,10 +62,10 @@ bool ferry_op_done(struct ferry_op *op)
 	return is_done(op);
 }
 
+static const struct ferry_status cancelled = { FERRY_CANCELLED, .message = "it was cancelled" };
+
 static void cancel_locked(struct ferry_op *op)
 {
-	static const struct ferry_status cancelled = { FERRY_CANCELLED,
-						       .message = "it was cancelled" };
 	struct ferry_peer *peer = op->peer;
 
 	if (is_done(op))
@@ -80,7 +80,12 @@ void ferry_op_cancel(struct ferry_op *op)
 	if (!op || ferry_node_inherited(op->node))
 		return;
 	ferry_node_lock(op->node);
-	cancel_locked(op);
+	if (is_done(op))
+		ferry_fetch_unhold(op);
+	else if (op->role == FERRY_ROLE_PUBLICATION)
+		ferry_publication_withdraw(op, &cancelled);
+	else
+		cancel_locked(op);
 	ferry_node_unlock(op->node);
 }
 
@@ -94,7 +99,7 @@ enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_ns, struct 
 	if (code)
 		return code;
 	ferry_node_lock(op->node);
-	if (is_done(op) || op->stopped) {
+	if (is_done(op) || op->stopped || op->withdrawal) {
 		code = ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "\"%s\" has ended, so it cannot be renewed", op->entry.label.key);
 	} else {
@@ -146,7 +151,7 @@ enum ferry_code ferry_op_result(struct ferry_op *op, struct ferry_result *result
 	own.bytes = op->entry.label.bytes;
 	own.tensor = op->entry.label.tensor;
 	own.version = op->entry.label.version;
-	if (op->role == FERRY_ROLE_BORROW) {
+	if (own.path == FERRY_PATH_BORROWED) {
 		own.tensor = op->fetch->view.tensor;
 		ferry_tensor_bytes(&own.tensor, &own.bytes, NULL);
 	}
@@ -159,7 +164,7 @@ void *ferry_op_keep_data(struct ferry_op *op)
 {
 	void *data = NULL;
 
-	if (!is_done(op) || op->role == FERRY_ROLE_BORROW || ferry_node_inherited(op->node))
+	if (!is_done(op) || ferry_node_inherited(op->node))
 		return NULL;
 	ferry_node_lock(op->node);
 	if (op->owns_data)

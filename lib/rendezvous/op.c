@@ -30,7 +30,7 @@ void ferry_status_name_op(struct ferry_status *why, enum ferry_role role, bool i
 void ferry_op_start(struct ferry_op *op)
 {
 	if (op->role == FERRY_ROLE_PUBLICATION)
-		ferry_readers_reconsider(op->node, &op->entry.label);
+		ferry_publication_start(op);
 	else if (op->is_send)
 		ferry_send_start(op);
 	else if (op->role == FERRY_ROLE_PLAIN)
@@ -59,11 +59,13 @@ static void pass_deadline(struct ferry_alarm *alarm)
 	double seconds = ferry_seconds(op->options.timeout_ns);
 	struct ferry_status cause;
 
-	if (op->role == FERRY_ROLE_PUBLICATION)
+	if (op->role == FERRY_ROLE_PUBLICATION) {
 		ferry_fail(&cause, FERRY_DEADLINE_EXCEEDED, "its lease of %g s ran out", seconds);
-	else
-		ferry_fail(&cause, FERRY_DEADLINE_EXCEEDED, "its deadline of %g s passed%s",
-			   seconds, what_it_waits_for(op));
+		ferry_publication_withdraw(op, &cause);
+		return;
+	}
+	ferry_fail(&cause, FERRY_DEADLINE_EXCEEDED, "its deadline of %g s passed%s", seconds,
+		   what_it_waits_for(op));
 	ferry_op_stop(op, &cause);
 }
 
@@ -125,6 +127,7 @@ void ferry_op_free_parts(struct ferry_op *op)
 {
 	free_data(op);
 	ferry_borrow_release(op);
+	ferry_fetch_unhold(op);
 	if (op->sender)
 		ferry_peer_unpin(op->sender);
 	op->sender = NULL;

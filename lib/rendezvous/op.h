@@ -68,7 +68,8 @@ struct ferry_op {
 
 	/* A publication. */
 	struct ferry_list readers;
-	bool froze, stopping_readers;
+	struct ferry_cause *withdrawal; /* while it waits for its readers to finish */
+	bool froze, visiting_readers;
 };
 
 /* A send or a receive as the caller describes it, once that has been checked. */

@@ -97,7 +97,7 @@ static void init_peer(struct ferry_peer *peer)
 	ferry_by_step_init(&peer->receiving.held);
 	ferry_list_init(&peer->stepless);
 	ferry_list_init(&peer->sending.throttled);
-	ferry_list_init(&peer->sending.waiting_readers);
+	ferry_list_init(&peer->sending.reader_list);
 	ferry_list_init(&peer->receiving.borrowing);
 	ferry_expectations_init(peer);
 	ferry_aborts_init(&peer->aborts);

@@ -39,7 +39,7 @@ struct ferry_peer_sending {
 
 	struct ferry_hash gated;
 	struct ferry_hash readers; /* by the number of their fetch */
-	struct ferry_list waiting_readers;
+	struct ferry_list reader_list;
 };
 
 struct ferry_peer_receiving {

@@ -34,11 +34,11 @@ static enum ferry_code read_options(struct ferry_request *request,
 		*options = (struct ferry_op_options){ 0 };
 	if (code)
 		return code;
-	if (options->flags & ~FERRY_OP_NO_LENDING)
+	if (options->flags & ~(FERRY_OP_NO_LENDING | FERRY_OP_LEND | FERRY_OP_FINISH_FETCHES))
 		return ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown flags %#x", options->flags);
 	if (options->flags && request->role != FERRY_ROLE_PUBLICATION)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
-				  "FERRY_OP_NO_LENDING is for a publication");
+				  "the flags %#x are for a publication", options->flags);
 	if (options->step && request->role >= FERRY_ROLE_FETCH &&
 	    request->role != FERRY_ROLE_SERVING)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,

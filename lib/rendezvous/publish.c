@@ -48,24 +48,60 @@ struct ferry_op *ferry_publication_find(struct ferry_node *node, const struct fe
 	return best ? container_of(best, struct ferry_op, entry) : NULL;
 }
 
-void ferry_publication_settle(struct ferry_op *op)
+static void complete(struct ferry_op *op)
 {
-	if (!op->stopped || op->stopping_readers || !ferry_list_empty(&op->readers))
-		return;
 	if (op->froze)
 		ferry_region_thaw(op->held);
 	op->froze = false;
+	ferry_cause_free(op->withdrawal);
+	op->withdrawal = NULL;
 	ferry_op_complete(op);
+}
+
+void ferry_publication_settle(struct ferry_op *op)
+{
+	struct ferry_status cause;
+
+	if (op->visiting_readers || !ferry_list_empty(&op->readers))
+		return;
+	if (op->stopped) {
+		complete(op);
+	} else if (op->withdrawal && !op->gated) {
+		ferry_cause_tell(op->withdrawal, &cause);
+		ferry_op_stop(op, &cause);
+	}
+}
+
+/* The publication must outlast the visit, though its last reader may leave meanwhile. */
+static void visit_readers(struct ferry_op *op, void (*visit)(struct ferry_op *publication))
+{
+	op->visiting_readers = true;
+	visit(op);
+	ferry_readers_reconsider(op->node, &op->entry.label);
+	op->visiting_readers = false;
+	ferry_publication_settle(op);
+}
+
+void ferry_publication_start(struct ferry_op *op)
+{
+	visit_readers(op, ferry_readers_serve);
 }
 
 void ferry_publication_stop(struct ferry_op *op)
 {
 	ferry_match_remove(&op->node->shelf.standing, &op->entry);
-	op->stopping_readers = true;
-	ferry_readers_stop(op);
-	op->stopping_readers = false;
-	ferry_readers_reconsider(op->node, &op->entry.label);
-	ferry_publication_settle(op);
+	visit_readers(op, ferry_readers_stop);
+}
+
+void ferry_publication_withdraw(struct ferry_op *op, const struct ferry_status *cause)
+{
+	if (!(op->options.flags & FERRY_OP_FINISH_FETCHES)) {
+		ferry_op_stop(op, cause);
+	} else if (!op->withdrawal && !op->stopped) {
+		op->withdrawal = ferry_cause_keep(cause);
+		ferry_match_remove(&op->node->shelf.standing, &op->entry);
+		ferry_publication_settle(op);
+	}
 }
 
 static enum ferry_code check(const struct ferry_request *request, struct ferry_status *why)
@@ -75,18 +111,17 @@ static enum ferry_code check(const struct ferry_request *request, struct ferry_s
 	if (request->options.path || request->options.blocks)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "a publication takes no path and no blocks");
+	if (request->options.flags & FERRY_OP_LEND && request->options.flags & FERRY_OP_NO_LENDING)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "it has both FERRY_OP_LEND and FERRY_OP_NO_LENDING");
 	return FERRY_OK;
 }
 
-static bool is_whole_allocation(const struct ferry_op *op)
+static bool lends(const struct ferry_op *op)
 {
-	const struct ferry_region *region = op->held;
-	const struct ferry_label *label = &op->entry.label;
-
-	return region && region->kind == FERRY_MEMORY_ALLOCATED &&
-	       ferry_device_is_host(region->device) && !label->tensor.strides &&
-	       region->base == label->tensor.data && region->bytes == label->bytes &&
-	       label->bytes > FERRY_MAX_COPIED_LOAN_BYTES;
+	return op->options.flags & FERRY_OP_LEND && op->held && op->held->memfd >= 0 &&
+	       !op->entry.label.tensor.strides &&
+	       !(op->node->options.flags & FERRY_NODE_FORCE_COPY);
 }
 
 static enum ferry_code post(struct ferry_request *request, struct ferry_op **handle,
@@ -104,7 +139,7 @@ static enum ferry_code post(struct ferry_request *request, struct ferry_op **han
 	if (code)
 		return code;
 	ferry_list_init(&op->readers);
-	op->froze = is_whole_allocation(op);
+	op->froze = lends(op);
 	if (op->froze)
 		ferry_region_freeze(op->held);
 	ferry_match_add(&node->shelf.standing, &op->entry);

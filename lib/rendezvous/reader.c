@@ -14,8 +14,13 @@ struct ferry_reader {
 	struct ferry_wire_fetch wanted;
 	struct ferry_slice slice;
 	struct ferry_hash_node by_number;
-	struct ferry_list link; /* in its peer while it waits, and then in its publication */
+	struct ferry_list in_peer, in_publication;
 
+	enum {
+		READER_WAITING, /* for a version, or for its publication's stream */
+		READER_SERVED, /* its send is being prepared, or is pending */
+		READER_HOLDING, /* it has the tensor, and keeps the publication from completing */
+	} state;
 	struct ferry_op *publication, *send;
 	struct ferry_notice notice;
 };
@@ -37,7 +42,8 @@ static void release(struct ferry_reader *reader)
 
 	ferry_match_remove(&peer->node->shelf.waiting, &reader->entry);
 	ferry_hash_remove(&peer->sending.readers, &reader->by_number);
-	ferry_list_remove(&reader->link);
+	ferry_list_remove(&reader->in_peer);
+	ferry_list_remove(&reader->in_publication);
 	ferry_pool_put(&peer->node->shelf.readers, reader);
 	if (publication)
 		ferry_publication_settle(publication);
@@ -51,7 +57,14 @@ static void refuse(struct ferry_reader *reader, const struct ferry_status *failu
 
 void ferry_reader_served(struct ferry_op *send)
 {
-	release(send->reader);
+	struct ferry_reader *reader = send->reader;
+
+	reader->send = NULL;
+	if (reader->wanted.flags & FERRY_SELECT_HOLD && !send->failure &&
+	    !reader->publication->stopped)
+		reader->state = READER_HOLDING;
+	else
+		release(reader);
 }
 
 static enum ferry_code fail_withdrawn(const struct ferry_op *publication, struct ferry_status *why)
@@ -63,10 +76,9 @@ static enum ferry_code fail_withdrawn(const struct ferry_op *publication, struct
 			  publication->entry.label.version, cause.message);
 }
 
-static bool maps_memory(const struct ferry_reader *reader)
+bool ferry_reader_borrows(const struct ferry_reader *reader)
 {
-	return reader->wanted.path == FERRY_PATH_BORROWED &&
-	       reader->publication->entry.label.bytes > FERRY_MAX_COPIED_LOAN_BYTES;
+	return reader->wanted.path == FERRY_PATH_BORROWED && reader->publication->froze;
 }
 
 static enum ferry_code check_loan(const struct ferry_reader *reader, struct ferry_status *why)
@@ -79,10 +91,6 @@ static enum ferry_code check_loan(const struct ferry_reader *reader, struct ferr
 	if (publication->options.flags & FERRY_OP_NO_LENDING)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "it was published with FERRY_OP_NO_LENDING");
-	if (maps_memory(reader) && !publication->froze)
-		return ferry_fail(
-			why, FERRY_FAILED_PRECONDITION,
-			"only a tensor that is a whole allocation of ferry_alloc() can be borrowed");
 	return FERRY_OK;
 }
 
@@ -91,19 +99,20 @@ static enum ferry_code prepare(const struct ferry_reader *reader, struct ferry_r
 			       struct ferry_view *view, struct ferry_status *why)
 {
 	const struct ferry_label *published = &reader->publication->entry.label;
-	bool borrows = reader->wanted.path == FERRY_PATH_BORROWED;
+	bool asks_loan = reader->wanted.path == FERRY_PATH_BORROWED;
+	bool borrows = ferry_reader_borrows(reader);
 	const struct ferry_op_options options = {
 		.size = sizeof(options),
 		.step = reader->number,
-		.path = maps_memory(reader) ? FERRY_PATH_SHM_MAP :
-			borrows		    ? FERRY_PATH_AUTO :
-					      reader->wanted.path,
+		.path = borrows	  ? FERRY_PATH_SHM_MAP :
+			asks_loan ? FERRY_PATH_AUTO :
+				    reader->wanted.path,
 		.note = published->note,
 		.note_bytes = published->note_bytes,
 	};
 	enum ferry_code code = ferry_slice_view(&published->tensor, &reader->slice, view, why);
 
-	if (!code && borrows)
+	if (!code && asks_loan)
 		code = check_loan(reader, why);
 	if (!code)
 		code = ferry_request_read(request, published->key,
@@ -137,7 +146,7 @@ static void serve(struct ferry_reader *reader, bool may_block)
 		refuse(reader, &failure);
 		return;
 	}
-	if (maps_memory(reader))
+	if (ferry_reader_borrows(reader))
 		ferry_region_lend(publication->held);
 	reader->send->reader = reader;
 	ferry_send_start(reader->send);
@@ -165,13 +174,12 @@ static bool takes_long(const struct ferry_reader *reader)
 	       region->bytes >= FERRY_SLOW_REGISTRATION_BYTES;
 }
 
-static void begin_serving(struct ferry_reader *reader, struct ferry_op *publication)
+static void begin_serving(struct ferry_reader *reader)
 {
-	struct ferry_callbacks *preparer = &publication->node->shelf.preparer;
+	struct ferry_callbacks *preparer = &reader->peer->node->shelf.preparer;
 	struct ferry_status failure;
 
-	reader->publication = publication;
-	ferry_list_move(&publication->readers, &reader->link);
+	reader->state = READER_SERVED;
 	if (!takes_long(reader)) {
 		serve(reader, false);
 	} else if (ferry_callbacks_start(preparer, &failure)) {
@@ -205,11 +213,15 @@ static void consider(struct ferry_reader *reader)
 	struct ferry_op *publication = ferry_publication_find(
 		node, &reader->entry.label, wanted->version, exact ? wanted->version : UINT64_MAX);
 
-	if (publication && !publication->gated) {
-		begin_serving(reader, publication);
+	/* A publisher that runs ahead of its GPU has a newer version by the time this one is ready. */
+	if (publication &&
+	    (!publication->gated || publication->options.flags & FERRY_OP_FINISH_FETCHES)) {
+		reader->publication = publication;
+		ferry_list_append(&publication->readers, &reader->in_publication);
+		if (!publication->gated)
+			begin_serving(reader);
 	} else if (publication || wanted->flags & FERRY_SELECT_WAIT) {
 		ferry_match_add(&node->shelf.waiting, &reader->entry);
-		ferry_list_move(&reader->peer->sending.waiting_readers, &reader->link);
 	} else {
 		refuse_missing(reader);
 	}
@@ -228,6 +240,7 @@ enum ferry_code ferry_reader_add(struct ferry_peer *peer, const struct ferry_mes
 	const struct ferry_label *label = message->label;
 	struct ferry_label name = { .key = label->key, .key_length = label->key_length };
 	struct ferry_pool *pool = &peer->node->shelf.readers;
+	struct ferry_status failure;
 	struct ferry_reader *reader;
 
 	/* Sends whose fetch has ended linger until their result comes, so there is room for those. */
@@ -243,7 +256,9 @@ enum ferry_code ferry_reader_add(struct ferry_peer *peer, const struct ferry_mes
 	if (!reader || !ferry_entry_set(&reader->entry, &name)) {
 		if (reader)
 			ferry_pool_put(pool, reader);
-		return ferry_fail_no_memory(why, "its fetch");
+		ferry_fail_no_memory(&failure, "a fetch");
+		ferry_peer_send_number(peer, FERRY_MESSAGE_REFUSE, label->step, &failure);
+		return FERRY_OK;
 	}
 	reader->peer = peer;
 	reader->number = label->step;
@@ -251,27 +266,42 @@ enum ferry_code ferry_reader_add(struct ferry_peer *peer, const struct ferry_mes
 	reader->slice.rank = label->bytes / sizeof(struct ferry_range);
 	memcpy(reader->slice.ranges, message->bytes, label->bytes);
 	reader->publication = reader->send = NULL;
-	ferry_list_init(&reader->link);
+	reader->state = READER_WAITING;
+	ferry_list_init(&reader->in_publication);
+	ferry_list_append(&peer->sending.reader_list, &reader->in_peer);
 	ferry_hash_add(&peer->sending.readers, &reader->by_number, ferry_hash_number(label->step));
 	consider(reader);
 	return FERRY_OK;
+}
+
+static void drop(struct ferry_reader *reader)
+{
+	reader->wanted.flags &= ~FERRY_SELECT_HOLD;
+	if (reader->state != READER_SERVED)
+		release(reader);
 }
 
 void ferry_reader_drop(struct ferry_peer *peer, uint64_t number)
 {
 	struct ferry_reader *reader = find(peer, number);
 
-	if (reader && !reader->publication)
-		release(reader);
+	if (reader)
+		drop(reader);
 }
 
 void ferry_readers_drop(struct ferry_peer *peer)
 {
 	struct ferry_reader *reader;
 
-	while ((reader = ferry_list_first(&peer->sending.waiting_readers, struct ferry_reader,
-					  link)))
-		release(reader);
+	while ((reader = ferry_list_pop(&peer->sending.reader_list, struct ferry_reader, in_peer)))
+		drop(reader);
+}
+
+/* Sends what a visit to one of its readers has queued for a peer. */
+static void flush(struct ferry_peer *peer)
+{
+	ferry_peer_flush(peer);
+	ferry_node_rouse(peer->node);
 }
 
 void ferry_readers_reconsider(struct ferry_node *node, const struct ferry_label *name)
@@ -282,34 +312,54 @@ void ferry_readers_reconsider(struct ferry_node *node, const struct ferry_label 
 
 	while ((entry = ferry_match_first(&node->shelf.waiting, name))) {
 		ferry_match_remove(&node->shelf.waiting, entry);
-		ferry_list_move(&readers, &container_of(entry, struct ferry_reader, entry)->link);
+		ferry_list_append(&readers,
+				  &container_of(entry, struct ferry_reader, entry)->in_publication);
 	}
-	while ((reader = ferry_list_pop(&readers, struct ferry_reader, link))) {
+	while ((reader = ferry_list_pop(&readers, struct ferry_reader, in_publication))) {
 		struct ferry_peer *peer = reader->peer;
 
 		consider(reader);
-		ferry_peer_flush(peer);
-		ferry_node_rouse(node);
+		flush(peer);
 	}
+}
+
+static void for_each_reader(struct ferry_op *publication,
+			    void (*visit)(struct ferry_reader *reader))
+{
+	struct ferry_list left = FERRY_LIST_INIT(left);
+	struct ferry_reader *reader;
+
+	while (!ferry_list_empty(&publication->readers))
+		ferry_list_move(&left, publication->readers.next);
+	/* A flush can complete the send of any reader, which then leaves whichever list it is in. */
+	while ((reader = ferry_list_first(&left, struct ferry_reader, in_publication))) {
+		struct ferry_peer *peer = reader->peer;
+
+		ferry_list_move(&publication->readers, &reader->in_publication);
+		visit(reader);
+		flush(peer);
+	}
+}
+
+void ferry_readers_serve(struct ferry_op *publication)
+{
+	for_each_reader(publication, begin_serving);
+}
+
+static void stop(struct ferry_reader *reader)
+{
+	struct ferry_status cause;
+
+	fail_withdrawn(reader->publication, &cause);
+	if (reader->state == READER_WAITING)
+		refuse(reader, &cause);
+	else if (reader->state == READER_HOLDING)
+		release(reader);
+	else if (reader->send)
+		ferry_op_stop(reader->send, &cause);
 }
 
 void ferry_readers_stop(struct ferry_op *publication)
 {
-	struct ferry_list left = FERRY_LIST_INIT(left);
-	struct ferry_reader *reader;
-	struct ferry_status cause;
-
-	fail_withdrawn(publication, &cause);
-	while (!ferry_list_empty(&publication->readers))
-		ferry_list_move(&left, publication->readers.next);
-	/* A flush can complete the send of any reader, which then leaves whichever list it is in. */
-	while ((reader = ferry_list_first(&left, struct ferry_reader, link))) {
-		struct ferry_peer *peer = reader->peer;
-
-		ferry_list_move(&publication->readers, &reader->link);
-		if (reader->send)
-			ferry_op_stop(reader->send, &cause);
-		ferry_peer_flush(peer);
-		ferry_node_rouse(peer->node);
-	}
+	for_each_reader(publication, stop);
 }

@@ -51,7 +51,7 @@ static enum ferry_code allocate(struct ferry_op *op, struct ferry_status *why)
 	if (op->options.allocator) {
 		code = call_allocator(op, why);
 	} else {
-		code = ferry_alloc(own->tensor.device, own->bytes, &own->tensor.data, why);
+		code = ferry_alloc_private(own->tensor.device, own->bytes, &own->tensor.data, why);
 		op->owns_data = !code;
 	}
 	if (code)

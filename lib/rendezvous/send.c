@@ -114,6 +114,8 @@ static void send_offer(struct ferry_op *op)
 
 	op->offered = true;
 	ferry_outbound_start(&op->outbound, &peer->route, &op->end, grant.send, &body.offer.offer);
+	if (op->role == FERRY_ROLE_SERVING && ferry_reader_borrows(op->reader))
+		body.offer.offer.flags |= FERRY_OFFER_LENT;
 	body.offer.expectation = 0;
 	if (peer->link->writes_unseen)
 		body.offer.expectation =

@@ -8,7 +8,10 @@
 struct ferry_end;
 struct ferry_route;
 
-/* Asks for the region behind a send, to be mapped for @device: a GPU's ordinal, or -1. */
+#define FERRY_IMPORT_FOR_HOST (-1)
+#define FERRY_IMPORT_FOR_BORROW (-2)
+
+/* Asks for the region behind a send, to be mapped for @device: a GPU's ordinal, or one of those. */
 struct ferry_import_request {
 	uint64_t send, region;
 	int32_t device;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "transfer/import.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -36,10 +37,9 @@ static void ask(struct ferry_route *route, const struct ferry_import *import)
 						       ferry_mirrored_next_id(&import->mirrored) });
 }
 
-struct ferry_import *ferry_import_get(struct ferry_route *route, const struct ferry_offer *offer,
-				      struct ferry_device destination)
+static struct ferry_import *get(struct ferry_route *route, const struct ferry_offer *offer,
+				int32_t device)
 {
-	int32_t device = ferry_device_is_host(destination) ? -1 : destination.ordinal;
 	struct ferry_import *import = find(route, offer->region, device);
 
 	if (!import) {
@@ -59,8 +59,38 @@ struct ferry_import *ferry_import_get(struct ferry_route *route, const struct fe
 	return import;
 }
 
+struct ferry_import *ferry_import_get(struct ferry_route *route, const struct ferry_offer *offer,
+				      struct ferry_device destination)
+{
+	return get(route, offer,
+		   ferry_device_is_host(destination) ? FERRY_IMPORT_FOR_HOST : destination.ordinal);
+}
+
+struct ferry_import *ferry_import_get_descriptor(struct ferry_route *route,
+						 const struct ferry_offer *offer)
+{
+	return get(route, offer, FERRY_IMPORT_FOR_BORROW);
+}
+
+enum ferry_code ferry_import_locate(const struct ferry_import *import,
+				    const struct ferry_offer *offer, size_t bytes, size_t *start,
+				    struct ferry_status *why)
+{
+	if (__builtin_add_overflow(import->offset, offer->region_offset, start) ||
+	    *start > import->length || bytes > import->length - *start)
+		return ferry_fail(why, FERRY_DATA_LOSS,
+				  "the peer offers %zu bytes at offset %" PRIu64
+				  " of a region of %zu",
+				  bytes, offer->region_offset, import->length);
+	return FERRY_OK;
+}
+
 static void unmap(struct ferry_import *import)
 {
+	if (import->device == FERRY_IMPORT_FOR_BORROW) {
+		close(import->fd);
+		return;
+	}
 	if (import->mirrored.mirror)
 		return;
 	if (import->from_gpu) {
@@ -92,6 +122,13 @@ static void drop(struct ferry_route *route, struct ferry_import *import)
 	ferry_hash_remove(&route->imports, &import->node);
 	ferry_list_remove(&import->link);
 	import->users++;
+	ferry_import_put(import);
+}
+
+void ferry_import_put_descriptor(struct ferry_route *route, struct ferry_import *import)
+{
+	if (import && import->users == 1 && !ferry_list_empty(&import->link))
+		drop(route, import);
 	ferry_import_put(import);
 }
 
@@ -194,6 +231,16 @@ static void settle(struct ferry_import *import, const struct ferry_status *failu
 	import->failure = ferry_cause_keep(failure);
 }
 
+/* Takes @fd over. */
+static void keep_descriptor(struct ferry_import *import, const struct ferry_export *export, int *fd)
+{
+	import->length = export->length;
+	import->offset = export->offset;
+	import->fd = *fd;
+	*fd = -1;
+	settle(import, NULL);
+}
+
 void ferry_import_answered(struct ferry_route *route, const struct ferry_export *export,
 			   const struct ferry_status *failure)
 {
@@ -211,6 +258,8 @@ void ferry_import_answered(struct ferry_route *route, const struct ferry_export 
 			drop(route, import);
 		else if (failure)
 			settle(import, failure);
+		else if (import->device == FERRY_IMPORT_FOR_BORROW && fd >= 0)
+			keep_descriptor(import, export, &fd);
 		else if (map(route, import, export, fd, &why))
 			settle(import, &why);
 		else if (import->mapping)

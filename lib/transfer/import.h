@@ -16,7 +16,7 @@ enum ferry_import_state {
 struct ferry_import {
 	struct ferry_hash_node node;
 	struct ferry_list link; /* in none once it can no longer be found */
-	int32_t device; /* the GPU that will copy from it, or -1 */
+	int32_t device; /* as in its request */
 	enum ferry_import_state state;
 	unsigned int users;
 	bool used; /* since the last sweep */
@@ -29,6 +29,8 @@ struct ferry_import {
 	bool from_gpu;
 	struct ferry_executor *executor; /* that opened or pinned it */
 
+	int fd; /* in place of a mapping, if it is for borrowing */
+
 	/* VMM memory, which is asked for segment by segment. */
 	uint64_t region, send;
 	struct ferry_mirrored mirrored;
@@ -39,6 +41,16 @@ struct ferry_import *ferry_import_get(struct ferry_route *route, const struct fe
 				      struct ferry_device destination);
 /* Accepts NULL. */
 void ferry_import_put(struct ferry_import *import);
+
+/* The same two for borrows, which each map the descriptor themselves. The last one closes it. */
+struct ferry_import *ferry_import_get_descriptor(struct ferry_route *route,
+						 const struct ferry_offer *offer);
+void ferry_import_put_descriptor(struct ferry_route *route, struct ferry_import *import);
+
+/* Where the @bytes that an offer names begin in an import that is mapped. */
+enum ferry_code ferry_import_locate(const struct ferry_import *import,
+				    const struct ferry_offer *offer, size_t bytes, size_t *start,
+				    struct ferry_status *why);
 
 /* Closes those that failed or have been idle for too long or since a flush; all of them once the route is severed. */
 void ferry_imports_sweep(struct ferry_route *route, uint64_t now);

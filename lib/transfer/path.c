@@ -62,7 +62,7 @@ static const char *mapped_end(const struct candidate *it)
 	if (!region || region->kind != FERRY_MEMORY_ALLOCATED || !it->on_host)
 		return "the source is not host memory from ferry_alloc()";
 	return region->memfd < 0 ?
-		       "the allocation is small, or was made with no descriptor to spare" :
+		       "the allocation is small, is a receive's, or was made with no descriptor to spare" :
 		       NULL;
 }
 

@@ -159,13 +159,8 @@ static enum ferry_step copy_from_import(struct ferry_inbound *inbound, struct fe
 	const struct ferry_import *import = inbound->import;
 	size_t bytes = inbound->offer.span ?: inbound->destination->bytes, start;
 
-	if (__builtin_add_overflow(import->offset, inbound->offer.region_offset, &start) ||
-	    start > import->length || bytes > import->length - start) {
-		ferry_fail(why, FERRY_DATA_LOSS,
-			   "the peer offers %zu bytes at offset %" PRIu64 " of a region of %zu",
-			   bytes, inbound->offer.region_offset, import->length);
+	if (ferry_import_locate(import, &inbound->offer, bytes, &start, why))
 		return FERRY_STEP_FAILED;
-	}
 	return start_copy(inbound, import->mapping + start, import->from_gpu, why);
 }
 

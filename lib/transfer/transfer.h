@@ -66,6 +66,9 @@ static inline char *ferry_end_from(const struct ferry_end *end, size_t offset)
 const char *ferry_layout_obstacle(const struct ferry_end *end, enum ferry_path path,
 				  bool destination);
 
+/* The source is lent: it never changes again, so a borrow may keep a mapping of it. */
+#define FERRY_OFFER_LENT 0x1u
+
 /* What a receiver needs to know of a source. */
 struct ferry_offer {
 	uint64_t send; /* its low half is below FERRY_MAX_PENDING, and unique among pending sends */
@@ -77,6 +80,7 @@ struct ferry_offer {
 	uint32_t paths;
 	uint32_t on_gpu; /* from ferry_offer_gpu() */
 	uint64_t span; /* of a source that has a layout; otherwise 0 */
+	uint64_t flags;
 };
 
 /* Asks the sender to write part of the tensor to the start of a window. */

@@ -14,7 +14,7 @@ static enum ferry_code borrow(struct bench_end *end, struct ferry_op **op, struc
 	return ferry_borrow(end->channel->peer, BENCH_DATA_KEY, &selection, NULL, op, why);
 }
 
-/* Reads every byte of a first borrow, which stays and so keeps the tensor mapped. */
+/* Reads every byte of a first borrow, which stands for all rounds. */
 static enum ferry_code map(struct bench_end *end, uint64_t seed, struct ferry_status *why)
 {
 	struct ferry_result result = { .size = sizeof(result) };
@@ -36,9 +36,11 @@ static enum ferry_code map(struct bench_end *end, uint64_t seed, struct ferry_st
 
 static enum ferry_code publish(struct bench_end *end, uint64_t seed, struct ferry_status *why)
 {
+	const struct ferry_op_options lent = { sizeof(lent), .flags = FERRY_OP_LEND };
+
 	return slots_fill(&end->outgoing, seed, why) ?:
 		       ferry_publish(end->channel->node, BENCH_DATA_KEY, VERSION,
-				     &end->outgoing.first, NULL, &end->standing, why);
+				     &end->outgoing.first, &lent, &end->standing, why);
 }
 
 enum ferry_code bench_borrow_prepare(struct bench_end *end, const struct bench_order *order,

@@ -70,7 +70,7 @@ enum ferry_memory_kind {
  * @kind: How it came to hold it. If unknown, the other fields are zero.
  * @device: Whose memory it is.
  * @held_by_module: The module has it pinned.
- * @frozen: It must not be written: it is published, or a peer has borrowed it. See ferry_publish().
+ * @frozen: It must not be written: it is published with FERRY_OP_LEND, or a peer has borrowed it.
  * @base: The start of the allocation, registration or cache entry.
  * @bytes: Its length.
  */

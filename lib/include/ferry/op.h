@@ -63,8 +63,10 @@ typedef void ferry_op_fn(struct ferry_op *op, const struct ferry_status *failure
 typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t bytes,
 					   void *context);
 
-/* A publication that no peer may borrow, so that its memory can be written again afterwards. */
+/* Flags of a publication, which ferry_publish() explains. */
 #define FERRY_OP_NO_LENDING 0x1u
+#define FERRY_OP_LEND 0x2u
+#define FERRY_OP_FINISH_FETCHES 0x4u
 
 /**
  * struct ferry_op_options - How to send or receive. Zero means the default.
@@ -73,9 +75,10 @@ typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t b
  * @timeout_ns: The operation fails with FERRY_DEADLINE_EXCEEDED this long after it is posted. Over
  *              RDMA that can take the node's grace time more. By default it has no deadline.
  * @path: Fail with FERRY_FAILED_PRECONDITION and the reason rather than take any other path.
- * @flags: FERRY_OP_NO_LENDING or 0.
+ * @flags: For a publication: FERRY_OP_LEND or FERRY_OP_NO_LENDING, and FERRY_OP_FINISH_FETCHES.
  * @device: Where a receive without a destination allocates. Default: the host.
- * @allocator: Allocates for such a receive, in place of ferry_alloc().
+ * @allocator: Allocates for such a receive. By default Ferry does, and on the host that is ordinary
+ *             private memory.
  * @callback: Called once when the operation completes.
  * @queue: Gets the operation when it completes. Not together with @callback.
  * @context: Passed to @allocator and @callback, and kept for ferry_op_context().

@@ -24,12 +24,13 @@ FERRY_BEGIN_DECLS
  *
  * ferry_op_cancel() withdraws it, and it completes as FERRY_CANCELLED. A lease that runs out before
  * ferry_op_renew() completes it as FERRY_DEADLINE_EXCEEDED. Either way the fetches that are under
- * way fail first.
+ * way fail first. With FERRY_OP_FINISH_FETCHES they go on: no new fetch finds the version, and it
+ * completes after the last, and after its stream's work. ferry_op_release() fails them in any case.
  *
- * If the tensor is a whole host allocation of ferry_alloc(), that is frozen, so that peers on this
- * machine can borrow it: no receive may write it. It thaws when the publication completes, unless
- * it has been borrowed. Then nobody may ever write it again, and the next version needs new memory.
- * To update it in place instead, publish it with FERRY_OP_NO_LENDING.
+ * A peer that borrows the tensor gets a copy, or with FERRY_OP_NO_LENDING a refusal. With
+ * FERRY_OP_LEND, a tensor without gaps in a host allocation of ferry_alloc() is lent itself. That
+ * whole allocation is then frozen: no receive may write it. It thaws when the publication completes,
+ * unless it has been borrowed. Then nobody may ever write it again.
  */
 FERRY_API enum ferry_code ferry_publish(struct ferry_node *node, const char *name, uint64_t version,
 					const struct ferry_tensor *tensor,
@@ -40,12 +41,17 @@ FERRY_API enum ferry_code ferry_publish(struct ferry_node *node, const char *nam
 #define FERRY_SELECT_WAIT 0x1u
 /* Take the newest version, as long as it is no older than the one that is named. */
 #define FERRY_SELECT_OR_NEWER 0x2u
+/*
+ * For FERRY_OP_FINISH_FETCHES, the fetch counts as under way even after its success, until it is
+ * cancelled or released. That keeps a version while the reader fetches what else belongs to it.
+ */
+#define FERRY_SELECT_HOLD 0x4u
 
 /**
  * struct ferry_selection - Which version to fetch, and which part of it. Zero means the default.
  * @size: The size of this struct.
  * @version: Default: the newest that stands.
- * @flags: FERRY_SELECT_WAIT and FERRY_SELECT_OR_NEWER.
+ * @flags: FERRY_SELECT_WAIT, FERRY_SELECT_OR_NEWER and FERRY_SELECT_HOLD.
  * @rank: How many of the first dimensions are sliced. The others go whole.
  * @start: The first index in each of them.
  * @length: How many indices in each; -1 for all from @start on.
@@ -82,14 +88,14 @@ FERRY_API enum ferry_code ferry_fetch(struct ferry_peer *peer, const char *name,
  * ferry_borrow() - Map what a peer on this machine has published, without a copy. Does not wait.
  * @peer: The publisher.
  * @name: As for ferry_fetch().
- * @selection: As for ferry_fetch(). The result of a slice has strides.
+ * @selection: As for ferry_fetch(). The result of a slice may have strides.
  * @options: As for ferry_fetch(), without a path, a device, an allocator, blocks or a stream.
- * @op: As for ferry_fetch(). Its result's tensor is read-only, and lasts unchanged until the
- *      operation is released, even if the version is withdrawn or the publisher dies.
+ * @op: As for ferry_fetch(). Its result's tensor lasts until the operation is released, even if the
+ *      version is withdrawn or the publisher dies. A write to it changes only a private copy.
  * @why: The cause of a failure, in which case there is no operation.
  *
- * The operation fails with FERRY_FAILED_PRECONDITION and the reason unless the tensor is frozen. A
- * host tensor of up to 4 KiB has no pages of its own, so it is copied, and the result says so.
+ * A host tensor that is not lent is copied, and the result's path says so. For a GPU tensor, or
+ * under FERRY_OP_NO_LENDING, the operation fails with FERRY_FAILED_PRECONDITION.
  */
 FERRY_API enum ferry_code ferry_borrow(struct ferry_peer *peer, const char *name,
 				       const struct ferry_selection *selection,

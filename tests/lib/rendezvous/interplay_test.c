@@ -128,14 +128,15 @@ static bool is_frozen(const void *data)
 TEST_F(pair, a_publisher_can_tell_whether_it_may_write_again)
 {
 	void *data = pattern_alloc(LARGE, 1);
-	struct ferry_op *publication = publish(A, "w", 1, VECTOR(data, LARGE), NULL);
+	struct ferry_op *publication =
+		publish(A, "w", 1, VECTOR(data, LARGE), OPTIONS(.flags = FERRY_OP_LEND));
 
 	EXPECT_TRUE(is_frozen(data));
 	EXPECT_DONE(fetch(TO_A, "w", NULL, NULL, NULL));
 	ferry_op_release(publication);
 	EXPECT_FALSE(is_frozen(data));
 
-	publication = publish(A, "w", 2, VECTOR(data, LARGE), NULL);
+	publication = publish(A, "w", 2, VECTOR(data, LARGE), OPTIONS(.flags = FERRY_OP_LEND));
 	EXPECT_DONE(borrow(TO_A, "w", NULL));
 	ferry_op_release(publication);
 	EXPECT_TRUE(is_frozen(data));
