@@ -44,8 +44,12 @@ void ferry_any_start(struct ferry_op *op)
 	struct prefix_length *length;
 	struct ferry_status failure;
 
-	/* If one with this prefix waits, nothing is held that this one could take. */
-	if (!ferry_match_first(&any->receives, &op->entry.label) && ferry_arrival_claim_any(op))
+	any->used = true;
+	if (any->reconsider)
+		ferry_any_reconsider(op->node);
+	/* If one with this prefix waits, only what did not fit that one can be held for this one. */
+	if ((any->refused || !ferry_match_first(&any->receives, &op->entry.label)) &&
+	    ferry_deliver_to_any(op))
 		return;
 	length = length_record(any, op->entry.label.key_length);
 	if (!length) {
@@ -150,9 +154,11 @@ void ferry_any_reconsider(struct ferry_node *node)
 	struct ferry_op *op, *next;
 
 	node->any.reconsider = false;
+	/* The transfers that begin here are stepped by the next pass. */
+	ferry_node_rouse(node);
 	ferry_list_for_each_safe(op, next, &node->any.oldest_first, in_line)
-		if (op->entry.place == FERRY_ENTRY_FIRST)
-			ferry_arrival_claim_any(op);
+		if (op->entry.place == FERRY_ENTRY_FIRST || node->any.refused)
+			ferry_deliver_to_any(op);
 }
 
 enum ferry_code ferry_recv_any(struct ferry_node *node, const char *prefix,

@@ -23,7 +23,9 @@ struct ferry_any {
 	/* The lengths that their prefixes have, so that a key is looked up once for each. */
 	struct ferry_bytes lengths;
 	size_t length_count;
+	bool used; /* the application has posted one */
 	bool reconsider;
+	size_t refused; /* how many of those that are held some receive could not take */
 	struct ferry_list held; /* every peer's arrivals, the oldest first */
 };
 
@@ -41,7 +43,7 @@ struct ferry_op *ferry_any_find(struct ferry_node *node, const struct ferry_labe
 /* Makes it the receive of this peer and key. Returns false if it has failed instead. */
 bool ferry_any_meet(struct ferry_op *op, struct ferry_peer *peer, const struct ferry_label *sent);
 
-/* Sends that were held for a gated receive may be free now. The next pass offers them again. */
+/* Sends that were held back may be free now. The next pass offers them again. */
 void ferry_any_reconsider_later(struct ferry_node *node);
 void ferry_any_reconsider(struct ferry_node *node);
 

@@ -29,6 +29,9 @@ void ferry_expect_grant(struct ferry_op *op)
 	if (op->entry.place != FERRY_ENTRY_FIRST || !ferry_paths_are_direct(op->end.paths) ||
 	    op->end.layout || !ferry_route_may_expect(&peer->route, receiving->expecting.count))
 		return;
+	/* Memory that may move is checked at the match, and what is given back comes first. */
+	if (op->end.intact || ferry_arrival_first(peer, &op->entry.label))
+		return;
 	op->inbound = ferry_inbound_new(&peer->route, &op->end, op);
 	if (!op->inbound)
 		return;
@@ -45,6 +48,13 @@ void ferry_expect_grant(struct ferry_op *op)
 			&(struct ferry_message){ FERRY_MESSAGE_EXPECT, &body, &op->entry.label });
 }
 
+void ferry_expect_retract(struct ferry_op *op)
+{
+	if (!op->retracting)
+		ferry_peer_send_number(op->peer, FERRY_MESSAGE_RETRACT, op->expectation, NULL);
+	op->retracting = true;
+}
+
 struct ferry_op *ferry_expect_find(struct ferry_peer *peer, uint64_t id)
 {
 	return ferry_hash_find_number(&peer->receiving.expecting, id, struct ferry_op,
@@ -57,6 +67,7 @@ void ferry_expect_end(struct ferry_op *op, bool used)
 		return;
 	ferry_hash_remove(&op->peer->receiving.expecting, &op->by_expectation);
 	op->expectation = 0;
+	op->retracting = false;
 	if (used) {
 		ferry_tally_add(&op->node->tally, FERRY_COUNTER_EARLY_GRANTS_USED, 1);
 		return;
@@ -95,7 +106,7 @@ static bool recall(const struct ferry_request *request, struct ferry_known_form 
 	bool known;
 
 	ferry_node_lock(peer->node);
-	known = peer->receiving.forms && !ferry_arrival_waits(peer, &request->label);
+	known = peer->receiving.forms && !ferry_arrival_first(peer, &request->label);
 	if (known)
 		*form = peer->receiving.forms[hash % KNOWN_FORMS];
 	ferry_node_unlock(peer->node);

@@ -78,7 +78,6 @@ uint64_t ferry_expectation_take(struct ferry_peer *peer, const struct ferry_labe
 	struct ferry_entry *entry;
 	uint64_t id = 0;
 
-	sending->announcements++;
 	if (label->version)
 		return 0;
 	sending->last_announcement[label->hash % FERRY_KEY_BUCKETS] = sending->announcements;

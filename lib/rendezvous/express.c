@@ -94,7 +94,9 @@ static bool describe(struct ferry_op *op, const char *key, const struct ferry_te
 	label->note_bytes = 0;
 	label->version = 0;
 	op->options = *options;
-	op->end = (struct ferry_end){ .bytes = bytes };
+	op->end = (struct ferry_end){ .bytes = bytes,
+				      .intact = options->intact,
+				      .context = options->context };
 	op->role = FERRY_ROLE_PLAIN;
 	op->allocates = false;
 	op->express = true;
@@ -142,7 +144,9 @@ HOT bool send_op(struct ferry_peer *peer, struct ferry_op *op)
 	size_t preamble = preamble_size_of(op), size = preamble + op->end.bytes;
 	size_t cost = ferry_inline_cost(size - FIXED_BYTES);
 	struct ferry_link *link = peer->link;
-	char *room = likely(peer->sending.credit >= cost) ? link->ops->reserve(link, size) : NULL;
+	char *room = likely(peer->sending.credit >= cost && ferry_end_is_intact(&op->end)) ?
+			     link->ops->reserve(link, size) :
+			     NULL;
 
 	if (unlikely(!room))
 		return false;
@@ -151,6 +155,7 @@ HOT bool send_op(struct ferry_peer *peer, struct ferry_op *op)
 	link->ops->commit(link, size);
 
 	peer->sending.credit -= cost;
+	peer->sending.last_inline = ++peer->sending.announcements;
 	peer->receiving.streak = 0;
 	op->is_send = true;
 	op->references = 1;
@@ -246,7 +251,7 @@ HOT bool recv_op(struct ferry_peer *peer, struct ferry_op *op)
 		return false;
 	op->is_send = false;
 	ferry_op_make_pending(op, peer, in_step, true);
-	if (unlikely(receiving->arrivals.count) && ferry_arrival_claim(op))
+	if (unlikely(receiving->arrivals.count) && ferry_deliver_to(op))
 		ferry_peer_settle(peer);
 	else
 		ferry_match_add(&receiving->receives, &op->entry);
@@ -306,11 +311,13 @@ bool ferry_express_deliver(struct ferry_peer *peer, const void *message, size_t 
 	size_t cost = ferry_inline_cost(size - FIXED_BYTES);
 
 	/* An abort has stopped the receives of its step, unless the step was cleaned up since. */
-	if (unlikely(!op || peer->unanswered.by_step.count ||
+	if (unlikely(!op || peer->unanswered.by_step.count || receiving->given_back ||
+		     !ferry_end_is_intact(&op->end) ||
 		     receiving->credit_used + cost > FERRY_CREDIT_BYTES))
 		return false;
 	ferry_copy_short(op->end.data, (const char *)message + preamble_size_of(op), op->end.bytes);
 	op->outcome.copies = peer->link->inline_copies;
+	op->arrival_number = ++peer->node->arrived;
 	ferry_match_remove(&receiving->receives, &op->entry);
 	ferry_op_complete(op);
 	receiving->announcements++;

@@ -14,7 +14,12 @@ void ferry_fetch_start(struct ferry_op *op)
 	struct ferry_label label = op->entry.label;
 	union ferry_message_body body = { .fetch = fetch->wanted };
 	const int64_t shape[] = { fetch->slice.rank, 2 };
+	struct ferry_status failure;
 
+	if (ferry_peer_make_room(op->peer, NULL, &failure)) {
+		ferry_op_stop(op, &failure);
+		return;
+	}
 	label.tensor = (struct ferry_tensor){ .dtype = { FERRY_DTYPE_INT, 64, 1 },
 					      .rank = ARRAY_SIZE(shape),
 					      .shape = shape };
@@ -38,24 +43,22 @@ static struct ferry_op *take_asked(struct ferry_peer *peer, uint64_t number)
 	return fetch->op;
 }
 
-static bool take_answer(struct ferry_op *op, const struct ferry_label *label, const void *bytes,
-			const struct ferry_offer *offer)
+static bool take_answer(struct ferry_op *op, const struct ferry_sent *sent)
 {
-	op->entry.label.version = label->version;
-	if (op->role == FERRY_ROLE_BORROW && offer && offer->flags & FERRY_OFFER_LENT)
-		return ferry_borrow_begin(op, label, offer);
-	return ferry_recv_match(op, label, bytes, offer, false);
+	op->entry.label.version = sent->label->version;
+	if (op->role == FERRY_ROLE_BORROW && sent->offer && sent->offer->flags & FERRY_OFFER_LENT)
+		return ferry_borrow_begin(op, sent->label, sent->offer);
+	return ferry_recv_match(op, sent, NULL);
 }
 
-void ferry_fetch_answered(struct ferry_peer *peer, const struct ferry_label *label,
-			  const void *bytes, const struct ferry_offer *offer)
+void ferry_fetch_answered(struct ferry_peer *peer, const struct ferry_sent *sent)
 {
 	static const struct ferry_status ended = { FERRY_CANCELLED,
 						   .message = "the fetch has ended" };
-	struct ferry_op *op = take_asked(peer, label->step);
+	struct ferry_op *op = take_asked(peer, sent->label->step);
 
-	if (!(op && take_answer(op, label, bytes, offer)) && offer)
-		ferry_send_result(peer, offer->send, NULL, &ended);
+	if (!(op && take_answer(op, sent)) && sent->offer)
+		ferry_send_result(peer, sent->offer->send, NULL, &ended);
 }
 
 void ferry_fetch_refused(struct ferry_peer *peer, uint64_t number,
@@ -90,7 +93,7 @@ void ferry_fetch_unhold(struct ferry_op *op)
 		return;
 	op->fetch->keeper = NULL;
 	ferry_peer_send_number(keeper, FERRY_MESSAGE_UNFETCH, op->entry.label.step, NULL);
-	ferry_peer_flush(keeper);
+	ferry_peer_transmit(keeper);
 	ferry_node_rouse(op->node);
 	ferry_peer_unpin(keeper);
 }

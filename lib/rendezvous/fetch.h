@@ -6,8 +6,8 @@
 #ifndef FERRY_RENDEZVOUS_FETCH_H
 #define FERRY_RENDEZVOUS_FETCH_H
 
+#include "rendezvous/arrival.h"
 #include "rendezvous/slice.h"
-#include "rendezvous/wire.h"
 
 struct ferry_op;
 struct ferry_peer;
@@ -32,8 +32,7 @@ struct ferry_fetch {
 /* fetch.c */
 void ferry_fetch_start(struct ferry_op *op);
 /* Deals with the send, whether or not its fetch is still there. */
-void ferry_fetch_answered(struct ferry_peer *peer, const struct ferry_label *label,
-			  const void *bytes, const struct ferry_offer *offer);
+void ferry_fetch_answered(struct ferry_peer *peer, const struct ferry_sent *sent);
 void ferry_fetch_refused(struct ferry_peer *peer, uint64_t number,
 			 const struct ferry_status *failure);
 /* As it completes. */

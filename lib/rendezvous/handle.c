@@ -10,7 +10,7 @@ static bool is_done(void *op)
 	return atomic_load_explicit(&((struct ferry_op *)op)->done, memory_order_acquire);
 }
 
-static bool wait_locked(struct ferry_op *op, uint64_t timeout_ns)
+bool ferry_op_await(struct ferry_op *op, uint64_t timeout_ns)
 {
 	const struct ferry_wait wait = { is_done, op, timeout_ns,
 					 op->gated || !ferry_device_is_host(op->end.device),
@@ -19,8 +19,33 @@ static bool wait_locked(struct ferry_op *op, uint64_t timeout_ns)
 	return ferry_node_wait(op->node, &wait);
 }
 
-static enum ferry_code outcome_of(const struct ferry_op *op, struct ferry_status *why)
+static void move_claim(struct ferry_op *op, enum ferry_op_claim from, enum ferry_op_claim to)
 {
+	if (unlikely(atomic_load_explicit(&op->claim, memory_order_relaxed) == from))
+		atomic_compare_exchange_strong(&op->claim, &from, to);
+}
+
+static bool can_be_given_back(const struct ferry_op *op)
+{
+	return !op->is_send && op->role <= FERRY_ROLE_ANY;
+}
+
+/* The caller is told that it is pending, so it cannot know of a success until it asks again. */
+static void note_pending(struct ferry_op *op)
+{
+	if (can_be_given_back(op))
+		move_claim(op, FERRY_OP_SEEN, FERRY_OP_UNSEEN);
+}
+
+/* Tells the caller how a completed operation has ended. */
+static enum ferry_code outcome_of(struct ferry_op *op, struct ferry_status *why)
+{
+	move_claim(op, FERRY_OP_UNSEEN, FERRY_OP_SEEN);
+	if (unlikely(op->claim == FERRY_OP_GIVEN_BACK) && !op->failure)
+		return ferry_fail(
+			why, FERRY_CANCELLED,
+			"receiving \"%.*s\": it was given up, and left its tensor to the next receive",
+			ferry_label_shown(&op->entry.label), op->entry.label.key);
 	return unlikely(op->failure) ? ferry_cause_tell(op->failure, why) : FERRY_OK;
 }
 
@@ -29,6 +54,7 @@ enum ferry_code ferry_op_fail_wait(const struct ferry_op *op, uint64_t timeout_n
 {
 	ferry_fail(why, FERRY_DEADLINE_EXCEEDED, "still pending after a wait of %g s",
 		   ferry_seconds(timeout_ns));
+	ferry_op_append_misfit(op, why);
 	ferry_status_name_op(why, op->role, op->is_send, &op->entry.label, op->peer);
 	return FERRY_DEADLINE_EXCEEDED;
 }
@@ -45,8 +71,12 @@ enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns, struct f
 	if (code)
 		return code;
 	ferry_node_enter(op->node);
-	code = wait_locked(op, timeout_ns) ? outcome_of(op, why) :
-					     ferry_op_fail_wait(op, timeout_ns, why);
+	if (ferry_op_await(op, timeout_ns)) {
+		code = outcome_of(op, why);
+	} else {
+		note_pending(op);
+		code = ferry_op_fail_wait(op, timeout_ns, why);
+	}
 	ferry_node_leave(op->node);
 	return code;
 }
@@ -54,12 +84,31 @@ enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns, struct f
 bool ferry_op_done(struct ferry_op *op)
 {
 	/* In a forked child it is over: waiting gives the error at once. */
-	if (is_done(op) || ferry_node_inherited(op->node))
-		return true;
+	bool done = is_done(op) || ferry_node_inherited(op->node);
+
+	if (!done) {
+		ferry_node_lock(op->node);
+		done = ferry_op_await(op, 0);
+		ferry_node_unlock(op->node);
+	}
+	if (done)
+		move_claim(op, FERRY_OP_UNSEEN, FERRY_OP_SEEN);
+	else
+		note_pending(op);
+	return done;
+}
+
+enum ferry_code ferry_op_misfit(struct ferry_op *op, struct ferry_status *why)
+{
+	enum ferry_code code = FERRY_OK;
+
+	if (ferry_node_inherited(op->node))
+		return FERRY_OK;
 	ferry_node_lock(op->node);
-	wait_locked(op, 0);
+	if (op->misfit)
+		code = ferry_cause_tell(op->misfit, why);
 	ferry_node_unlock(op->node);
-	return is_done(op);
+	return code;
 }
 
 static const struct ferry_status cancelled = { FERRY_CANCELLED, .message = "it was cancelled" };
@@ -75,6 +124,12 @@ static void cancel_locked(struct ferry_op *op)
 		ferry_peer_settle(peer);
 }
 
+void ferry_op_end_now(struct ferry_op *op)
+{
+	cancel_locked(op);
+	ferry_op_await(op, FERRY_FOREVER);
+}
+
 void ferry_op_cancel(struct ferry_op *op)
 {
 	if (!op || ferry_node_inherited(op->node))
@@ -84,7 +139,7 @@ void ferry_op_cancel(struct ferry_op *op)
 		ferry_fetch_unhold(op);
 	else if (op->role == FERRY_ROLE_PUBLICATION)
 		ferry_publication_withdraw(op, &cancelled);
-	else
+	else if (!op->placeholder)
 		cancel_locked(op);
 	ferry_node_unlock(op->node);
 }
@@ -110,6 +165,30 @@ enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_ns, struct 
 	return code;
 }
 
+enum ferry_code ferry_op_give_back(struct ferry_op *op, const struct ferry_status *misfit,
+				   struct ferry_status *why)
+{
+	enum ferry_code code;
+
+	if (!op || !can_be_given_back(op) || (misfit && !misfit->code))
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "only a receive can be given back, and a misfit has a code");
+	code = ferry_node_check_process(op->node, why);
+	if (code)
+		return code;
+	ferry_node_enter(op->node);
+	code = ferry_give_back(op, misfit, why);
+	ferry_node_leave(op->node);
+	return code;
+}
+
+/* Whether nobody would ever learn of its success. */
+static bool is_abandoned(struct ferry_op *op)
+{
+	return can_be_given_back(op) && !op->options.callback && !op->options.queue &&
+	       (op->claim == FERRY_OP_UNSEEN || !is_done(op));
+}
+
 /* With neither callback nor queue, a completed operation has no reference but this handle. */
 static bool leave_for_reuse(struct ferry_op *op)
 {
@@ -127,10 +206,10 @@ void ferry_op_release(struct ferry_op *op)
 	if (!node || ferry_node_inherited(node) || likely(leave_for_reuse(op)))
 		return;
 	ferry_node_lock(node);
-	if (unlikely(!is_done(op))) {
-		cancel_locked(op);
-		wait_locked(op, FERRY_FOREVER);
-	}
+	if (is_abandoned(op))
+		ferry_give_back(op, NULL, NULL);
+	if (op->claim != FERRY_OP_GIVEN_BACK)
+		ferry_op_end_now(op);
 	ferry_op_put(op);
 	ferry_node_unlock(node);
 }
@@ -139,13 +218,17 @@ enum ferry_code ferry_op_result(struct ferry_op *op, struct ferry_result *result
 				struct ferry_status *why)
 {
 	struct ferry_result own = { 0 };
+	enum ferry_code code;
 
 	if (!op)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the operation is NULL");
-	if (!is_done(op))
+	if (!is_done(op)) {
+		note_pending(op);
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the operation is still pending");
-	if (op->failure)
-		return outcome_of(op, why);
+	}
+	code = outcome_of(op, why);
+	if (code)
+		return code;
 	own.path = op->outcome.path;
 	own.copies = op->outcome.copies;
 	own.bytes = op->entry.label.bytes;
@@ -164,7 +247,7 @@ void *ferry_op_keep_data(struct ferry_op *op)
 {
 	void *data = NULL;
 
-	if (!is_done(op) || ferry_node_inherited(op->node))
+	if (!is_done(op) || ferry_node_inherited(op->node) || outcome_of(op, NULL))
 		return NULL;
 	ferry_node_lock(op->node);
 	if (op->owns_data)

@@ -3,6 +3,31 @@
 
 #include <string.h>
 
+#define KEY_SHOWN 200
+
+int ferry_label_shown(const struct ferry_label *label)
+{
+	int shown = MIN(label->key_length, KEY_SHOWN);
+
+	while (shown && (size_t)shown < label->key_length && (label->key[shown] & 0xc0) == 0x80)
+		shown--;
+	return shown;
+}
+
+void ferry_match_insert(struct ferry_hash *table, struct ferry_entry *entry,
+			struct ferry_entry *later)
+{
+	if (!later) {
+		ferry_match_add(table, entry);
+		return;
+	}
+	ferry_list_append(&later->queue, &entry->queue);
+	entry->place = later->place;
+	if (later->place == FERRY_ENTRY_FIRST)
+		ferry_hash_replace(table, &later->node, &entry->node);
+	later->place = FERRY_ENTRY_BEHIND;
+}
+
 bool ferry_entry_set_form(struct ferry_entry *entry, const struct ferry_label *label)
 {
 	const struct ferry_tensor *form = &label->tensor;

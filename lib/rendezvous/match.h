@@ -27,6 +27,9 @@ static inline void ferry_label_hash(struct ferry_label *label)
 	label->hash = ferry_hash_bytes(label->key, label->key_length, label->step);
 }
 
+/* How many bytes of its key a message shows. They end with a whole character. */
+int ferry_label_shown(const struct ferry_label *label);
+
 /* A label with its own key, shape and note, which can wait in a table. All zeros to begin with. */
 struct ferry_entry {
 	struct ferry_label label;
@@ -89,6 +92,10 @@ static inline void ferry_match_add(struct ferry_hash *table, struct ferry_entry 
 		ferry_hash_add(table, &entry->node, entry->label.hash);
 	}
 }
+
+/* Adds @entry in front of @later, which is in its queue; or at the end if that is NULL. */
+void ferry_match_insert(struct ferry_hash *table, struct ferry_entry *entry,
+			struct ferry_entry *later);
 
 /* Accepts an entry that is in no table. */
 static inline void ferry_match_remove(struct ferry_hash *table, struct ferry_entry *entry)

@@ -21,8 +21,6 @@
 #define MAX_TCP_CONNECTIONS 16u
 #define MAX_SWEEP_NS NS_PER_S
 
-static atomic_uint open_nodes;
-
 static enum ferry_code check_options(const struct ferry_node_options *options,
 				     struct ferry_status *why)
 {
@@ -150,7 +148,7 @@ static void init_node(struct ferry_node *node, const struct ferry_node_options *
 	ferry_shelf_init(&node->shelf);
 	ferry_aborts_init(&node->aborts);
 	ferry_tally_open(&node->tally);
-	open_nodes++;
+	ferry_exit_watch(node);
 }
 
 static enum ferry_code start_node(struct ferry_node *node, const struct ferry_node_options *options,
@@ -282,7 +280,7 @@ static void shut_down(struct ferry_node *node)
 	node->shut_down = true;
 	ferry_node_unlock(node);
 	/* Nobody is left to see entries expire. */
-	if (!--open_nodes)
+	if (ferry_exit_unwatch(node))
 		ferry_cache_flush();
 }
 

@@ -72,6 +72,8 @@ struct ferry_node {
 	unsigned int epoll_links;
 	bool has_lost_peers; /* that it may be time to free */
 
+	struct ferry_list in_process;
+	uint64_t arrived; /* announcements, from all peers */
 	struct ferry_pool ops, arrivals;
 	/* A handle that was given up without the lock. Only a holder of the lock takes it out. */
 	_Atomic(struct ferry_op *) released;
@@ -176,6 +178,12 @@ void ferry_peer_unpin(struct ferry_peer *peer);
 void ferry_roster_reap(struct ferry_node *node);
 /* The same for one that is lost and quiet, whoever holds it. */
 void ferry_roster_remove(struct ferry_peer *peer);
+
+/* exit.c. Neither takes or needs the node's lock. */
+/* Has the process deliver the node's completed sends if it exits without closing it. */
+void ferry_exit_watch(struct ferry_node *node);
+/* Returns whether it was the last open node. */
+bool ferry_exit_unwatch(struct ferry_node *node);
 
 /* node.c */
 /* As ferry_node_open(). @membership, which may be NULL, must outlive the node. */

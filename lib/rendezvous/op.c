@@ -4,17 +4,13 @@
 
 #include "base/clock.h"
 
-#define KEY_SHOWN 200
-
 void ferry_status_name_op(struct ferry_status *why, enum ferry_role role, bool is_send,
 			  const struct ferry_label *label, const struct ferry_peer *peer)
 {
 	const char *verb = is_send ? "sending" : "receiving", *link = is_send ? " to " : " from ";
 	const char *other = peer ? peer->identity.name : "a peer";
-	int shown = MIN(label->key_length, KEY_SHOWN);
+	int shown = ferry_label_shown(label);
 
-	while (shown && (size_t)shown < label->key_length && (label->key[shown] & 0xc0) == 0x80)
-		shown--;
 	if (role == FERRY_ROLE_FETCH || role == FERRY_ROLE_BORROW)
 		verb = role == FERRY_ROLE_FETCH ? "fetching" : "borrowing";
 	if (role == FERRY_ROLE_ANY && !peer)
@@ -133,6 +129,7 @@ void ferry_op_free_parts(struct ferry_op *op)
 	op->sender = NULL;
 	ferry_cause_free(op->failure);
 	op->failure = NULL;
+	op->claim = FERRY_OP_SEEN;
 }
 
 void ferry_op_destroy(void *object)
@@ -160,11 +157,22 @@ static void run_callback(struct ferry_notice *notice)
 	ferry_op_put(op);
 }
 
+void ferry_op_append_misfit(const struct ferry_op *op, struct ferry_status *why)
+{
+	struct ferry_status misfit;
+
+	if (!op->misfit)
+		return;
+	ferry_cause_tell(op->misfit, &misfit);
+	ferry_status_append(why, "; earlier, %s", misfit.message);
+}
+
 static void record_failure(struct ferry_op *op)
 {
 	struct ferry_status failure;
 
 	ferry_cause_tell(op->failure, &failure);
+	ferry_op_append_misfit(op, &failure);
 	ferry_status_name_op(&failure, op->role, op->is_send, &op->entry.label, op->peer);
 	ferry_cause_free(op->failure);
 	op->failure = ferry_cause_keep(&failure);
@@ -199,8 +207,15 @@ void ferry_op_complete(struct ferry_op *op)
 		record_failure(op);
 	else
 		ferry_op_count_success(op);
+	if (unlikely(op->misfit)) {
+		ferry_cause_free(op->misfit);
+		op->misfit = NULL;
+	}
 	--*ferry_pending_count(node, op->peer, op->is_send);
-	ferry_list_remove(&op->in_peer);
+	if (!op->is_send && !op->failure && op->role <= FERRY_ROLE_ANY)
+		op->origin = op->peer;
+	else
+		ferry_list_remove(&op->in_peer);
 	op->peer = NULL;
 	atomic_store_explicit(&op->done, true, memory_order_release);
 	ferry_node_changed(node);

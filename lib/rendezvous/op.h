@@ -6,6 +6,7 @@
 #ifndef FERRY_RENDEZVOUS_OP_H
 #define FERRY_RENDEZVOUS_OP_H
 
+#include "rendezvous/arrival.h"
 #include "rendezvous/fetch.h"
 #include "rendezvous/peer.h"
 
@@ -19,6 +20,13 @@ enum ferry_role {
 	FERRY_ROLE_BORROW,
 	FERRY_ROLE_SERVING, /* a send that answers a fetch */
 	FERRY_ROLE_PUBLICATION,
+};
+
+/* What the application knows of a receive's success. Releasing one that is unseen gives it back. */
+enum ferry_op_claim {
+	FERRY_OP_SEEN, /* or it may have been, since it wrote the caller's memory */
+	FERRY_OP_UNSEEN,
+	FERRY_OP_GIVEN_BACK,
 };
 
 struct ferry_op {
@@ -50,6 +58,7 @@ struct ferry_op {
 	struct ferry_outbound outbound;
 	uint64_t backlog_number; /* of its inline message, while that waits there */
 	bool fits_inline;
+	struct ferry_cause *misfit; /* why a receive could not take it */
 	struct ferry_reader *reader;
 
 	/* A receive. */
@@ -57,10 +66,19 @@ struct ferry_op {
 	uint64_t matched_send;
 	uint64_t expectation; /* of its early grant while that stands, or 0 */
 	struct ferry_hash_node by_expectation;
+	bool retracting; /* that grant */
 	bool allocates, owns_data;
 	bool express; /* its preamble and label agree, and its end is not prepared */
 	bool shares_hold;
-	bool past_stopping; /* it has taken an inline tensor, whose sender cannot be told */
+	bool past_stopping; /* it has taken a tensor whose send has succeeded already */
+	void *returned; /* the allocation that it copies such a tensor from, if that was given back */
+
+	/* A receive that has succeeded stays in its step's list, for as long as it can be given back. */
+	struct ferry_peer *origin;
+	uint64_t arrival_number;
+	_Atomic enum ferry_op_claim claim;
+	struct ferry_arrival *placeholder;
+	bool giving_back;
 
 	/* A receive from any peer. */
 	uint64_t turn;
@@ -165,10 +183,20 @@ void ferry_op_start(struct ferry_op *op);
 void ferry_op_stop(struct ferry_op *op, const struct ferry_status *cause);
 void ferry_op_complete(struct ferry_op *op);
 void ferry_op_free_parts(struct ferry_op *op);
+void ferry_op_append_misfit(const struct ferry_op *op, struct ferry_status *why);
+
+/* From now on it cannot be given back. */
+static inline void ferry_op_forget_origin(struct ferry_op *op)
+{
+	if (op->origin)
+		ferry_list_remove(&op->in_peer);
+	op->origin = NULL;
+}
 
 static inline bool ferry_op_has_parts(const struct ferry_op *op)
 {
-	return op->owns_data | op->role | (uintptr_t)op->failure | (uintptr_t)op->end.layout;
+	return op->owns_data | op->role | (uintptr_t)op->failure | (uintptr_t)op->end.layout |
+	       atomic_load_explicit(&op->claim, memory_order_relaxed);
 }
 
 /* NULL if there is no memory. */
@@ -179,6 +207,7 @@ static inline struct ferry_op *ferry_op_get(struct ferry_node *node)
 	if (!op)
 		return ferry_pool_get(&node->ops);
 	atomic_store_explicit(&node->released, NULL, memory_order_relaxed);
+	ferry_op_forget_origin(op);
 	return op;
 }
 
@@ -186,6 +215,7 @@ static inline void ferry_op_put(struct ferry_op *op)
 {
 	if (--op->references)
 		return;
+	ferry_op_forget_origin(op);
 	if (unlikely(ferry_op_has_parts(op)))
 		ferry_op_free_parts(op);
 	ferry_pool_put(&op->node->ops, op);
@@ -195,6 +225,10 @@ static inline void ferry_op_put(struct ferry_op *op)
 void ferry_op_destroy(void *object);
 
 /* handle.c */
+/* Returns whether it has completed in time. These two drop the lock meanwhile. */
+bool ferry_op_await(struct ferry_op *op, uint64_t timeout_ns);
+/* Cancels it, and waits until it has completed. */
+void ferry_op_end_now(struct ferry_op *op);
 enum ferry_code ferry_op_fail_wait(const struct ferry_op *op, uint64_t timeout_ns,
 				   struct ferry_status *why);
 
@@ -213,35 +247,24 @@ void ferry_sends_unthrottle(struct ferry_peer *peer);
 void ferry_recv_start(struct ferry_op *op);
 /* Prepares a destination that is known only now, unless that would take long. */
 enum ferry_code ferry_recv_prepare_late(struct ferry_op *op, struct ferry_status *why);
-/* Completes a receive with a send, or begins to. Returns false if it has failed instead. */
-bool ferry_recv_match(struct ferry_op *op, const struct ferry_label *label, const void *bytes,
-		      const struct ferry_offer *offer, bool was_held);
+/* Whether its destination, if it has one, has the type and shape for a send. */
+bool ferry_recv_fits(const struct ferry_op *op, const struct ferry_label *sent);
+/*
+ * Completes a receive with a send, or begins to. Returns false if it has failed instead, and then
+ * fills @misfit, unless the send had no part in that.
+ */
+bool ferry_recv_match(struct ferry_op *op, const struct ferry_sent *sent,
+		      struct ferry_status *misfit);
 /* The same for a send that is being written to the receive's early grant. */
-void ferry_recv_take_expected(struct ferry_op *op, const struct ferry_offer *offer);
+void ferry_recv_take_expected(struct ferry_op *op, const struct ferry_sent *sent);
 void ferry_recv_stop(struct ferry_op *op);
 void ferry_recv_finished(void *owner, struct ferry_outcome outcome);
 void ferry_recv_stopped(void *owner);
 
-/* arrival.c */
-/* Hands an announced send to the first receive that takes it, or holds it. */
-enum ferry_code ferry_arrival_announce(struct ferry_peer *peer, const struct ferry_message *message,
-				       struct ferry_status *why);
-bool ferry_arrival_waits(struct ferry_peer *peer, const struct ferry_label *label);
-/* Offers a new receive the oldest send that is held for it. Returns false if there is none. */
-bool ferry_arrival_claim(struct ferry_op *op);
-/* The same for a receive from any peer. */
-bool ferry_arrival_claim_any(struct ferry_op *op);
-void ferry_arrival_withdraw(struct ferry_peer *peer, uint64_t send);
-/* Drops those of one step, or of all if @step is NULL, and fails their sends with @cause. */
-void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,
-			 const struct ferry_status *cause);
-void ferry_arrival_pool_init(struct ferry_pool *pool);
-/* Ends a send for its sender: a success with @outcome, or else @failure. */
-void ferry_send_result(struct ferry_peer *peer, uint64_t send, const struct ferry_outcome *outcome,
-		       const struct ferry_status *failure);
-
 /* expect.c: the receiver's side of early grants. */
 void ferry_expect_grant(struct ferry_op *op);
+/* Asks the sender, once, to drop the grant. */
+void ferry_expect_retract(struct ferry_op *op);
 struct ferry_op *ferry_expect_find(struct ferry_peer *peer, uint64_t id);
 /* The grant no longer stands. Unless the sender has @used it, its window is closed. */
 void ferry_expect_end(struct ferry_op *op, bool used);
@@ -254,7 +277,7 @@ void ferry_expectations_init(struct ferry_peer *peer);
 enum ferry_code ferry_expectation_add(struct ferry_peer *peer, const struct ferry_message *message,
 				      struct ferry_status *why);
 void ferry_expectation_retract(struct ferry_peer *peer, uint64_t id);
-/* Counts an announcement. Returns the id of an early grant that it can use, with the window, or 0. */
+/* Notes an announcement. Returns the id of an early grant that it can use, with the window, or 0. */
 uint64_t ferry_expectation_take(struct ferry_peer *peer, const struct ferry_label *label,
 				uint32_t paths, struct ferry_window_name *window);
 

@@ -4,6 +4,22 @@
 
 #include "rendezvous/op.h"
 
+/* More than the largest message. The pages are not touched until they are needed. */
+#define SPARE_BYTES (64 * KIB)
+
+enum ferry_code ferry_peer_grow_backlog(struct ferry_peer *peer, const struct ferry_layout *layout,
+					struct ferry_status *why)
+{
+	struct ferry_backlog *backlog = &peer->backlog;
+	/* Twice the indices, which covers the heads of their messages. */
+	size_t layout_bytes =
+		layout ? 2 * sizeof(*layout->indices) * ferry_layout_index_count(&layout->form) : 0;
+
+	if (!ferry_bytes_fit(&backlog->buffer, backlog->end + layout_bytes + SPARE_BYTES))
+		return ferry_fail_no_memory(why, "a message");
+	return FERRY_OK;
+}
+
 static size_t record_size(size_t message_size)
 {
 	return sizeof(size_t) + ALIGN_UP(message_size, sizeof(size_t));
@@ -98,7 +114,7 @@ static bool drain_backlog(struct ferry_peer *peer)
 	return moved;
 }
 
-bool ferry_peer_flush(struct ferry_peer *peer)
+bool ferry_peer_transmit(struct ferry_peer *peer)
 {
 	bool moved;
 

@@ -99,6 +99,7 @@ static void init_peer(struct ferry_peer *peer)
 	ferry_list_init(&peer->sending.throttled);
 	ferry_list_init(&peer->sending.reader_list);
 	ferry_list_init(&peer->receiving.borrowing);
+	ferry_list_init(&peer->receiving.returns);
 	ferry_expectations_init(peer);
 	ferry_aborts_init(&peer->aborts);
 	ferry_aborts_init(&peer->unanswered);
@@ -115,9 +116,15 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 	if (!peer)
 		return ferry_fail_no_memory(why, "a peer");
 	link->loop = &node->loop;
+	code = ferry_peer_grow_backlog(peer, NULL, why);
+	if (code) {
+		free(peer);
+		return code;
+	}
 	code = link->ops->start(link, why);
 	if (code) {
 		link->ops->sever(link);
+		ferry_bytes_free(&peer->backlog.buffer);
 		free(peer);
 		return code;
 	}
@@ -136,7 +143,7 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 	ferry_node_keep_sweeping(node);
 	notify(peer, &peer->came, tell_came);
 	ferry_steps_introduce(peer);
-	ferry_peer_flush(peer);
+	ferry_peer_transmit(peer);
 	ferry_node_rouse(node);
 	*started = peer;
 	return FERRY_OK;
@@ -147,9 +154,25 @@ void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
 {
 	struct ferry_op *op, *next;
 
-	ferry_for_each_step_list(list, &peer->ops, step)
-		ferry_list_for_each_safe(op, next, list, in_peer)
-			ferry_op_stop(op, cause);
+	ferry_for_each_step_list(list, &peer->ops, step) {
+		ferry_list_for_each_safe(op, next, list, in_peer) {
+			if (op->origin)
+				ferry_op_forget_origin(op);
+			else
+				ferry_op_stop(op, cause);
+		}
+	}
+}
+
+void ferry_peer_fail_unmatched(struct ferry_peer *peer, const struct ferry_label *label)
+{
+	struct ferry_entry *entry;
+	struct ferry_status lost;
+
+	ferry_cause_tell(peer->lost, &lost);
+	while (!ferry_arrival_first(peer, label) &&
+	       (entry = ferry_match_first(&peer->receiving.receives, label)))
+		ferry_op_stop(container_of(entry, struct ferry_op, entry), &lost);
 }
 
 static void stop_stepless(struct ferry_peer *peer, const struct ferry_status *cause)
@@ -163,11 +186,14 @@ static void stop_stepless(struct ferry_peer *peer, const struct ferry_status *ca
 
 static void stop_for_loss(struct ferry_op *op, const struct ferry_status *cause)
 {
+	if (op->origin)
+		return;
 	/* One that waited for the answer to its retraction waits no more. */
 	if (op->stopped && op->expectation)
 		ferry_recv_stop(op);
-	/* What came before the loss can still be received, once the stream is ready for it. */
-	else if (!op->gated || op->is_send || !ferry_arrival_waits(op->peer, &op->entry.label))
+	/* What came before the loss can still be received, once the stream is ready or it is back. */
+	else if (op->is_send || op->offered || op->expectation ||
+		 !ferry_arrival_first(op->peer, &op->entry.label))
 		ferry_op_stop(op, cause);
 }
 
@@ -200,6 +226,7 @@ void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause)
 	ferry_route_sever(&peer->route);
 	node->epoll_links -= peer->link->needs_epoll;
 	ferry_alarm_cancel(&node->alarms, &peer->heartbeat);
+	ferry_alarm_cancel(&node->alarms, &peer->retry);
 	ferry_bytes_free(&peer->backlog.buffer);
 	peer->backlog = (struct ferry_backlog){ 0 };
 	fail_ops(peer, &lost);
@@ -207,6 +234,7 @@ void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause)
 
 	ferry_tally_add(&node->tally, FERRY_COUNTER_PEERS_LOST, 1);
 	notify(peer, &peer->went, tell_went);
+	ferry_any_reconsider_later(node);
 	ferry_roster_wants_reaping(node);
 	ferry_node_changed(node);
 }
@@ -222,6 +250,7 @@ void ferry_peer_leave(struct ferry_peer *peer, const char *reason)
 	ferry_peer_stop_ops(peer, NULL, &cause);
 	stop_stepless(peer, &cause);
 	ferry_fail(&cause, FERRY_UNAVAILABLE, "it has disconnected");
+	ferry_flush_answer(peer);
 	ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_GOODBYE, .failure = &cause });
 	ferry_peer_settle(peer);
 }
@@ -232,6 +261,11 @@ static bool has_left(void *argument)
 	const struct ferry_peer *peer = argument;
 
 	return peer->lost || (peer->route.shm && !ferry_peer_has_backlog(peer));
+}
+
+static bool has_delivered(void *peer)
+{
+	return !ferry_flush_is_due(peer);
 }
 
 bool ferry_peer_is_quiet(const struct ferry_peer *peer)
@@ -250,6 +284,8 @@ void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline)
 	static const struct ferry_status closed = { FERRY_UNAVAILABLE,
 						    .message = "this node has disconnected" };
 
+	/* The peer hangs up, or is lost after its timeout. */
+	ferry_node_wait(peer->node, &(struct ferry_wait){ has_delivered, peer, FERRY_FOREVER });
 	ferry_node_wait(peer->node,
 			&(struct ferry_wait){ has_left, peer, ferry_time_left(deadline) });
 	ferry_peer_lose(peer, &closed);
@@ -262,16 +298,13 @@ static void destroy_remnant(struct ferry_link *link)
 	free(link);
 }
 
-void ferry_peer_strip(struct ferry_peer *peer)
+bool ferry_peer_strip(struct ferry_peer *peer)
 {
 	static const struct ferry_link_ops ops = { .destroy = destroy_remnant };
 	struct ferry_link *remnant = calloc(1, sizeof(*remnant));
 
-	/* Without memory it goes altogether. */
-	if (!remnant) {
-		ferry_list_remove(&peer->in_unaccepted);
-		return;
-	}
+	if (!remnant)
+		return false;
 	remnant->ops = &ops;
 	remnant->loop = peer->link->loop;
 	remnant->inline_copies = peer->link->inline_copies;
@@ -280,12 +313,14 @@ void ferry_peer_strip(struct ferry_peer *peer)
 	peer->route =
 		(struct ferry_route){ remnant, .hooks = &ferry_protocol_hooks, .severed = true };
 	ferry_route_init(&peer->route, 1);
+	return true;
 }
 
 void ferry_peer_destroy(struct ferry_peer *peer)
 {
 	ferry_shared_hold_drop(&peer->receiving.hold);
 	ferry_route_destroy(&peer->route);
+	ferry_bytes_free(&peer->backlog.buffer);
 	ferry_bytes_free(&peer->sending.slots);
 	ferry_hash_clear(&peer->sending.expectations);
 	ferry_hash_clear(&peer->sending.expectations_by_id);

@@ -32,7 +32,10 @@ struct ferry_peer_sending {
 	size_t credit;
 	struct ferry_list throttled; /* inline sends whose message is in the backlog */
 
-	uint64_t announcements;
+	/* These four count announcements: so far, at the last inline one, at a flush, and arrived. */
+	uint64_t announcements, last_inline, asked, confirmed;
+	bool loss_reported; /* by a flush of the node */
+
 	uint64_t last_announcement[FERRY_KEY_BUCKETS]; /* by the hash of step and key */
 	struct ferry_hash expectations, expectations_by_id;
 	struct ferry_pool expectation_pool;
@@ -46,6 +49,9 @@ struct ferry_peer_receiving {
 	struct ferry_hash receives, arrivals; /* those that wait for their match */
 	struct ferry_hash offers; /* the arrivals that are not inline, by send */
 	struct ferry_by_step held;
+	size_t unreceived; /* those of the arrivals whose sends have succeeded */
+	size_t given_back; /* of those */
+	struct ferry_list returns; /* those that the waiting receives have yet to be offered */
 	uint32_t pending;
 	size_t credit_used, credit_owed;
 	struct ferry_shared_hold hold;
@@ -83,8 +89,12 @@ struct ferry_peer {
 
 	struct ferry_backlog backlog;
 	bool unflushed;
+	struct ferry_alarm retry; /* set while its next message waits for memory */
 
-	/* Every pending operation. Fetches, and the sends that serve them, belong to no step. */
+	/*
+	 * Every pending operation, and the receives that can be given back. Fetches, and the sends that
+	 * serve them, belong to no step.
+	 */
 	struct ferry_by_step ops;
 	struct ferry_list stepless;
 	struct ferry_peer_sending sending;
@@ -106,22 +116,31 @@ enum ferry_code ferry_peer_start(struct ferry_node *node, struct ferry_link *lin
 				 const struct ferry_identity *identity, const char *note,
 				 struct ferry_peer **started, struct ferry_status *why);
 
-/* Stops the operations of one step, or of all if @step is NULL. */
+/* Stops the operations of one step, or of all if @step is NULL. None can be given back any more. */
 void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
 			 const struct ferry_status *cause);
+
+/* For a lost peer: fails the receives under a key for which nothing is held. */
+void ferry_peer_fail_unmatched(struct ferry_peer *peer, const struct ferry_label *label);
 
 /* Cuts the link and fails what is pending. Not from inside the peer's own pass. */
 void ferry_peer_lose(struct ferry_peer *peer, const struct ferry_status *cause);
 
 /* Cancels what is pending and says goodbye. ferry_peer_finish_leaving() must follow. */
 void ferry_peer_leave(struct ferry_peer *peer, const char *reason);
-/* Waits, until @deadline for the goodbye and then for the operations. Drops the lock meanwhile. */
+/*
+ * Waits for its completed sends to arrive, until @deadline for the goodbye, and then for the
+ * operations. Drops the lock meanwhile.
+ */
 void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline);
 
 bool ferry_peer_is_quiet(const struct ferry_peer *peer);
 
-/* Frees the link of a lost and quiet peer that nobody holds, and leaves one of no transport. */
-void ferry_peer_strip(struct ferry_peer *peer);
+/*
+ * Frees the link of a lost and quiet peer that nobody holds, and leaves one of no transport.
+ * Returns false if there is no memory for that.
+ */
+bool ferry_peer_strip(struct ferry_peer *peer);
 
 /* For a lost and quiet peer that is off the node's list. Without the lock. */
 void ferry_peer_destroy(struct ferry_peer *peer);
@@ -137,6 +156,9 @@ bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait);
  */
 bool ferry_peer_watch(struct ferry_peer *peer);
 
+/* For the handler of a message that lacks memory, and has had no effect: it is tried again soon. */
+enum ferry_code ferry_peer_starve(struct ferry_peer *peer, struct ferry_status *why);
+
 /* Returns false if the peer has work, so that the node must not sleep. */
 bool ferry_peer_arm(struct ferry_peer *peer);
 
@@ -145,24 +167,51 @@ void ferry_peer_settle(struct ferry_peer *peer);
 
 /* outbox.c */
 
+/*
+ * The backlog keeps room for the messages that end or answer something, which cannot fail. What
+ * begins something asks here first, with the layout that it will send, if any.
+ */
+enum ferry_code ferry_peer_grow_backlog(struct ferry_peer *peer, const struct ferry_layout *layout,
+					struct ferry_status *why);
 /* Returns false if the message had to go into the backlog. */
 bool ferry_peer_send(struct ferry_peer *peer, const struct ferry_message *message);
 void ferry_peer_send_number(struct ferry_peer *peer, enum ferry_message_type type, uint64_t number,
 			    const struct ferry_status *failure);
 void ferry_peer_send_credit(struct ferry_peer *peer);
 /* Returns whether any of the backlog left. That completes inline sends, of any step or reader. */
-bool ferry_peer_flush(struct ferry_peer *peer);
+bool ferry_peer_transmit(struct ferry_peer *peer);
 
 static inline bool ferry_peer_has_backlog(const struct ferry_peer *peer)
 {
 	return peer->backlog.start != peer->backlog.end;
 }
 
+static inline enum ferry_code ferry_peer_make_room(struct ferry_peer *peer,
+						   const struct ferry_layout *layout,
+						   struct ferry_status *why)
+{
+	if (likely(!layout && !ferry_peer_has_backlog(peer)))
+		return FERRY_OK;
+	return ferry_peer_grow_backlog(peer, layout, why);
+}
+
+/* flush.c */
+
+/* Asks the peer to confirm the inline sends so far, unless it has been asked. */
+void ferry_flush_ask(struct ferry_peer *peer);
+void ferry_flush_answer(struct ferry_peer *peer);
+enum ferry_code ferry_flush_answered(struct ferry_peer *peer, uint64_t announcements,
+				     struct ferry_status *why);
+/* Whether a send that has completed might not arrive if this process ended now. */
+bool ferry_flush_is_due(const struct ferry_peer *peer);
+/* Drops the lock meanwhile. */
+void ferry_flush_before_exit(struct ferry_node *node);
+
 /* protocol.c */
 
 extern const struct ferry_route_hooks ferry_protocol_hooks;
 
-/* A failure means that the peer must be given up. */
+/* A failure means that the peer must be given up, unless it is ferry_peer_starve()'s. */
 enum ferry_code ferry_protocol_handle(struct ferry_peer *peer, const void *bytes, size_t size,
 				      struct ferry_status *why);
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A peer's part in driving a node: reading its messages, stepping its transfers, and watching it. */
+#include "base/clock.h"
 #include "rendezvous/op.h"
 #include "transport/shm/shm.h"
 
@@ -7,6 +8,29 @@
 #define MESSAGES_PER_PASS 64
 /* About a microsecond, which is how long it keeps other peers waiting. */
 #define WATCH_SPINS 32
+
+#define RETRY_NS (10 * NS_PER_MS)
+
+/* The peer has spoken, though this end could not listen. */
+static void retry(struct ferry_alarm *alarm)
+{
+	container_of(alarm, struct ferry_peer, retry)->heard = true;
+}
+
+enum ferry_code ferry_peer_starve(struct ferry_peer *peer, struct ferry_status *why)
+{
+	ferry_node_set_alarm(peer->node, &peer->retry, RETRY_NS, retry);
+	return ferry_fail_no_memory(why, "a message that it sent");
+}
+
+static enum ferry_code handle(struct ferry_peer *peer, const void *message, size_t size,
+			      struct ferry_status *why)
+{
+	/* Its answer needs room too. */
+	if (unlikely(ferry_peer_make_room(peer, NULL, NULL)))
+		return ferry_peer_starve(peer, why);
+	return ferry_protocol_handle(peer, message, size, why);
+}
 
 static bool read_messages(struct ferry_peer *peer, const struct ferry_wait *wait)
 {
@@ -23,8 +47,9 @@ static bool read_messages(struct ferry_peer *peer, const struct ferry_wait *wait
 			/* It may be for a receive that is about to be posted, and would be copied twice. */
 			if (ready)
 				break;
-			if (unlikely(ferry_protocol_handle(peer, message, size, &why))) {
-				ferry_peer_lose(peer, &why);
+			if (unlikely(handle(peer, message, size, &why))) {
+				if (!peer->retry.ring)
+					ferry_peer_lose(peer, &why);
 				return true;
 			}
 		}
@@ -53,7 +78,7 @@ bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait)
 
 	if (likely(!peer->lost)) {
 		moved = peer->link->ops->poll(peer->link);
-		moved |= read_messages(peer, wait);
+		moved |= likely(!peer->retry.ring) && read_messages(peer, wait);
 	}
 	if (route_has_work(peer) && ferry_route_advance(&peer->route)) {
 		moved = true;
@@ -62,7 +87,9 @@ bool ferry_peer_poll(struct ferry_peer *peer, const struct ferry_wait *wait)
 	}
 	if (unlikely(!ferry_list_empty(&peer->receiving.borrowing)))
 		moved |= ferry_borrows_advance(peer);
-	return ferry_peer_flush(peer) || moved;
+	if (unlikely(!ferry_list_empty(&peer->receiving.returns)))
+		moved |= ferry_returns_advance(peer);
+	return ferry_peer_transmit(peer) || moved;
 }
 
 static void await_message(const _Atomic uint64_t *length, const void *answer)
@@ -109,17 +136,19 @@ bool ferry_peer_watch(struct ferry_peer *peer)
 
 bool ferry_peer_arm(struct ferry_peer *peer)
 {
-	return peer->lost ||
+	return peer->lost || peer->retry.ring ||
 	       (!peer->link->failure.code && !peer->unflushed && peer->link->ops->arm(peer->link));
 }
 
 void ferry_peer_settle(struct ferry_peer *peer)
 {
+	if (unlikely(!ferry_list_empty(&peer->receiving.returns)))
+		ferry_returns_advance(peer);
 	if (route_has_work(peer))
 		ferry_route_advance(&peer->route);
 	if (unlikely(!ferry_list_empty(&peer->receiving.borrowing)))
 		ferry_borrows_advance(peer);
-	ferry_peer_flush(peer);
+	ferry_peer_transmit(peer);
 	if (route_has_work(peer) || ferry_peer_has_backlog(peer) || peer->link->failure.code ||
 	    peer->link->writes_unseen)
 		ferry_node_rouse(peer->node);

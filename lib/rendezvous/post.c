@@ -83,6 +83,8 @@ static enum ferry_code read_tensor(struct ferry_request *request, const struct f
 				  label->bytes, tensor->data);
 	label->tensor = *tensor;
 	request->end.data = tensor->data;
+	request->end.intact = label->bytes ? request->options.intact : NULL;
+	request->end.context = request->options.context;
 	request->end.bytes = label->bytes;
 	request->end.device = tensor->device;
 	if (likely(!request->options.blocks &&
@@ -163,8 +165,9 @@ enum ferry_code ferry_request_hold_memory(struct ferry_request *request, struct 
 
 	if (!end->bytes)
 		return FERRY_OK;
-	code = ferry_region_get(end->data, ferry_end_extent(end), end->device, false,
-				&request->held, why);
+	code = ferry_end_check(end, why) ?:
+		       ferry_region_get(end->data, ferry_end_extent(end), end->device, false,
+					&request->held, why);
 	if (code == FERRY_NOT_FOUND && ferry_device_is_host(end->device))
 		return FERRY_OK;
 	return code || request->is_send ? code : ferry_region_check_writable(request->held, why);
@@ -199,7 +202,7 @@ static enum ferry_code admit_to_peer(const struct ferry_request *request, struct
 		return ferry_fail(why, FERRY_CANCELLED, "the peer is being closed");
 	/* What came inline before the peer was lost can still be received. */
 	if (unlikely(peer->lost) &&
-	    (request->is_send || !plain || !ferry_arrival_waits(peer, &request->label)))
+	    (request->is_send || !plain || !ferry_arrival_first(peer, &request->label)))
 		return ferry_cause_tell(peer->lost, why);
 	return FERRY_OK;
 }
@@ -276,6 +279,8 @@ enum ferry_code ferry_op_begin(struct ferry_request *request, struct ferry_op **
 	op->fits_inline = request->fits_inline;
 	op->held = request->held;
 	op->allocates = !request->has_tensor;
+	if (op->allocates && !op->options.allocator && op->role <= FERRY_ROLE_ANY)
+		op->claim = FERRY_OP_UNSEEN;
 	ferry_op_make_pending(op, peer, in_step, handle);
 	if (handle)
 		*handle = op;

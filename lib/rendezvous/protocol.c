@@ -3,6 +3,7 @@
  * What each message from a peer does, and the messages that transfers send. A message about a send
  * or a grant that has ended here crossed the news of that end, and is ignored.
  */
+#include "base/log.h"
 #include "rendezvous/op.h"
 
 static struct ferry_peer *peer_of(struct ferry_route *route)
@@ -51,6 +52,11 @@ static void ask_layout(struct ferry_route *route, uint64_t send)
 	ferry_peer_send_number(peer_of(route), FERRY_MESSAGE_ASK_LAYOUT, send, NULL);
 }
 
+static void ask_check(struct ferry_route *route, uint64_t send)
+{
+	ferry_peer_send_number(peer_of(route), FERRY_MESSAGE_CHECK, send, NULL);
+}
+
 static void receive_failed(void *owner, const struct ferry_status *why)
 {
 	struct ferry_op *op = owner;
@@ -71,6 +77,7 @@ const struct ferry_route_hooks ferry_protocol_hooks = {
 	.forget = send_forget,
 	.layout = send_layout,
 	.ask_layout = ask_layout,
+	.ask_check = ask_check,
 	.received = ferry_recv_finished,
 	.receive_failed = receive_failed,
 	.receive_stopped = ferry_recv_stopped,
@@ -90,13 +97,37 @@ static void stop_for_peer(struct ferry_op *op, const char *context,
 static void on_withdraw(struct ferry_peer *peer, const struct ferry_message *message)
 {
 	struct ferry_op *op = ferry_inbound_withdrawn(&peer->route, message->body->number);
+	struct ferry_arrival *held = ferry_arrival_find_offer(peer, message->body->number);
 
 	if (!op)
 		op = ferry_borrow_find(peer, message->body->number);
 	if (op)
 		stop_for_peer(op, "the send failed", message->failure);
+	else if (held)
+		ferry_arrival_release(held);
+}
+
+static void on_misfit(struct ferry_peer *peer, const struct ferry_message *message)
+{
+	struct ferry_op *op = ferry_send_find(peer, message->body->number);
+
+	ferry_log(FERRY_LOG_ERROR, "%s; the send waits for the next receive",
+		  message->failure->message);
+	if (op && !op->misfit)
+		op->misfit = ferry_cause_keep(message->failure);
+}
+
+static void on_check(struct ferry_peer *peer, uint64_t send)
+{
+	struct ferry_op *op = ferry_send_find(peer, send);
+	struct ferry_status failure;
+
+	if (!op || op->stopped)
+		return;
+	if (ferry_end_check(&op->end, &failure))
+		ferry_op_stop(op, &failure);
 	else
-		ferry_arrival_withdraw(peer, message->body->number);
+		ferry_peer_send_number(peer, FERRY_MESSAGE_CHECKED, send, NULL);
 }
 
 static enum ferry_code on_result(struct ferry_peer *peer, const struct ferry_message *message,
@@ -133,9 +164,10 @@ static enum ferry_code on_layout(struct ferry_peer *peer, const struct ferry_mes
 {
 	const struct ferry_layout_part *part = &message->body->layout;
 	struct ferry_op *op = ferry_send_find(peer, part->send);
+	enum ferry_code code = ferry_layout_arrive(&peer->route, part, message->bytes,
+						   op ? &op->outbound : NULL, why);
 
-	return ferry_layout_arrive(&peer->route, part, message->bytes, op ? &op->outbound : NULL,
-				   why);
+	return code == FERRY_RESOURCE_EXHAUSTED ? ferry_peer_starve(peer, why) : code;
 }
 
 static enum ferry_code on_ask_layout(struct ferry_peer *peer, uint64_t send,
@@ -143,6 +175,8 @@ static enum ferry_code on_ask_layout(struct ferry_peer *peer, uint64_t send,
 {
 	struct ferry_op *op = ferry_send_find(peer, send);
 
+	if (op && ferry_peer_make_room(peer, op->end.layout, NULL))
+		return ferry_peer_starve(peer, why);
 	if (op && !ferry_layout_answer(&op->outbound))
 		return ferry_fail_protocol(why, "it asks for a layout that it has or cannot need");
 	return FERRY_OK;
@@ -154,10 +188,11 @@ static enum ferry_code on_retracted(struct ferry_peer *peer, uint64_t id, struct
 
 	if (!op)
 		return FERRY_OK;
-	if (!op->stopped)
+	if (!op->retracting)
 		return ferry_fail_protocol(why, "it answers a retraction that was not made");
 	ferry_expect_end(op, false);
-	ferry_op_complete(op);
+	if (op->stopped)
+		ferry_op_complete(op);
 	return FERRY_OK;
 }
 
@@ -205,7 +240,7 @@ static enum ferry_code dispatch(struct ferry_peer *peer, const struct ferry_mess
 	switch (message->type) {
 	case FERRY_MESSAGE_INLINE:
 	case FERRY_MESSAGE_OFFER:
-		return ferry_arrival_announce(peer, message, why);
+		return ferry_deliver_announced(peer, message, why);
 	case FERRY_MESSAGE_WITHDRAW:
 		on_withdraw(peer, message);
 		return FERRY_OK;
@@ -246,6 +281,20 @@ static enum ferry_code dispatch(struct ferry_peer *peer, const struct ferry_mess
 		return FERRY_OK;
 	case FERRY_MESSAGE_REFUSE:
 		ferry_fetch_refused(peer, body->number, message->failure);
+		return FERRY_OK;
+	case FERRY_MESSAGE_MISFIT:
+		on_misfit(peer, message);
+		return FERRY_OK;
+	case FERRY_MESSAGE_FLUSH:
+		ferry_flush_answer(peer);
+		return FERRY_OK;
+	case FERRY_MESSAGE_FLUSHED:
+		return ferry_flush_answered(peer, body->number, why);
+	case FERRY_MESSAGE_CHECK:
+		on_check(peer, body->number);
+		return FERRY_OK;
+	case FERRY_MESSAGE_CHECKED:
+		ferry_inbound_checked(&peer->route, body->number);
 		return FERRY_OK;
 	case FERRY_MESSAGE_GOODBYE:
 		return ferry_fail_with(why, message->failure);

@@ -109,6 +109,8 @@ static enum ferry_code prepare(const struct ferry_reader *reader, struct ferry_r
 				    reader->wanted.path,
 		.note = published->note,
 		.note_bytes = published->note_bytes,
+		.intact = reader->publication->options.intact,
+		.context = reader->publication->options.context,
 	};
 	enum ferry_code code = ferry_slice_view(&published->tensor, &reader->slice, view, why);
 
@@ -300,7 +302,7 @@ void ferry_readers_drop(struct ferry_peer *peer)
 /* Sends what a visit to one of its readers has queued for a peer. */
 static void flush(struct ferry_peer *peer)
 {
-	ferry_peer_flush(peer);
+	ferry_peer_transmit(peer);
 	ferry_node_rouse(peer->node);
 }
 

@@ -61,6 +61,12 @@ static enum ferry_code allocate(struct ferry_op *op, struct ferry_status *why)
 	return ferry_recv_prepare_late(op, why);
 }
 
+bool ferry_recv_fits(const struct ferry_op *op, const struct ferry_label *sent)
+{
+	return op->allocates || sent->tensor.flags & FERRY_TENSOR_DEAD ||
+	       ferry_tensor_same_form(&op->entry.label.tensor, &sent->tensor);
+}
+
 /* Gives the receive a destination for what was sent, or says why the one that it has will not do. */
 static enum ferry_code fit(struct ferry_op *op, const struct ferry_label *sent,
 			   struct ferry_status *why)
@@ -73,7 +79,7 @@ static enum ferry_code fit(struct ferry_op *op, const struct ferry_label *sent,
 		ferry_form_remember(op->peer, sent);
 	if (likely(!dead && ferry_tensor_same_form(own, &sent->tensor)))
 		return FERRY_OK;
-	if (!dead && !op->allocates)
+	if (!ferry_recv_fits(op, sent))
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "%s was sent, and the destination is %s",
 				  ferry_tensor_format(&sent->tensor, sent_text, sizeof(sent_text)),
@@ -100,18 +106,11 @@ static bool store_to_gpu(struct ferry_op *op, const void *bytes)
 	       ferry_region_store_to_gpu(op->end.region, op->end.data, bytes, op->end.bytes);
 }
 
-static enum ferry_code take_inline(struct ferry_op *op, const void *bytes, bool was_held,
-				   struct ferry_status *why)
+static enum ferry_code take_inline(struct ferry_op *op, const void *bytes, struct ferry_status *why)
 {
 	struct ferry_end *end = &op->end;
 	enum ferry_code code;
 
-	if (end->demand && end->demand != FERRY_PATH_INLINE)
-		return ferry_fail(
-			why, FERRY_FAILED_PRECONDITION,
-			"the path %s is not available: the tensor came inline, because the sender did not demand that path too",
-			ferry_path_name(end->demand));
-	op->outcome.copies = op->peer->link->inline_copies + was_held;
 	if (likely(ferry_device_is_host(end->device))) {
 		if (unlikely(end->layout))
 			ferry_layout_copy(end->data, end->layout, bytes, NULL);
@@ -137,28 +136,58 @@ static enum ferry_code take_inline(struct ferry_op *op, const void *bytes, bool 
 	return FERRY_OK;
 }
 
-static enum ferry_code take(struct ferry_op *op, const struct ferry_label *label, const void *bytes,
-			    const struct ferry_offer *offer, bool was_held,
-			    struct ferry_status *why)
+static enum ferry_code copy_returned(struct ferry_op *op, void *data, struct ferry_status *why)
 {
-	bool unprepared = op->express;
-	enum ferry_code code;
+	enum ferry_code code = need_inbound(op, why);
 
-	op->express = false;
-	code = fit(op, label, why);
 	if (code)
 		return code;
-	if (!ferry_entry_set_note(&op->entry, label))
-		return ferry_fail_no_memory(why, "a note");
-	if (!label->bytes) {
-		if (offer)
-			ferry_send_result(op->peer, offer->send, &op->outcome, NULL);
-		ferry_op_complete(op);
+	op->returned = data;
+	op->outcome.copies++;
+	op->past_stopping = true;
+	ferry_inbound_start_inline(op->inbound, data);
+	return FERRY_OK;
+}
+
+static bool can_adopt(const struct ferry_op *op)
+{
+	return op->allocates && !op->options.allocator && ferry_device_is_host(op->options.device);
+}
+
+/* Takes over the memory of a tensor that was given back. */
+static enum ferry_code adopt(struct ferry_op *op, const struct ferry_sent *sent,
+			     struct ferry_status *why)
+{
+	drop_allocation(op);
+	if (!ferry_entry_set_form(&op->entry, sent->label) ||
+	    !ferry_entry_set_note(&op->entry, sent->label))
+		return ferry_fail_no_memory(why, "a shape");
+	op->end = (struct ferry_end){ sent->returned, sent->label->bytes };
+	op->entry.label.tensor.data = sent->returned;
+	op->owns_data = true;
+	ferry_op_complete(op);
+	return FERRY_OK;
+}
+
+static enum ferry_code check_demand(const struct ferry_op *op, enum ferry_path taken,
+				    struct ferry_status *why)
+{
+	if (likely(!op->options.path || op->options.path == taken))
 		return FERRY_OK;
-	}
-	if (!offer)
-		return take_inline(op, bytes, was_held, why);
-	code = unprepared ? ferry_recv_prepare_late(op, why) : FERRY_OK;
+	return ferry_fail(
+		why, FERRY_FAILED_PRECONDITION,
+		"the path %s is not available: the tensor came %s%s, because the sender did not demand that path too",
+		ferry_path_name(op->options.path), taken == FERRY_PATH_INLINE ? "" : "by ",
+		ferry_path_name(taken));
+}
+
+static enum ferry_code take_offer(struct ferry_op *op, const struct ferry_offer *offer,
+				  bool unprepared, struct ferry_status *why)
+{
+	enum ferry_code code = unprepared ? ferry_recv_prepare_late(op, why) : FERRY_OK;
+
+	if (!code && op->peer->link->writes_unseen)
+		code = ferry_peer_make_room(op->peer, op->end.layout, why);
 	if (!code)
 		code = need_inbound(op, why);
 	if (code)
@@ -169,25 +198,62 @@ static enum ferry_code take(struct ferry_op *op, const struct ferry_label *label
 	return FERRY_OK;
 }
 
-bool ferry_recv_match(struct ferry_op *op, const struct ferry_label *label, const void *bytes,
-		      const struct ferry_offer *offer, bool was_held)
+static enum ferry_code take(struct ferry_op *op, const struct ferry_sent *sent,
+			    struct ferry_status *why)
+{
+	const struct ferry_label *label = sent->label;
+	bool unprepared = op->express;
+	enum ferry_code code = FERRY_OK;
+
+	op->express = false;
+	op->arrival_number = sent->number;
+	if (label->bytes && !sent->offer) {
+		op->outcome = sent->so_far;
+		code = check_demand(op, sent->so_far.path, why);
+	}
+	if (!code && unlikely(sent->returned) && can_adopt(op))
+		return adopt(op, sent, why);
+	if (!code)
+		code = fit(op, label, why);
+	if (code)
+		return code;
+	if (!ferry_entry_set_note(&op->entry, label))
+		return ferry_fail_no_memory(why, "a note");
+	if (!label->bytes) {
+		if (sent->offer)
+			ferry_send_result(op->peer, sent->offer->send, &op->outcome, NULL);
+		ferry_op_complete(op);
+		return FERRY_OK;
+	}
+	if (sent->offer)
+		return take_offer(op, sent->offer, unprepared, why);
+	return sent->returned ? copy_returned(op, sent->returned, why) :
+				take_inline(op, sent->bytes, why);
+}
+
+bool ferry_recv_match(struct ferry_op *op, const struct ferry_sent *sent,
+		      struct ferry_status *misfit)
 {
 	struct ferry_status why;
 
 	ferry_match_remove(&op->peer->receiving.receives, &op->entry);
-	if (likely(!take(op, label, bytes, offer, was_held, &why)))
-		return true;
+	if (likely(!ferry_end_check(&op->end, &why))) {
+		if (likely(!take(op, sent, &why)))
+			return true;
+		ferry_fail_with(misfit, &why);
+	}
 	ferry_op_stop(op, &why);
 	return false;
 }
 
-void ferry_recv_take_expected(struct ferry_op *op, const struct ferry_offer *offer)
+void ferry_recv_take_expected(struct ferry_op *op, const struct ferry_sent *sent)
 {
 	ferry_match_remove(&op->peer->receiving.receives, &op->entry);
 	ferry_expect_end(op, true);
-	op->matched_send = offer->send;
+	op->arrival_number = sent->number;
+	op->matched_send = sent->offer->send;
 	op->offered = true;
-	ferry_inbound_start(op->inbound, offer);
+	ferry_inbound_start(op->inbound, sent->offer);
 	if (op->stopped)
 		ferry_recv_stop(op);
 }
@@ -201,6 +267,8 @@ void ferry_recv_finished(void *owner, struct ferry_outcome outcome)
 		op->outcome = outcome;
 		ferry_send_result(op->peer, op->matched_send, &outcome, NULL);
 	}
+	ferry_free(op->returned);
+	op->returned = NULL;
 	ferry_op_complete(op);
 }
 
@@ -212,7 +280,7 @@ void ferry_recv_stop(struct ferry_op *op)
 	ferry_match_remove(&peer->receiving.receives, &op->entry);
 	if (op->expectation && !peer->lost) {
 		/* The sender may be writing already. Its answer follows the offer, if there is one. */
-		ferry_peer_send_number(peer, FERRY_MESSAGE_RETRACT, op->expectation, NULL);
+		ferry_expect_retract(op);
 		return;
 	}
 	ferry_expect_end(op, false);
@@ -231,6 +299,8 @@ void ferry_recv_stopped(void *owner)
 	struct ferry_op *op = owner;
 
 	op->inbound = NULL;
+	if (!op->offered)
+		ferry_give_back_uncopied(op);
 	ferry_op_complete(op);
 }
 
@@ -239,9 +309,9 @@ void ferry_recv_start(struct ferry_op *op)
 	struct ferry_peer *peer = op->peer;
 	struct ferry_status lost;
 
-	if (ferry_arrival_claim(op))
+	if (ferry_deliver_to(op))
 		return;
-	if (unlikely(peer->lost)) {
+	if (unlikely(peer->lost) && !ferry_arrival_first(peer, &op->entry.label)) {
 		ferry_cause_tell(peer->lost, &lost);
 		ferry_op_stop(op, &lost);
 		return;

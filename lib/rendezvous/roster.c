@@ -258,24 +258,32 @@ enum ferry_code ferry_node_accept(struct ferry_node *node, uint64_t timeout_ns,
 	return code;
 }
 
+/* A receive from any peer can still take what a peer sent before it went. */
+static bool is_awaited(const struct ferry_peer *peer)
+{
+	return !ferry_list_empty(&peer->in_unaccepted) ||
+	       (peer->receiving.unreceived && !peer->leaving);
+}
+
 static struct ferry_peer *find_unused(struct ferry_node *node)
 {
 	struct ferry_peer *peer;
 
 	ferry_list_for_each(peer, &node->peers, in_node)
-		if (peer->lost && !peer->holders && !peer->pins &&
-		    ferry_list_empty(&peer->in_unaccepted) && ferry_peer_is_quiet(peer))
+		if (peer->lost && !peer->holders && !peer->pins && !is_awaited(peer) &&
+		    ferry_peer_is_quiet(peer))
 			return peer;
 	return NULL;
 }
 
-/* One that waits to be accepted needs only what has arrived, so it gives its transport back. */
+/* One that is awaited needs only what has arrived, so it gives its transport back. */
 static struct ferry_peer *find_strippable(struct ferry_node *node)
 {
 	struct ferry_peer *peer;
 
-	ferry_list_for_each(peer, &node->unaccepted, in_unaccepted)
-		if (peer->lost && peer->link->transport && !peer->pins && ferry_peer_is_quiet(peer))
+	ferry_list_for_each(peer, &node->peers, in_node)
+		if (peer->lost && !peer->holders && peer->link->transport && !peer->pins &&
+		    ferry_peer_is_quiet(peer))
 			return peer;
 	return NULL;
 }
@@ -285,6 +293,7 @@ void ferry_roster_remove(struct ferry_peer *peer)
 	struct ferry_node *node = peer->node;
 
 	ferry_arrivals_drop(peer, NULL, NULL);
+	ferry_peer_stop_ops(peer, NULL, NULL);
 	ferry_list_remove(&peer->in_node);
 	ferry_node_unlock(node);
 	ferry_peer_destroy(peer);
@@ -312,8 +321,8 @@ void ferry_roster_reap(struct ferry_node *node)
 	/* A node that is closing walks its peers without the lock, and frees them itself. */
 	while (!node->closing && (peer = find_unused(node)))
 		ferry_roster_remove(peer);
-	while (!node->closing && (peer = find_strippable(node)))
-		ferry_peer_strip(peer);
+	while (!node->closing && (peer = find_strippable(node)) && ferry_peer_strip(peer))
+		;
 }
 
 void ferry_peer_hold(struct ferry_peer *peer)
@@ -333,8 +342,12 @@ void ferry_peer_close(struct ferry_peer *peer)
 		return;
 	ferry_node_lock(node);
 	if (peer->holders == 1) {
+		bool keeps_sends = peer->lost && !peer->leaving && node->any.used;
+
 		ferry_peer_leave(peer, "the peer was closed");
 		ferry_peer_finish_leaving(peer, ferry_deadline(node->options.grace_ns));
+		peer->leaving = !keeps_sends;
+		ferry_any_reconsider_later(node);
 	}
 	if (peer->holders)
 		peer->holders--;
@@ -355,6 +368,18 @@ enum ferry_code ferry_peer_check(struct ferry_peer *peer, struct ferry_status *w
 	if (code)
 		ferry_status_prefix(why, "%s", peer->identity.name);
 	return code;
+}
+
+size_t ferry_peer_unreceived(struct ferry_peer *peer)
+{
+	size_t count;
+
+	if (ferry_node_inherited(peer->node))
+		return 0;
+	ferry_node_lock(peer->node);
+	count = peer->receiving.unreceived;
+	ferry_node_unlock(peer->node);
+	return count;
 }
 
 const char *ferry_peer_name(const struct ferry_peer *peer)

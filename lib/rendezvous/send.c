@@ -81,6 +81,7 @@ static void send_inline(struct ferry_op *op)
 	bool left;
 
 	peer->sending.credit -= ferry_credit_cost(label);
+	peer->sending.last_inline = ++peer->sending.announcements;
 	if (peer->link->writes_unseen)
 		ferry_expectation_take(peer, label, 0, NULL);
 	left = ferry_peer_send(peer, &message);
@@ -113,6 +114,7 @@ static void send_offer(struct ferry_op *op)
 	union ferry_message_body body;
 
 	op->offered = true;
+	peer->sending.announcements++;
 	ferry_outbound_start(&op->outbound, &peer->route, &op->end, grant.send, &body.offer.offer);
 	if (op->role == FERRY_ROLE_SERVING && ferry_reader_borrows(op->reader))
 		body.offer.offer.flags |= FERRY_OFFER_LENT;
@@ -147,8 +149,11 @@ enum ferry_code ferry_send_prepare(struct ferry_request *request, struct ferry_s
 static enum ferry_code announce(struct ferry_op *op, struct ferry_status *why)
 {
 	struct ferry_peer *peer = op->peer;
-	enum ferry_code code = FERRY_OK;
+	enum ferry_code code =
+		ferry_end_check(&op->end, why) ?: ferry_peer_make_room(peer, op->end.layout, why);
 
+	if (code)
+		return code;
 	if (op->fits_inline &&
 	    likely(peer->sending.credit >= ferry_credit_cost(&op->entry.label))) {
 		send_inline(op);

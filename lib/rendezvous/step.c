@@ -88,17 +88,24 @@ enum ferry_code ferry_step_check_arrival(struct ferry_peer *peer, uint64_t step,
 	return crossed ? ferry_cause_tell(crossed->cause, why) : ferry_step_check(peer, step, why);
 }
 
-static void tell_peer(struct ferry_peer *peer, uint64_t step, const struct ferry_status *cause)
+static bool is_told_of_aborts(const struct ferry_peer *peer)
+{
+	return !peer->lost && !ferry_peer_is_self(peer);
+}
+
+/* Makes ready to tell a peer of an abort. ferry_step_abort_answered() undoes that. */
+static enum ferry_code await_answer(struct ferry_peer *peer, uint64_t step,
+				    const struct ferry_status *cause, struct ferry_status *why)
 {
 	struct aborted_step *unanswered = find(&peer->unanswered, step);
+	enum ferry_code code = ferry_peer_make_room(peer, NULL, why);
 
-	if (peer->lost || ferry_peer_is_self(peer))
-		return;
-	if (unanswered)
-		unanswered->repeats++;
-	else
-		remember(&peer->unanswered, step, cause, &peer->link->failure);
-	ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, step, cause);
+	if (code)
+		return code;
+	if (!unanswered)
+		return remember(&peer->unanswered, step, cause, why);
+	unanswered->repeats++;
+	return FERRY_OK;
 }
 
 void ferry_step_abort_answered(struct ferry_peer *peer, uint64_t step)
@@ -119,15 +126,14 @@ static void fail_traffic(struct ferry_peer *peer, const uint64_t *step,
 enum ferry_code ferry_step_aborted_by(struct ferry_peer *peer, uint64_t step,
 				      const struct ferry_status *cause, struct ferry_status *why)
 {
-	enum ferry_code code;
+	bool is_news = !ferry_step_check(peer, step, NULL);
 
+	if (is_news && remember(&peer->aborts, step, cause, NULL))
+		return ferry_peer_starve(peer, why);
 	ferry_peer_send_number(peer, FERRY_MESSAGE_ABORTED, step, NULL);
-	if (ferry_step_check(peer, step, NULL))
-		return FERRY_OK;
-	code = remember(&peer->aborts, step, cause, why);
-	if (!code)
+	if (is_news)
 		fail_traffic(peer, &step, cause);
-	return code;
+	return FERRY_OK;
 }
 
 void ferry_steps_introduce(struct ferry_peer *peer)
@@ -135,16 +141,39 @@ void ferry_steps_introduce(struct ferry_peer *peer)
 	struct aborted_step *aborted;
 	struct ferry_status cause;
 
+	if (!is_told_of_aborts(peer))
+		return;
 	ferry_list_for_each(aborted, &peer->node->aborts.oldest_first, link) {
 		ferry_cause_tell(aborted->cause, &cause);
-		tell_peer(peer, aborted->step, &cause);
+		await_answer(peer, aborted->step, &cause, &peer->link->failure);
+		ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, aborted->step, &cause);
 	}
+}
+
+/* Takes all the memory that an abort needs, or none. */
+static enum ferry_code prepare_abort(struct ferry_node *node, uint64_t step,
+				     const struct ferry_status *cause, struct ferry_status *why)
+{
+	struct ferry_peer *peer, *failed;
+
+	ferry_list_for_each(failed, &node->peers, in_node)
+		if (is_told_of_aborts(failed) && await_answer(failed, step, cause, why))
+			break;
+	if (!failed && !remember(&node->aborts, step, cause, why))
+		return FERRY_OK;
+	ferry_list_for_each(peer, &node->peers, in_node) {
+		if (peer == failed)
+			break;
+		if (is_told_of_aborts(peer))
+			ferry_step_abort_answered(peer, step);
+	}
+	return FERRY_RESOURCE_EXHAUSTED;
 }
 
 static enum ferry_code abort_locked(struct ferry_node *node, uint64_t step,
 				    const struct ferry_status *cause, struct ferry_status *why)
 {
-	enum ferry_code code = remember(&node->aborts, step, cause, why);
+	enum ferry_code code = prepare_abort(node, step, cause, why);
 	struct ferry_peer *peer;
 
 	if (code)
@@ -152,7 +181,8 @@ static enum ferry_code abort_locked(struct ferry_node *node, uint64_t step,
 	ferry_any_stop_all(node, &step, cause);
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		/* First, so that the peer's operations fail with this cause and not as withdrawn. */
-		tell_peer(peer, step, cause);
+		if (is_told_of_aborts(peer))
+			ferry_peer_send_number(peer, FERRY_MESSAGE_ABORT, step, cause);
 		fail_traffic(peer, &step, cause);
 		ferry_peer_settle(peer);
 	}

@@ -64,6 +64,11 @@ static const struct layout {
 	[FERRY_MESSAGE_FETCH] = { sizeof(struct ferry_wire_fetch), LABEL_AND_BYTES },
 	[FERRY_MESSAGE_UNFETCH] = { sizeof(uint64_t), NOTHING },
 	[FERRY_MESSAGE_REFUSE] = { sizeof(uint64_t), FAILURE },
+	[FERRY_MESSAGE_MISFIT] = { sizeof(uint64_t), FAILURE },
+	[FERRY_MESSAGE_FLUSH] = { 0, NOTHING },
+	[FERRY_MESSAGE_FLUSHED] = { sizeof(uint64_t), NOTHING },
+	[FERRY_MESSAGE_CHECK] = { sizeof(uint64_t), NOTHING },
+	[FERRY_MESSAGE_CHECKED] = { sizeof(uint64_t), NOTHING },
 };
 
 static size_t text_length(const struct ferry_status *failure)

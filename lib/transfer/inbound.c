@@ -98,6 +98,14 @@ bool ferry_inbound_written(struct ferry_route *route, uint64_t send, uint64_t of
 	return !inbound || inbound->stopping || ferry_grant_written(inbound, offset);
 }
 
+void ferry_inbound_checked(struct ferry_route *route, uint64_t send)
+{
+	struct ferry_inbound *inbound = ferry_inbound_find(route, send);
+
+	if (inbound)
+		inbound->awaits_check = false;
+}
+
 void *ferry_inbound_withdrawn(struct ferry_route *route, uint64_t send)
 {
 	struct ferry_inbound *inbound = ferry_inbound_find(route, send);
@@ -157,23 +165,31 @@ static enum ferry_step choose(struct ferry_inbound *inbound, struct ferry_status
 		inbound->route->sent_last = false;
 	if (*path == FERRY_PATH_CUDA_STAGED)
 		return ferry_pull_begin_import(inbound, why);
-	return ferry_path_pulls(*path) ? ferry_pull_begin(inbound, why) :
+	return ferry_path_pulls(*path) ? ferry_pull_check(inbound, FERRY_INBOUND_CHECKING) :
 					 ferry_grant_begin(inbound, why);
 }
 
 static enum ferry_step step(struct ferry_inbound *inbound, struct ferry_status *why)
 {
+	if (ferry_end_check(inbound->destination, why))
+		return FERRY_STEP_FAILED;
+	if (inbound->awaits_check)
+		return FERRY_STEP_IDLE;
 	switch (inbound->phase) {
 	case FERRY_INBOUND_CHOOSING:
 		return choose(inbound, why);
 	case FERRY_INBOUND_PREPARING:
 		return finish_preparing(inbound, why);
+	case FERRY_INBOUND_CHECKING:
+		return ferry_pull_begin(inbound, why);
 	case FERRY_INBOUND_ASKING:
 		return inbound->source_layout ? ferry_pull_begin(inbound, why) : FERRY_STEP_IDLE;
 	case FERRY_INBOUND_IMPORTING:
 		return ferry_pull_import(inbound, why);
 	case FERRY_INBOUND_PULLING:
 		return ferry_pull_copy(inbound, why);
+	case FERRY_INBOUND_PULLED:
+		return ferry_pull_commit(inbound);
 	case FERRY_INBOUND_WINDOW:
 		return ferry_grant_window(inbound, why);
 	case FERRY_INBOUND_STAGING:
@@ -226,6 +242,10 @@ static bool advance(struct ferry_inbound *inbound)
 		moved = true;
 	if (result == FERRY_STEP_IDLE)
 		return moved;
+	/* A pull that has taken its ticket has been checked, and its send has succeeded. */
+	if (result == FERRY_STEP_DONE && inbound->phase != FERRY_INBOUND_PULLED &&
+	    ferry_end_check(inbound->destination, &why))
+		result = FERRY_STEP_FAILED;
 	if (result == FERRY_STEP_FAILED) {
 		hooks->receive_failed(owner, &why);
 		return true;

@@ -16,9 +16,11 @@ enum ferry_inbound_phase {
 	FERRY_INBOUND_WAITING,
 	FERRY_INBOUND_CHOOSING,
 	FERRY_INBOUND_PREPARING,
+	FERRY_INBOUND_CHECKING, /* the sender looks at its source before a pull */
 	FERRY_INBOUND_ASKING, /* for the source's layout */
 	FERRY_INBOUND_IMPORTING,
 	FERRY_INBOUND_PULLING,
+	FERRY_INBOUND_PULLED, /* and the sender looks again */
 	FERRY_INBOUND_WITHDRAWN, /* a pull found its ticket gone; the sender's reason is on its way */
 	FERRY_INBOUND_WINDOW,
 	FERRY_INBOUND_STAGING,
@@ -47,6 +49,7 @@ struct ferry_inbound {
 	struct ferry_import *import;
 	struct ferry_copy copy;
 	bool holds_ticket;
+	bool awaits_check;
 
 	/* Pushes. */
 	struct ferry_window window;
@@ -69,11 +72,14 @@ bool ferry_inbounds_advance(struct ferry_route *route);
 struct ferry_inbound *ferry_inbound_find(struct ferry_route *route, uint64_t send);
 
 /* pull.c */
+/* Enters a phase whose step waits until the sender has checked its source, if that can move. */
+enum ferry_step ferry_pull_check(struct ferry_inbound *inbound, enum ferry_inbound_phase phase);
 enum ferry_step ferry_pull_begin(struct ferry_inbound *inbound, struct ferry_status *why);
 /* Also for cuda-staged, which goes on with ferry_grant_begin() once its slots are mapped. */
 enum ferry_step ferry_pull_begin_import(struct ferry_inbound *inbound, struct ferry_status *why);
 enum ferry_step ferry_pull_import(struct ferry_inbound *inbound, struct ferry_status *why);
 enum ferry_step ferry_pull_copy(struct ferry_inbound *inbound, struct ferry_status *why);
+enum ferry_step ferry_pull_commit(struct ferry_inbound *inbound);
 /* Returns true once a stopped pull has let go of everything. */
 bool ferry_pull_drain(struct ferry_inbound *inbound);
 

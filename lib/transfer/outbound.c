@@ -27,6 +27,7 @@ void ferry_outbound_start(struct ferry_outbound *outbound, struct ferry_route *r
 		.paths = source->paths,
 		.on_gpu = ferry_offer_gpu(source),
 		.span = source->span,
+		.flags = source->intact ? FERRY_OFFER_MOVABLE : 0,
 	};
 	if (!route->shm)
 		return;
@@ -152,9 +153,9 @@ static enum ferry_code begin_pieces(struct ferry_outbound *outbound, struct ferr
 	struct ferry_route *route = outbound->route;
 	struct ferry_staging *staging = &route->staging_out;
 	bool direct = ferry_paths_are_direct(source->paths), own_slots = !direct && !route->shm;
-	enum ferry_code code = FERRY_OK;
+	enum ferry_code code = ferry_end_check(source, why);
 
-	if (!direct && !in_gpu_slots(outbound, grant) && served->begun < grant->bytes)
+	if (!code && !direct && !in_gpu_slots(outbound, grant) && served->begun < grant->bytes)
 		code = ferry_staging_prepare(route, staging, source->device, why);
 	while (!code && served->begun < grant->bytes &&
 	       (!own_slots || ferry_staging_has_slot(staging))) {
@@ -185,16 +186,21 @@ static enum ferry_code begin_pieces(struct ferry_outbound *outbound, struct ferr
 	return code;
 }
 
-static void count_issued(struct ferry_outbound *outbound, struct ferry_piece *piece)
+static enum ferry_code count_issued(struct ferry_outbound *outbound, struct ferry_piece *piece,
+				    struct ferry_status *why)
 {
 	struct ferry_served *served = piece->served;
+	enum ferry_code code = ferry_end_check(outbound->source, why);
 
+	if (code)
+		return code;
 	piece->state = FERRY_PIECE_WRITTEN;
 	served->issued += piece->bytes;
 	if (served->issued < served->grant.bytes)
-		return;
+		return FERRY_OK;
 	outbound->route->hooks->written(outbound->route, outbound->send, served->grant.offset);
 	free_served(outbound, served);
+	return FERRY_OK;
 }
 
 static enum ferry_code advance_piece(struct ferry_outbound *outbound, struct ferry_piece *piece,
@@ -210,16 +216,20 @@ static enum ferry_code advance_piece(struct ferry_outbound *outbound, struct fer
 			return code;
 		*moved = true;
 		if (route->shm) {
-			count_issued(outbound, piece);
+			code = count_issued(outbound, piece, why);
 			ferry_piece_free(route, staging, piece);
-			return FERRY_OK;
+			return code;
 		}
 		write_piece(outbound, piece, piece->copy.to, NULL, staging->registration);
 	}
 	/* Read first, because the link sets it last. */
 	done = piece->write.done;
-	if (piece->state == FERRY_PIECE_WRITING && piece->write.issued) {
-		count_issued(outbound, piece);
+	/* A NIC may not have read what is issued, and memory that can move is checked after that. */
+	if (piece->state == FERRY_PIECE_WRITING && piece->write.issued &&
+	    (done || !outbound->source->intact)) {
+		code = count_issued(outbound, piece, why);
+		if (code)
+			return code;
 		*moved = true;
 	}
 	if (done) {

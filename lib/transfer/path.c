@@ -265,8 +265,10 @@ enum ferry_code ferry_end_prepare(struct ferry_route *route, struct ferry_end *e
 {
 	struct candidate it = { route, end, destination, ferry_device_is_host(end->device) };
 	struct ferry_status trouble;
-	enum ferry_code code;
+	enum ferry_code code = ferry_end_check(end, why);
 
+	if (code)
+		return code;
 	/* This also checks that a GPU tensor lies where it says. */
 	if (!it.on_host) {
 		code = ferry_region_get(end->data, ferry_end_extent(end), end->device, false,

@@ -67,6 +67,15 @@ static enum ferry_step try_next_path(struct ferry_inbound *inbound, struct ferry
 	return FERRY_STEP_FAILED;
 }
 
+enum ferry_step ferry_pull_check(struct ferry_inbound *inbound, enum ferry_inbound_phase phase)
+{
+	inbound->phase = phase;
+	inbound->awaits_check = inbound->offer.flags & FERRY_OFFER_MOVABLE;
+	if (inbound->awaits_check)
+		inbound->route->hooks->ask_check(inbound->route, inbound->offer.send);
+	return FERRY_STEP_MOVED;
+}
+
 static enum ferry_step ask_layout(struct ferry_inbound *inbound)
 {
 	inbound->phase = FERRY_INBOUND_ASKING;
@@ -193,13 +202,20 @@ enum ferry_step ferry_pull_copy(struct ferry_inbound *inbound, struct ferry_stat
 	if (path == FERRY_PATH_INLINE)
 		return code ? FERRY_STEP_FAILED : FERRY_STEP_DONE;
 	/* A source that was withdrawn may have been freed, which is no failure of this end. */
-	if (!move_ticket(inbound, code ? FERRY_TICKET_OFFERED : FERRY_TICKET_TAKEN,
-			 code ? 0 : path))
+	if ((code || inbound->offer.flags & FERRY_OFFER_MOVABLE) &&
+	    !move_ticket(inbound, FERRY_TICKET_OFFERED, 0))
 		return await_withdrawal(inbound);
 	if (!code)
-		return FERRY_STEP_DONE;
+		return ferry_pull_check(inbound, FERRY_INBOUND_PULLED);
 	/* The kernel refuses some mappings, such as a device's, that the sender can read. */
 	return path == FERRY_PATH_SHM_READ ? try_next_path(inbound, why) : FERRY_STEP_FAILED;
+}
+
+enum ferry_step ferry_pull_commit(struct ferry_inbound *inbound)
+{
+	return move_ticket(inbound, FERRY_TICKET_TAKEN, inbound->outcome.path) ?
+		       FERRY_STEP_DONE :
+		       await_withdrawal(inbound);
 }
 
 bool ferry_pull_drain(struct ferry_inbound *inbound)

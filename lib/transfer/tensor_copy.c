@@ -155,8 +155,8 @@ static enum ferry_code queue(const struct ferry_end *to, const struct ferry_end 
 			      to->data, from->data, from->bytes, why);
 }
 
-static enum ferry_code copy_ends(const struct ferry_end *to, const struct ferry_end *from,
-				 struct ferry_stream *stream, struct ferry_status *why)
+enum ferry_code ferry_end_copy(const struct ferry_end *to, const struct ferry_end *from,
+			       struct ferry_stream *stream, struct ferry_status *why)
 {
 	enum ferry_code code =
 		stream ? ferry_stream_live(stream, "a tensor's copy", why) : FERRY_OK;
@@ -189,7 +189,7 @@ enum ferry_code ferry_tensor_copy(const struct ferry_tensor *to, const struct fe
 		code = ferry_while(read_source(&source, from, from_blocks, to, why), why,
 				   "the source");
 	if (!code)
-		code = copy_ends(&destination, &source, stream, why);
+		code = ferry_end_copy(&destination, &source, stream, why);
 	ferry_layout_put(source.layout);
 	return ferry_while(code, why, "copying a tensor");
 }

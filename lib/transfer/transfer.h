@@ -48,7 +48,26 @@ struct ferry_end {
 	/* Both are 0 unless it is strided or a list of blocks. @data is then its lowest byte. */
 	size_t span; /* from @data to the end of its highest byte */
 	struct ferry_layout *layout;
+	ferry_intact_fn *intact; /* NULL unless its owner may free or move the memory */
+	void *context;
 };
+
+static inline bool ferry_end_is_intact(const struct ferry_end *end)
+{
+	return likely(!end->intact) || end->intact(end->context);
+}
+
+static inline enum ferry_code ferry_end_check(const struct ferry_end *end, struct ferry_status *why)
+{
+	if (ferry_end_is_intact(end))
+		return FERRY_OK;
+	return ferry_fail(why, FERRY_FAILED_PRECONDITION,
+			  "the tensor's storage was freed, resized or moved after it was posted");
+}
+
+/* tensor_copy.c. What ferry_tensor_copy() does once it has checked its two ends. Needs no lock. */
+enum ferry_code ferry_end_copy(const struct ferry_end *to, const struct ferry_end *from,
+			       struct ferry_stream *stream, struct ferry_status *why);
 
 /* How much memory an end reaches over. */
 static inline size_t ferry_end_extent(const struct ferry_end *end)
@@ -68,6 +87,8 @@ const char *ferry_layout_obstacle(const struct ferry_end *end, enum ferry_path p
 
 /* The source is lent: it never changes again, so a borrow may keep a mapping of it. */
 #define FERRY_OFFER_LENT 0x1u
+/* Its owner may free or move the source, so a pull has the sender check it before and after. */
+#define FERRY_OFFER_MOVABLE 0x2u
 
 /* What a receiver needs to know of a source. */
 struct ferry_offer {
@@ -108,6 +129,7 @@ struct ferry_route_hooks {
 	void (*layout)(struct ferry_route *route, const struct ferry_layout_part *part,
 		       const void *bytes);
 	void (*ask_layout)(struct ferry_route *route, uint64_t send);
+	void (*ask_check)(struct ferry_route *route, uint64_t send);
 	/* An inbound has all its bytes. It has let go of its destination, and is gone. */
 	void (*received)(void *owner, struct ferry_outcome outcome);
 	/* An inbound cannot go on. The hook stops it. */
@@ -223,7 +245,7 @@ const struct ferry_window_name *ferry_inbound_expect(struct ferry_inbound *inbou
 /* If its window is open, the sender is writing to it already. */
 void ferry_inbound_start(struct ferry_inbound *inbound, const struct ferry_offer *offer);
 bool ferry_inbound_exists(struct ferry_route *route, uint64_t send);
-/* Copies a tensor that came in a message to a GPU. @bytes stay until the inbound lets go. */
+/* Copies a tensor that is in this process's host memory. @bytes stay until the inbound lets go. */
 void ferry_inbound_start_inline(struct ferry_inbound *inbound, const void *bytes);
 /* The event behind its last GPU copy, once that is queued; otherwise NULL. */
 struct ferry_event *ferry_inbound_last_event(const struct ferry_inbound *inbound);
@@ -233,6 +255,8 @@ void ferry_inbound_discard(struct ferry_inbound *inbound);
 void ferry_inbound_stop(struct ferry_inbound *inbound);
 /* Returns false if @offset is not one that was granted. */
 bool ferry_inbound_written(struct ferry_route *route, uint64_t send, uint64_t offset);
+/* The sender has found its source intact. */
+void ferry_inbound_checked(struct ferry_route *route, uint64_t send);
 /* The sender has ended this send and writes no more. Returns its owner, if any, to be stopped. */
 void *ferry_inbound_withdrawn(struct ferry_route *route, uint64_t send);
 

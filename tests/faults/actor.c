@@ -51,7 +51,7 @@ static void close_node(struct actor *actor, struct round *round)
 	actor->node = NULL;
 	actor->peer = NULL;
 	if (round) {
-		for_each_transfer(transfer, round) transfer_abandon(transfer);
+		for_each_transfer(transfer, round) transfer_abandon(transfer, UNKNOWN);
 		round_record(round);
 		actor->unaudited = round->record;
 		retire(actor, round);
@@ -181,10 +181,34 @@ static bool needs_cancelling(const struct transfer *transfer, bool settled)
 			 transfer->from_any || (transfer->published && transfer->is_send);
 }
 
-static void finish_round(struct actor *actor, struct round *round)
+static void await_completions(struct actor *actor, struct round *round)
 {
 	uint64_t deadline = ferry_deadline(actor->side->patience_ns);
 
+	while (round_record(round)) {
+		if (!ferry_time_left(deadline))
+			world_fail("lost completion: an operation outlives its %s",
+				   round->record.settled ? "step" : "peer");
+		round_collect(round, actor->side->pace_ns / 8);
+	}
+}
+
+/* Asks a lost peer for everything that it was to send, so that each send can be counted. */
+static void drain(struct actor *actor, struct round *round)
+{
+	const struct plan *plan = &round->incoming;
+
+	if (round->record.receive_count + plan->count > MAX_RECEIVES)
+		return;
+	round->open_lanes = 0;
+	for (unsigned int i = 0; i < plan->count; i++)
+		transfer_post(transfer_add(round, false, plan->sends[i].lane, 0), NULL);
+	await_completions(actor, round);
+	round->record.drained = true;
+}
+
+static void finish_round(struct actor *actor, struct round *round)
+{
 	/* Otherwise the peer is lost or closed, and that alone must end its operations. */
 	if (round->record.settled)
 		clean_steps(actor);
@@ -193,12 +217,9 @@ static void finish_round(struct actor *actor, struct round *round)
 		if (needs_cancelling(transfer, round->record.settled))
 			transfer_cancel(transfer);
 	}
-	while (round_record(round)) {
-		if (!ferry_time_left(deadline))
-			world_fail("lost completion: an operation outlives its %s",
-				   round->record.settled ? "step" : "peer");
-		round_collect(round, actor->side->pace_ns / 8);
-	}
+	await_completions(actor, round);
+	if (!round->record.settled && actor->peer)
+		drain(actor, round);
 	round_release_handles(round);
 	actor->unaudited = round->record;
 	retire(actor, round);

@@ -7,8 +7,9 @@ struct lane {
 	int pending_from_any; /* of those */
 	int unknown_receives; /* each may have taken a send */
 	int missing_inline, missing_delivered; /* succeeded, and no receive is known to have it */
+	int missing_flushed; /* of the inline ones */
 	int waiting_sends; /* pending, and likewise */
-	bool has_failure, disordered;
+	bool has_failure, gave_back, disordered, repeated;
 };
 
 static struct lane tally(const struct record *from, const struct record *to, unsigned int number)
@@ -16,6 +17,7 @@ static struct lane tally(const struct record *from, const struct record *to, uns
 	struct lane lane = { 0 };
 	/* Named receives keep their order, and so do those from any peer. */
 	uint64_t received = 0, by_kind[2] = { 0 };
+	bool refused = to->misfits >> number & 1;
 
 	for (const struct entry *it = to->receives; it < to->receives + to->receive_count; it++) {
 		if (it->lane != number)
@@ -24,10 +26,12 @@ static struct lane tally(const struct record *from, const struct record *to, uns
 		lane.pending_from_any += it->ending == PENDING && it->from_any;
 		lane.unknown_receives += it->ending == UNKNOWN;
 		lane.has_failure |= it->ending == FAILED;
+		lane.gave_back |= it->ending == GIVEN_BACK;
 		if (it->ending != SUCCEEDED)
 			continue;
-		lane.disordered |= by_kind[it->from_any] >> it->send || received >> it->send & 1 ||
-				   it->send >= from->send_count;
+		/* A receive from any peer lets others have a send that is known not to fit it. */
+		lane.disordered |= by_kind[it->from_any] >> it->send && !(it->from_any && refused);
+		lane.repeated |= received >> it->send & 1 || it->send >= from->send_count;
 		by_kind[it->from_any] |= UINT64_C(1) << it->send;
 		received |= UINT64_C(1) << it->send;
 	}
@@ -41,7 +45,8 @@ static struct lane tally(const struct record *from, const struct record *to, uns
 		if (received >> i & 1)
 			continue;
 		lane.waiting_sends += it->ending == PENDING;
-		lane.missing_inline += it->ending == SENT_INLINE;
+		lane.missing_inline += it->ending == SENT_INLINE || it->ending == FLUSHED;
+		lane.missing_flushed += it->ending == FLUSHED;
 		lane.missing_delivered += it->ending == SUCCEEDED;
 	}
 	return lane;
@@ -53,6 +58,15 @@ static unsigned int wiped(const struct record *from, const struct record *to)
 	return from->aborted | from->cleaned | to->aborted | to->cleaned;
 }
 
+/* Whether sends have succeeded that no receive has, counting @inline_sends of the inline ones. */
+static bool missing_in(const struct lane *lane, bool was_wiped, int inline_sends)
+{
+	/* What is inline or given back is held at the receiver, until its step ends. */
+	if (was_wiped && lane->gave_back)
+		return false;
+	return lane->missing_delivered + (was_wiped ? 0 : inline_sends) > lane->unknown_receives;
+}
+
 const char *audit_outstanding(const struct record *from, const struct record *to)
 {
 	unsigned int aborted = (from->aborted | to->aborted) & ~(from->cleaned | to->cleaned);
@@ -61,16 +75,13 @@ const char *audit_outstanding(const struct record *from, const struct record *to
 		return "an operation that was cancelled, aborted or due is still pending";
 	for (unsigned int i = 0; i < LANES; i++) {
 		struct lane lane = tally(from, to, i);
-		int missing = lane.missing_delivered;
 
 		if (lane.pending_sends)
 			return "a send is pending, though a receive waits for it or has had it";
 		/* A peer's abort does not end what waits for all peers. */
 		if (aborted >> i & 1 && lane.pending_receives > lane.pending_from_any)
 			return "a receive is pending in a step that was aborted";
-		if (!(wiped(from, to) >> i & 1))
-			missing += lane.missing_inline;
-		if (missing > lane.unknown_receives)
+		if (missing_in(&lane, wiped(from, to) >> i & 1, lane.missing_inline))
 			return "a send has succeeded, and no receive gets it";
 	}
 	for (unsigned int i = 0; i < NAMES; i++) {
@@ -102,7 +113,8 @@ int audit_unclaimed(const struct record *from, const struct record *to, unsigned
 	/* Nothing can be posted in an aborted step, whose sends must fail unaided. */
 	if ((from->aborted | to->aborted) & ~to->cleaned & 1u << number)
 		return 0;
-	return lane.waiting_sends + lane.missing_inline - lane.pending_receives;
+	return lane.waiting_sends + lane.missing_inline +
+	       (lane.gave_back ? lane.missing_delivered : 0) - lane.pending_receives;
 }
 
 const char *audit_final(const struct record *from, const struct record *to)
@@ -112,10 +124,15 @@ const char *audit_final(const struct record *from, const struct record *to)
 	for (unsigned int i = 0; i < LANES; i++) {
 		struct lane lane = tally(from, to, i);
 
-		if (lane.disordered)
-			return "a send was received twice, or out of its order";
-		if (lane.missing_delivered > lane.unknown_receives)
-			return "a send was reported as delivered, and was not";
+		if (lane.repeated)
+			return "a send was received twice, or was never made";
+		/* A later receive may have had its tensor before an earlier one gave its own back. */
+		if (lane.disordered && !lane.gave_back)
+			return "a send was received out of its order";
+		/* What is held goes with a peer that the receiver closes. */
+		if (missing_in(&lane, wiped(from, to) >> i & 1 || !(to->settled || to->drained),
+			       to->settled ? lane.missing_inline : lane.missing_flushed))
+			return "a send has succeeded, and was not received";
 		if (from->settled && to->settled && !(upset >> i & 1) && lane.has_failure)
 			return "an operation failed on a key that no fault had touched";
 	}

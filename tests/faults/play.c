@@ -64,6 +64,16 @@ static void end_step(struct round *round, enum fault fault, unsigned int lane)
 		world_fail("%s", why.message);
 }
 
+static void release(struct round *round, struct transfer *victim)
+{
+	/* So that it may well have completed, unseen. */
+	if (roll_one_in(&round->dice, 2))
+		world_pause(roll_scale(&round->dice, NS_PER_US, round->side->pace_ns));
+	victim->told_to_end = true;
+	ferry_op_release(victim->op);
+	transfer_abandon(victim, victim->is_send || victim->published ? UNKNOWN : GIVEN_BACK);
+}
+
 /* Returns false if it found nothing to hit. */
 static bool cause_fault(struct round *round, enum fault fault)
 {
@@ -78,9 +88,7 @@ static bool cause_fault(struct round *round, enum fault fault)
 	if (fault == FAULT_CANCEL) {
 		transfer_cancel(victim);
 	} else if (fault == FAULT_RELEASE) {
-		victim->told_to_end = true;
-		ferry_op_release(victim->op);
-		transfer_abandon(victim);
+		release(round, victim);
 	} else if (fault == FAULT_ABORT || fault == FAULT_CLEANUP) {
 		end_step(round, fault, victim->lane);
 	} else if (fault == FAULT_RESET) {
@@ -131,6 +139,9 @@ enum fault round_play(struct round *round)
 		else
 			return FAULT_KINDS;
 		published_play(round);
+		if (roll_one_in(&round->dice, 8))
+			round_flush(round,
+				    roll_scale(&round->dice, NS_PER_US, round->side->pace_ns));
 		if (roll_one_in(&round->dice, pause_odds))
 			round_collect(round, roll_scale(&round->dice, NS_PER_US,
 							round->side->pace_ns / 4));

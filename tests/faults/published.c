@@ -70,7 +70,7 @@ static void end_oldest(struct round *round, unsigned int name)
 			ferry_op_renew(old->op, 1 + pick_timeout(round), NULL);
 		} else if (old->style == STYLE_POLLED && roll_one_in(&round->dice, 2)) {
 			ferry_op_release(old->op);
-			transfer_abandon(old);
+			transfer_abandon(old, UNKNOWN);
 		} else {
 			transfer_cancel(old);
 		}

@@ -46,7 +46,9 @@ enum ending {
 	FAILED,
 	SUCCEEDED,
 	SENT_INLINE, /* which does not say that it arrived */
-	UNKNOWN, /* its handle was given up first */
+	FLUSHED, /* sent inline, and then a flush has succeeded */
+	GIVEN_BACK, /* a receive that was released while it seemed pending, and so takes nothing */
+	UNKNOWN, /* its handle was given up first, as a send's or with its node */
 };
 
 struct entry {
@@ -68,9 +70,10 @@ struct record {
 	uint64_t round; /* 0 if there was none */
 	uint16_t send_count, receive_count;
 	uint8_t upset_sends, upset_receives; /* a bit for each lane that a fault has touched */
-	uint8_t aborted, cleaned; /* likewise */
+	uint8_t aborted, cleaned, misfits; /* likewise */
 	bool overdue; /* an operation that was told to end is pending */
 	bool settled;
+	bool drained; /* its peer was lost, and it has then received all that was left */
 	struct name_record names[NAMES];
 	struct entry sends[MAX_SENDS], receives[MAX_RECEIVES];
 };
@@ -160,7 +163,9 @@ struct transfer *transfer_add(struct round *round, bool is_send, unsigned int la
 void transfer_post(struct transfer *transfer, const struct planned *form);
 void transfer_cancel(struct transfer *transfer);
 /* For one that has certainly completed, and whose handle is gone. */
-void transfer_abandon(struct transfer *transfer);
+void transfer_abandon(struct transfer *transfer, enum ending ending);
+/* If the flush succeeds within @ns, the inline sends that had completed count as delivered. */
+void round_flush(struct round *round, uint64_t ns);
 /* Notes what has completed, after waiting up to @ns in one of the ways there are. */
 void round_collect(struct round *round, uint64_t ns);
 /* Brings the record up to date, and returns how many are pending. */

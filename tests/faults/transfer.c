@@ -163,7 +163,7 @@ static void call_back(struct ferry_op *op, const struct ferry_status *failure, v
 		world_fail("an operation is in a queue that it did not name");
 }
 
-void transfer_abandon(struct transfer *transfer)
+void transfer_abandon(struct transfer *transfer, enum ending ending)
 {
 	transfer->op = NULL;
 	if (transfer->ending != PENDING)
@@ -171,7 +171,20 @@ void transfer_abandon(struct transfer *transfer)
 	if (transfer->style == STYLE_CALLBACK)
 		world_fail("lost completion: a callback has not run, and its node is closed");
 	count_completion(transfer);
-	end(transfer, UNKNOWN);
+	end(transfer, ending);
+}
+
+void round_flush(struct round *round, uint64_t ns)
+{
+	struct transfer *sent[MAX_SENDS];
+	unsigned int count = 0;
+
+	for_each_transfer(transfer, round) if (transfer->ending == SENT_INLINE) sent[count++] =
+		transfer;
+	if (ferry_peer_flush(round->peer, ns, NULL))
+		return;
+	while (count)
+		sent[--count]->ending = FLUSHED;
 }
 
 struct transfer *transfer_add(struct round *round, bool is_send, unsigned int lane,
@@ -323,6 +336,9 @@ unsigned int round_record(struct round *round)
 			record->sends[record->send_count++] = entry;
 		else
 			record->receives[record->receive_count++] = entry;
+		if (entry.ending == FAILED && !transfer->published &&
+		    transfer->code == FERRY_INVALID_ARGUMENT)
+			record->misfits |= 1u << transfer->lane;
 		pending += entry.ending == PENDING;
 		record->overdue |= entry.ending == PENDING && transfer->told_to_end;
 	}

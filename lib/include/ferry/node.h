@@ -57,7 +57,7 @@ typedef void ferry_peer_fn(struct ferry_peer *peer, const struct ferry_status *l
  *                   CPUs allowed, and up to 4 in a job.
  * @peer_timeout_ns: A peer that is silent for this long is lost. Default 15 s.
  * @grace_ns: How long a cancelled RDMA operation waits for its peer before it cuts the connection,
- *            and how long closing waits for messages to leave. Default 5 s.
+ *            and how long closing waits for a peer to hang up. Default 5 s.
  * @on_peer: Hears of peers.
  * @context: Passed to @on_peer.
  */
@@ -89,9 +89,10 @@ FERRY_API enum ferry_code ferry_node_open(const struct ferry_node_options *optio
  * ferry_node_close() - Disconnect, and free the node with all its peers, queues and operations.
  * @node: May be NULL. Not to be called from one of its callbacks.
  *
- * Pending operations complete as cancelled and their callbacks run. Small sends that have completed
- * get up to the grace time to leave. No buffer is touched after this returns. Threads that are
- * blocked in a connect, an accept or a wait return with FERRY_CANCELLED, and must not call again.
+ * Pending operations complete as cancelled and their callbacks run. Sends that have completed are
+ * delivered unless their peer is lost, as they are if the process exits without this call. No buffer
+ * is touched after this returns. Threads that are blocked in a connect, an accept or a wait return
+ * with FERRY_CANCELLED, and must not call again.
  */
 FERRY_API void ferry_node_close(struct ferry_node *node);
 
@@ -103,6 +104,15 @@ FERRY_API void ferry_node_close(struct ferry_node *node);
  * results and borrowed memory stay valid, and afterwards a queue gives what has completed.
  */
 FERRY_API void ferry_node_shutdown(struct ferry_node *node);
+
+/**
+ * ferry_node_flush() - ferry_peer_flush() for all of a node's peers at once.
+ * @node: The node.
+ * @timeout_ns: How long to wait.
+ * @why: The first failure. A lost peer is reported once.
+ */
+FERRY_API enum ferry_code ferry_node_flush(struct ferry_node *node, uint64_t timeout_ns,
+					   struct ferry_status *why);
 
 /**
  * ferry_node_name() - The node's name, valid as long as the node.
@@ -157,10 +167,26 @@ FERRY_API void ferry_peer_hold(struct ferry_peer *peer);
  * ferry_peer_close() - Give up what one connect, accept or hold gave. The last one disconnects.
  * @peer: May be NULL.
  *
- * Disconnecting cancels the peer's pending operations, and waits up to the grace time for
- * completed small sends to leave.
+ * Disconnecting cancels the peer's pending operations, delivers the sends that have completed, and
+ * drops what the peer sent that nobody has received. If the peer had gone already and this node uses
+ * ferry_recv_any(), that stays instead.
  */
 FERRY_API void ferry_peer_close(struct ferry_peer *peer);
+
+/**
+ * ferry_peer_flush() - Wait until a peer's node has every send to it that has completed so far.
+ * @peer: The peer. It need not have posted the receives.
+ * @timeout_ns: How long to wait.
+ * @why: That the wait timed out, or why the peer was lost before it had confirmed them.
+ */
+FERRY_API enum ferry_code ferry_peer_flush(struct ferry_peer *peer, uint64_t timeout_ns,
+					   struct ferry_status *why);
+
+/**
+ * ferry_peer_unreceived() - How many of a peer's sends have succeeded, and wait here for a receive.
+ * @peer: The peer, which may be lost.
+ */
+FERRY_API size_t ferry_peer_unreceived(struct ferry_peer *peer);
 
 /**
  * ferry_peer_check() - Find out whether a peer is still connected.

@@ -63,6 +63,14 @@ typedef void ferry_op_fn(struct ferry_op *op, const struct ferry_status *failure
 typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t bytes,
 					   void *context);
 
+/**
+ * typedef ferry_intact_fn - Tells whether a tensor's memory is still where it was when it was posted.
+ * @context: From the operation's options.
+ *
+ * Runs inside the node, on any thread, so it must be quick and must not call Ferry.
+ */
+typedef bool ferry_intact_fn(void *context);
+
 /* Flags of a publication, which ferry_publish() explains. */
 #define FERRY_OP_NO_LENDING 0x1u
 #define FERRY_OP_LEND 0x2u
@@ -81,13 +89,16 @@ typedef enum ferry_code ferry_allocator_fn(struct ferry_tensor *tensor, size_t b
  *             private memory.
  * @callback: Called once when the operation completes.
  * @queue: Gets the operation when it completes. Not together with @callback.
- * @context: Passed to @allocator and @callback, and kept for ferry_op_context().
+ * @context: Passed to @allocator, @callback and @intact, and kept for ferry_op_context().
  * @note: A send's own bytes for the receiver, such as where the tensor came from. They are copied.
  * @note_bytes: How many, at most FERRY_MAX_NOTE_BYTES.
  * @blocks: Only these blocks of the tensor are sent or received. See <ferry/blocks.h>.
  * @stream: The buffer is read or written only after the work that is queued on this stream now.
  *          Posting does not wait for that work. Later operations under the same key keep their turn.
  *          The stream may be destroyed once the call has returned.
+ * @intact: For memory that a framework may free or move while the operation is pending. It is asked
+ *          before and after the bytes move, and false fails the operation with
+ *          FERRY_FAILED_PRECONDITION. A receive that has not begun then leaves the send.
  */
 struct ferry_op_options {
 	size_t size;
@@ -104,6 +115,7 @@ struct ferry_op_options {
 	size_t note_bytes;
 	const struct ferry_blocks *blocks;
 	struct ferry_stream *stream;
+	ferry_intact_fn *intact;
 };
 
 /**
@@ -116,8 +128,9 @@ struct ferry_op_options {
  * @op: Receives the operation, for ferry_op_release(). May be NULL with a callback or a queue.
  * @why: The cause of a failure, in which case there is no operation.
  *
- * A send on FERRY_PATH_INLINE completes as soon as its bytes are in the message. Any other succeeds
- * once the receiver has the whole tensor.
+ * A send on FERRY_PATH_INLINE completes as soon as its bytes are in the message, and
+ * ferry_peer_flush() waits until it has arrived. Any other succeeds once the receiver has the whole
+ * tensor. If a receive cannot take a send, the sender logs why, and a later failure repeats that.
  */
 FERRY_API enum ferry_code ferry_send(struct ferry_peer *peer, const char *key,
 				     const struct ferry_tensor *tensor,
@@ -153,7 +166,8 @@ FERRY_API enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
  * @why: The cause of a failure, in which case there is no operation.
  *
  * Sends are taken in the order in which they came. A receive that names the peer and the key is
- * served first, and otherwise the oldest whose prefix matches.
+ * served first, and otherwise the oldest whose prefix matches. A send that does not fit fails one
+ * receive and stays. Other peers' sends pass it, and so do later receives that it does not fit.
  */
 FERRY_API enum ferry_code ferry_recv_any(struct ferry_node *node, const char *prefix,
 					 const struct ferry_tensor *into,
@@ -200,6 +214,31 @@ FERRY_API bool ferry_op_done(struct ferry_op *op);
  * received, or received as it was before the send completed.
  */
 FERRY_API void ferry_op_cancel(struct ferry_op *op);
+
+/**
+ * ferry_op_give_back() - End a receive so that it takes nothing, whether or not it has completed.
+ * @op: From ferry_recv() or ferry_recv_any(). Its destination must be as the receive has left it.
+ * @misfit: Why the caller cannot use the tensor, which its sender logs; or NULL.
+ * @why: The cause of a failure.
+ *
+ * The tensor, if it has met one, is kept in host memory and goes to the next receive under its key,
+ * before any that was sent later. The operation reads as FERRY_CANCELLED from then on, and nothing
+ * touches the caller's destination. A transfer into that gets a second to finish, and otherwise
+ * fails at both ends.
+ *
+ * Return: FERRY_OK if there is a tensor to give back. Otherwise the operation's failure, such as
+ * FERRY_CANCELLED; or FERRY_FAILED_PRECONDITION if its step has ended, or its peer was closed, since
+ * it succeeded.
+ */
+FERRY_API enum ferry_code ferry_op_give_back(struct ferry_op *op, const struct ferry_status *misfit,
+					     struct ferry_status *why);
+
+/**
+ * ferry_op_misfit() - Find out whether a receive has failed to take a send that is still pending.
+ * @op: The operation.
+ * @why: If so, that receive's failure, whose code is returned.
+ */
+FERRY_API enum ferry_code ferry_op_misfit(struct ferry_op *op, struct ferry_status *why);
 
 /**
  * ferry_op_renew() - Give a pending operation a new deadline, or a publication a new lease.
@@ -281,6 +320,10 @@ FERRY_API void *ferry_op_context(const struct ferry_op *op);
  *
  * A pending operation is cancelled first and waited for, which takes at most the node's grace time,
  * so the buffer is the caller's again when this returns.
+ *
+ * A receive without a callback or a queue is given back, as by ferry_op_give_back(), if the caller
+ * cannot have its tensor: it is pending, the last call on it said so, or Ferry has allocated memory
+ * that nobody has asked for.
  */
 FERRY_API void ferry_op_release(struct ferry_op *op);
 

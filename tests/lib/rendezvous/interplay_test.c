@@ -98,7 +98,7 @@ TEST_F(pair, a_queue_gives_its_completions_after_a_shutdown)
 	EXPECT_EQ(FERRY_CANCELLED, ferry_queue_next(queue, PATIENCE_NS, &op, &last));
 }
 
-TEST_F(pair, a_receive_from_any_peer_does_not_skip_a_send_that_was_lost)
+TEST_F(pair, a_receive_from_any_peer_passes_a_send_that_failed_with_its_peer)
 {
 	static const struct ferry_status cut = { FERRY_UNAVAILABLE, .message = "on purpose" };
 	struct ferry_op *any;
@@ -111,9 +111,6 @@ TEST_F(pair, a_receive_from_any_peer_does_not_skip_a_send_that_was_lost)
 	ferry_node_unlock(B);
 
 	any = post_recv_any(B, "x", NULL, NULL);
-	EXPECT_FALSE(ferry_op_done(any));
-	/* Once a receive has been told of the first, the second is free. */
-	EXPECT_OUTCOME(FERRY_UNAVAILABLE, post_recv(TO_A, "x", NULL, NULL));
 	ASSERT_OK(outcome(any));
 	EXPECT_TRUE(pattern_holds(result_of(any).tensor.data, SMALL, 2));
 }

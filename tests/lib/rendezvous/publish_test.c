@@ -291,7 +291,8 @@ TEST_F(linked, bad_calls_are_refused_with_the_cause)
 	EXPECT_OUTCOME(
 		FERRY_INVALID_ARGUMENT,
 		fetch(self->to_a, "w", SELECT(0, 0, 1, INDICES(-1), INDICES(1)), NULL, NULL));
-	EXPECT_OUTCOME(FERRY_UNIMPLEMENTED, fetch(self->to_a, "w", SELECT(0, 4), NULL, NULL));
+	EXPECT_OUTCOME(FERRY_UNIMPLEMENTED,
+		       fetch(self->to_a, "w", SELECT(0, 1u << 31), NULL, NULL));
 	EXPECT_OUTCOME(FERRY_INVALID_ARGUMENT,
 		       fetch(self->to_a, "w", NULL, NULL, OPTIONS(.path = FERRY_PATH_BORROWED)));
 }

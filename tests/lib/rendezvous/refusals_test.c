@@ -80,7 +80,8 @@ TEST_F(alone, options)
 		       &(struct ferry_op_options){ 0 });
 	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "note", "x", VECTOR(NULL, 0),
 		       OPTIONS(.note = &newer, .note_bytes = FERRY_MAX_NOTE_BYTES + 1));
-	EXPECT_REFUSED(FERRY_UNIMPLEMENTED, "flags", "x", VECTOR(NULL, 0), OPTIONS(.flags = 2));
+	EXPECT_REFUSED(FERRY_UNIMPLEMENTED, "flags", "x", VECTOR(NULL, 0),
+		       OPTIONS(.flags = 1u << 31));
 	EXPECT_REFUSED(FERRY_INVALID_ARGUMENT, "no path 99", "x", VECTOR(NULL, 0),
 		       OPTIONS(.path = 99));
 	EXPECT_REFUSED(FERRY_UNIMPLEMENTED, "this version", "x", VECTOR(NULL, 0), &newer.known);
