@@ -58,13 +58,18 @@ static void refuse(struct ferry_reader *reader, const struct ferry_status *failu
 void ferry_reader_served(struct ferry_op *send)
 {
 	struct ferry_reader *reader = send->reader;
+	struct ferry_status failure;
 
 	reader->send = NULL;
-	if (reader->wanted.flags & FERRY_SELECT_HOLD && !send->failure &&
-	    !reader->publication->stopped)
+	if (send->failure && !send->offered) {
+		ferry_cause_tell(send->failure, &failure);
+		refuse(reader, &failure);
+	} else if (reader->wanted.flags & FERRY_SELECT_HOLD && !send->failure &&
+		   !reader->publication->stopped) {
 		reader->state = READER_HOLDING;
-	else
+	} else {
 		release(reader);
+	}
 }
 
 static enum ferry_code fail_withdrawn(const struct ferry_op *publication, struct ferry_status *why)

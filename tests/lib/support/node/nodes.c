@@ -70,6 +70,25 @@ bool await_signal(struct ferry_peer *peer, const char *key)
 	return finish(post_recv(peer, key, VECTOR(NULL, 0), OPTIONS(.step = UINT64_MAX)));
 }
 
+unsigned int peers_of(struct ferry_node *node)
+{
+	struct ferry_peer *peer;
+	unsigned int count = 0;
+
+	ferry_node_lock(node);
+	ferry_list_for_each(peer, &node->peers, in_node)
+		count++;
+	ferry_node_unlock(node);
+	return count;
+}
+
+void hold_node_for(struct ferry_node *node, uint64_t ns)
+{
+	ferry_node_lock(node);
+	usleep(ns / NS_PER_US);
+	ferry_node_unlock(node);
+}
+
 bool nodes_sync(struct nodes *nodes)
 {
 	return signal_peer(nodes->to_b, "sync") && await_signal(nodes->to_a, "sync") &&

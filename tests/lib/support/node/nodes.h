@@ -22,6 +22,12 @@ void nodes_close(struct nodes *nodes);
 /* Has the two take the paths that they would take between processes. */
 void nodes_act_apart(struct nodes *nodes);
 
+/* How many peers a node keeps, lost ones included. */
+unsigned int peers_of(struct ferry_node *node);
+
+/* Keeps a node from doing anything for that long. */
+void hold_node_for(struct ferry_node *node, uint64_t ns);
+
 /* Returns once each has handled what the other sent before. */
 bool nodes_sync(struct nodes *nodes);
 
