@@ -29,6 +29,10 @@ enum ferry_code ferry_op_order_stream(struct ferry_op *op, struct ferry_stream *
 	if (op->is_send)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "a stream can be ordered only behind a receive");
+	if (ferry_stream_capturing(stream))
+		return ferry_fail(
+			why, FERRY_FAILED_PRECONDITION,
+			"the stream is being captured, and a transfer cannot be part of a graph");
 	/* A stream of the host's cannot wait for a GPU's event. */
 	if (ferry_device_is_host(ferry_executor_device(ferry_stream_executor(stream))))
 		return ferry_op_wait(op, timeout_ns, why);

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Publishing, fetching and borrowing."""
 
+import os
+import threading
 import weakref
+from pathlib import Path
+from unittest import mock
 
 import ferry
 import numpy as np
@@ -28,7 +32,7 @@ def test_a_dropped_publication_stands_until_it_is_withdrawn(pair):
     to_b, to_a = pair
     weights = pattern(300, 400)
     alive = weakref.ref(weights)
-    to_a.node.publish("w", weights)
+    to_a.node.publish("w", weights, copy=False)
     del weights
     part = to_b.fetch("w", part=np.s_[100:, 7:20]).wait(LONG)
     assert np.array_equal(part, pattern(300, 400)[100:, 7:20])
@@ -65,17 +69,109 @@ def test_a_lease_runs_out_unless_it_is_renewed(node):
         leased.renew(1)
 
 
-def test_what_is_not_lent_can_be_updated_in_place(pair):
+def test_memory_of_the_callers_is_lent_only_on_request(pair):
     to_b, to_a = pair
-    weights, node = ferry.empty(LARGE), to_a.node
-    with node.publish("w", weights, lend=False), node.publish_state_dict("m", {"w": weights}):
-        for name in ("w", "m/w"):
-            with pytest.raises(ferry.FailedPrecondition):
-                to_b.borrow(name).wait(LONG)
-    to_b.send("x", pattern(LARGE))
-    to_a.recv("x", weights).wait(LONG)
-    with node.publish_state_dict("m", {"w": weights}, lend=True):
-        assert np.array_equal(to_b.borrow("m/w").wait(LONG), pattern(LARGE))
+    weights, node = ferry.empty(LARGE, framework="numpy"), to_a.node
+    weights[:] = 1
+    with node.publish("w", weights, copy=False):
+        op = to_b.borrow("w")
+        borrowed = op.wait(LONG)
+        to_b.send("x", pattern(LARGE))
+        to_a.recv("x", weights).wait(LONG)
+    assert op.path == "local" and np.all(borrowed.numpy() == 1)
+    with node.publish_state_dict("m", {"w": weights}, copy=False, lend=True):
+        op = to_b.borrow("m/w")
+        assert np.array_equal(op.wait(LONG), pattern(LARGE)) and op.path == "borrowed"
+
+
+def standing(peer, name):
+    def stands(version):
+        try:
+            peer.fetch(name, version=version).wait(LONG)
+        except ferry.NotFound:
+            return False
+        return True
+
+    return [version for version in range(1, 9) if stands(version)]
+
+
+def test_a_version_is_what_was_published_and_dropped_ones_are_bounded(pair):
+    to_b, to_a = pair
+    weights = np.zeros((300, 400), np.float32)
+    held = to_a.node.publish("w", weights.T)
+    for _ in range(5):
+        weights += 1
+        to_a.node.publish("w", weights.T)
+        to_a.node.publish("all", weights, keep=None)
+        to_a.node.publish("last", weights, keep=1)
+    weights += 1
+    assert standing(to_b, "w") == [1, 5, 6]
+    assert (standing(to_b, "all"), standing(to_b, "last")) == ([1, 2, 3, 4, 5], [5])
+    for version in (1, 5, 6):
+        got = to_b.fetch("w", version=version, framework="numpy").wait(LONG)
+        assert got.shape == (400, 300) and np.all(got == version - 1)
+    del held
+    assert standing(to_b, "w") == [5, 6]
+
+
+def shared_mappings():
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return {line.split()[4] for line in lines if "memfd:ferry " in line}
+
+
+def test_snapshots_reuse_memory_unless_it_was_borrowed(pair):
+    to_b, to_a = pair
+    for _ in range(4):
+        to_a.node.publish("w", np.zeros(LARGE))
+    before = shared_mappings()
+    for _ in range(20):
+        to_a.node.publish("w", np.ones(LARGE))
+    assert shared_mappings() == before
+    op = to_b.borrow("w")
+    op.wait(LONG)
+    for _ in range(6):
+        to_a.node.publish("w", np.zeros(LARGE))
+    assert op.path == "borrowed" and np.all(op.wait().numpy() == 1)
+
+
+def test_many_snapshots_leave_descriptors_for_select(node):
+    for number in range(600):
+        node.publish(str(number), np.full(2048, number))
+    assert len(os.listdir("/proc/self/fd")) < 400
+    assert np.all(node.connect().borrow("599").wait(LONG).numpy() == 599)
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_fetch_that_has_begun_ends_with_its_version(pair):
+    to_b, to_a = pair
+    node, entered, withdrawn = to_a.node, threading.Event(), threading.Event()
+
+    def after_the_manifest(*arguments, deliver=ferry._state.Run.deliver):
+        entered.set()
+        assert withdrawn.wait(LONG)
+        return deliver(*arguments)
+
+    state = {str(n): pattern(LARGE, seed=n) for n in range(4)}
+    publication = node.publish_state_dict("m", state)
+    with mock.patch("ferry._state.Run.deliver", after_the_manifest):
+        op = to_b.fetch_state_dict("m")
+        assert entered.wait(LONG)
+        publication.withdraw()
+        assert not publication.stands
+        with pytest.raises(ferry.NotFound):
+            to_b.fetch("m/0").wait(LONG)
+        node.publish_state_dict("m", {key: -each for key, each in state.items()}, version=1)
+        withdrawn.set()
+        got = op.wait(LONG)
+    assert all(np.array_equal(got[key], each) for key, each in state.items())
+    eventually(lambda: not publication._version._snapshot.operands)
+
+
+def test_a_snapshot_without_room_names_both_ways_out(node):
+    huge = np.broadcast_to(np.zeros(1, np.uint8), 1 << 50)
+    with pytest.raises(ferry.ResourceExhausted, match=r"device=.*copy=False"):
+        node.publish("w", huge)
+    assert node.publish("w", b"small").version == 1
 
 
 def test_what_is_borrowed_is_read_only_and_outlives_both_nodes(node, spawn):

@@ -23,6 +23,21 @@
 
 #define HANDLE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
 
+#define LINES 256
+
+/* The unclaimed receives whose hashes fall together, and how often one of them was given back. */
+struct line {
+	struct op_object *newest;
+	uint64_t returns;
+};
+
+struct place {
+	PyObject *owner; /* a weak reference to the Receive; NULL unless it is in its line */
+	struct op_object *older, *newer;
+	Py_hash_t hash;
+	uint64_t returns; /* of its line, when it was last known to be in order */
+};
+
 struct node_object {
 	PyObject base;
 	struct ferry_node *node;
@@ -31,6 +46,7 @@ struct node_object {
 	PyObject *store;
 	PyObject *dropped; /* a dict of the operations that go on alone, by their addresses */
 	bool shut_down;
+	struct line lines[LINES];
 };
 
 struct peer_object {
@@ -46,8 +62,12 @@ struct op_object {
 	PyObject base;
 	struct node_object *node;
 	struct ferry_op *op;
-	PyObject *buffer; /* held until the operation is known to have completed */
-	bool done;
+	/* Held until it is known to have completed, and a receive's until it is claimed too. */
+	PyObject *buffer, *guard;
+	struct place place;
+	bool done, cancelled;
+	bool unclaimed; /* a receive, a fetch or a borrow whose caller does not have the tensor yet */
+	bool recalled; /* to be posted again */
 	bool is_heir; /* of one that was dropped */
 	bool unwanted; /* dropping it cancels it */
 };
@@ -63,7 +83,7 @@ struct view {
 extern PyType_Spec node_spec, peer_spec, op_spec;
 extern PyTypeObject *node_type, *peer_type, *op_type;
 extern PyMethodDef node_functions[], job_functions[], post_functions[], dlpack_functions[],
-	memory_functions[];
+	memory_functions[], guard_functions[];
 
 /* convert.c. The to_*() functions are converters for PyArg_ParseTuple(). */
 PyObject *raise_status(const struct ferry_status *why);
@@ -84,6 +104,18 @@ PyObject *node_adopt(struct ferry_node *node, struct ferry_job *job, PyObject *s
 PyObject *peer_adopt(struct node_object *node, struct ferry_peer *peer);
 bool peer_enter(struct peer_object *self);
 void peer_leave(struct peer_object *self);
+
+/* line.c */
+PyObject *op_join_line(struct op_object *self, PyObject *const *args, Py_ssize_t count);
+/* The owners in its line, the newest first. They count as in order from now on. */
+PyObject *op_line(struct op_object *self, PyObject *unused);
+void line_leave(struct op_object *self);
+void line_count_return(struct op_object *self);
+bool line_has_changed(const struct op_object *self);
+
+/* guard.c. NULL for any other object. */
+void *guard_of(PyObject *object);
+bool guard_holds(void *context);
 
 /* memory.c */
 PyObject *memory_adopt(void *data);

@@ -68,6 +68,42 @@ static PyObject *deregister_memory(PyObject *module, PyObject *address)
 	return code ? raise_status(&why) : Py_NewRef(Py_None);
 }
 
+static enum ferry_code copy_tensor(const struct view *to, const struct view *from,
+				   struct ferry_stream *stream, bool wait, struct ferry_status *why)
+{
+	enum ferry_code code = ferry_tensor_copy(&to->tensor, &from->tensor, NULL, stream, why);
+
+	return code || !stream || !wait ? code : ferry_stream_wait(stream, FERRY_FOREVER, why);
+}
+
+static PyObject *copy(PyObject *module, PyObject *args)
+{
+	struct ferry_stream *stream;
+	struct ferry_status why;
+	struct view to, from;
+	enum ferry_code code;
+	int wait;
+
+	if (!PyArg_ParseTuple(args, "O&O&O&p", to_view, &to, to_view, &from, to_stream, &stream,
+			      &wait))
+		return NULL;
+	WITHOUT_GIL(code = copy_tensor(&to, &from, stream, wait, &why));
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
+static PyObject *is_frozen(PyObject *module, PyObject *address)
+{
+	struct ferry_memory_info info = { sizeof(info) };
+	struct ferry_status why;
+	enum ferry_code code;
+	uint64_t data;
+
+	if (!to_uint64(address, &data))
+		return NULL;
+	WITHOUT_GIL(code = ferry_memory_query((void *)data, &info, &why));
+	return code ? raise_status(&why) : PyBool_FromLong(info.frozen);
+}
+
 static PyObject *flush_cache(PyObject *module, PyObject *unused)
 {
 	WITHOUT_GIL(ferry_cache_flush());
@@ -128,7 +164,12 @@ int to_stream(PyObject *object, void *result)
 }
 
 PyMethodDef memory_functions[] = {
-	{ "allocate", allocate, METH_VARARGS },	      { "register", register_memory, METH_VARARGS },
-	{ "deregister", deregister_memory, METH_O },  { "flush_cache", flush_cache, METH_NOARGS },
-	{ "make_stream", make_stream, METH_VARARGS }, { 0 },
+	{ "allocate", allocate, METH_VARARGS },
+	{ "register", register_memory, METH_VARARGS },
+	{ "deregister", deregister_memory, METH_O },
+	{ "flush_cache", flush_cache, METH_NOARGS },
+	{ "copy", copy, METH_VARARGS },
+	{ "is_frozen", is_frozen, METH_O },
+	{ "make_stream", make_stream, METH_VARARGS },
+	{ 0 },
 };

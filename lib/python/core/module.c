@@ -2,6 +2,9 @@
 /* The module, and what concerns the whole process. */
 #include "core.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 PyTypeObject *node_type, *peer_type, *op_type;
 
 static PyObject *counters(PyObject *module, PyObject *unused)
@@ -33,8 +36,32 @@ static PyObject *name_of(PyObject *module, PyObject *args)
 	return from_text(ferry_job_source_name(number));
 }
 
+static pid_t logging_process;
+
+/* A line fits PIPE_BUF, so it is written whole or, if nobody has read for long, not at all. */
+static void write_line(enum ferry_log_level level, const char *line, void *fd)
+{
+	const struct iovec parts[] = { { (char *)line, strnlen(line, PIPE_BUF - 1) }, { "\n", 1 } };
+
+	/* A forked child has its parent's pipe. */
+	if (getpid() == logging_process)
+		(void)!writev((int)(intptr_t)fd, parts, 2);
+}
+
+static PyObject *log_to(PyObject *module, PyObject *descriptor)
+{
+	intptr_t fd = PyObject_AsFileDescriptor(descriptor);
+
+	if (fd < 0)
+		return NULL;
+	logging_process = getpid();
+	ferry_log_set(FERRY_LOG_ERROR, write_line, (void *)fd);
+	Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
 	{ "counters", counters, METH_NOARGS },
+	{ "log_to", log_to, METH_O },
 	{ "name_of", name_of, METH_VARARGS },
 	{ 0 },
 };
@@ -65,12 +92,15 @@ PyMODINIT_FUNC PyInit__core(void)
 	    PyModule_AddFunctions(module, post_functions) ||
 	    PyModule_AddFunctions(module, dlpack_functions) ||
 	    PyModule_AddFunctions(module, memory_functions) ||
+	    PyModule_AddFunctions(module, guard_functions) ||
 	    PyModule_AddStringConstant(module, "VERSION", ferry_version()) ||
 	    ADD_CONSTANT(module, WITH_CUDA) || ADD_CONSTANT(module, WITH_VERBS) ||
 	    ADD_CONSTANT(module, NODE_FORCE_COPY) || ADD_CONSTANT(module, NODE_TLS) ||
 	    ADD_CONSTANT(module, NODE_MAP_GPU) || ADD_CONSTANT(module, SELECT_WAIT) ||
-	    ADD_CONSTANT(module, SELECT_OR_NEWER) || ADD_CONSTANT(module, STORE_ONE_HOST) ||
-	    ADD_CONSTANT(module, STORE_TRUSTED) || ADD_CONSTANT(module, MAX_PUBLISHED_NAME_LENGTH))
+	    ADD_CONSTANT(module, SELECT_HOLD) || ADD_CONSTANT(module, OP_LEND) ||
+	    ADD_CONSTANT(module, OP_FINISH_FETCHES) || ADD_CONSTANT(module, SELECT_OR_NEWER) ||
+	    ADD_CONSTANT(module, STORE_ONE_HOST) || ADD_CONSTANT(module, STORE_TRUSTED) ||
+	    ADD_CONSTANT(module, MAX_PUBLISHED_NAME_LENGTH))
 		Py_CLEAR(module);
 	return module;
 }

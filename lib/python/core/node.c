@@ -107,6 +107,18 @@ static PyObject *node_accept(struct node_object *self, PyObject *timeout)
 	return code ? raise_status(&why) : peer_adopt(self, peer);
 }
 
+static PyObject *node_flush(struct node_object *self, PyObject *timeout)
+{
+	struct ferry_status why;
+	enum ferry_code code;
+	uint64_t timeout_ns;
+
+	if (!to_uint64(timeout, &timeout_ns))
+		return NULL;
+	WITHOUT_GIL(code = ferry_node_flush(self->node, timeout_ns, &why));
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
 static PyObject *node_abort_step(struct node_object *self, PyObject *args)
 {
 	struct ferry_status why, cause = { .source = FERRY_SOURCE_APPLICATION };
@@ -172,6 +184,7 @@ static PyMethodDef methods[] = {
 	{ "describe", (PyCFunction)node_describe, METH_NOARGS },
 	{ "connect", (PyCFunction)node_connect, METH_VARARGS },
 	{ "accept", (PyCFunction)node_accept, METH_O },
+	{ "flush", (PyCFunction)node_flush, METH_O },
 	{ "abort_step", (PyCFunction)node_abort_step, METH_VARARGS },
 	{ "cleanup_step", (PyCFunction)node_cleanup_step, METH_O },
 	{ "dropped", (PyCFunction)node_dropped, METH_NOARGS },

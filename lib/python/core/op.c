@@ -5,6 +5,35 @@
 /* Signal handlers run only between two waits, so this is how long Ctrl-C can take. */
 #define SLICE_NS 50000000u
 
+/* Once this has returned, nothing writes the caller's destination. Returns the library's answer. */
+static enum ferry_code end_unclaimed(struct op_object *self, const struct ferry_status *misfit)
+{
+	enum ferry_code code = ferry_op_give_back(self->op, misfit, NULL);
+
+	/* A fetch takes nothing away. */
+	if (code == FERRY_INVALID_ARGUMENT) {
+		ferry_op_cancel(self->op);
+		if (self->buffer)
+			ferry_op_wait(self->op, FERRY_FOREVER, NULL);
+	}
+	return code;
+}
+
+/* Returns whether it had a tensor, which the next receive now gets. */
+static bool give_back(struct op_object *self, const struct ferry_status *misfit)
+{
+	enum ferry_code code;
+
+	if (!self->unclaimed)
+		return false;
+	line_leave(self);
+	WITHOUT_GIL(code = end_unclaimed(self, misfit));
+	self->unclaimed = false;
+	if (!code)
+		line_count_return(self);
+	return !code;
+}
+
 static bool has_succeeded(struct op_object *self)
 {
 	if (self->unwanted)
@@ -26,9 +55,10 @@ static void bequeath(struct op_object *self)
 		heir->node = (void *)Py_NewRef(&self->node->base);
 		heir->op = self->op;
 		heir->buffer = self->buffer;
+		heir->guard = self->guard;
 		heir->is_heir = true;
 		self->op = NULL;
-		self->buffer = NULL;
+		self->buffer = self->guard = NULL;
 	}
 	if (heir && address && !PyDict_SetItem(dropped, address, &heir->base)) {
 		WITHOUT_GIL(code = ferry_queue_add(heir->node->queue, heir->op, NULL));
@@ -42,8 +72,11 @@ static void bequeath(struct op_object *self)
 static void op_dealloc(struct op_object *self)
 {
 	PyObject *type, *value, *traceback;
-	bool settled = !self->op || self->done || self->is_heir;
+	bool settled = !self->op || self->done || self->is_heir || self->recalled;
 
+	line_leave(self);
+	if (self->op && self->unwanted)
+		settled |= give_back(self, NULL);
 	if (!settled)
 		WITHOUT_GIL(settled = has_succeeded(self));
 	if (!settled) {
@@ -53,14 +86,23 @@ static void op_dealloc(struct op_object *self)
 	}
 	WITHOUT_GIL(ferry_op_release(self->op));
 	Py_XDECREF(self->buffer);
+	Py_XDECREF(self->guard);
 	Py_DECREF(&self->node->base);
 	free_handle(self);
+}
+
+static void let_go(struct op_object *self)
+{
+	if (!self->done || self->unclaimed)
+		return;
+	Py_CLEAR(self->buffer);
+	Py_CLEAR(self->guard);
 }
 
 static void note_done(struct op_object *self)
 {
 	self->done = true;
-	Py_CLEAR(self->buffer);
+	let_go(self);
 }
 
 static bool wait_once(struct ferry_op *op, uint64_t timeout_ns)
@@ -102,14 +144,76 @@ static PyObject *op_check(struct op_object *self, PyObject *unused)
 
 static PyObject *op_cancel(struct op_object *self, PyObject *unused)
 {
+	self->cancelled = true;
 	WITHOUT_GIL(ferry_op_cancel(self->op));
 	Py_RETURN_NONE;
 }
 
 static PyObject *op_cancel_if_dropped(struct op_object *self, PyObject *unused)
 {
-	self->unwanted = true;
+	self->unwanted |= self->unclaimed;
+	return PyBool_FromLong(self->unclaimed);
+}
+
+static PyObject *op_is_unwanted(struct op_object *self, PyObject *unused)
+{
+	return PyBool_FromLong(self->unwanted);
+}
+
+static PyObject *op_claim(struct op_object *self, PyObject *unused)
+{
+	self->unclaimed = self->unwanted = false;
+	line_leave(self);
+	let_go(self);
 	Py_RETURN_NONE;
+}
+
+static PyObject *op_give_back(struct op_object *self, PyObject *reason)
+{
+	struct ferry_status misfit = { 0 };
+	const char *message = "";
+
+	if (reason != Py_None && !PyArg_ParseTuple(reason, "is", &misfit.code, &message))
+		return NULL;
+	snprintf(misfit.message, sizeof(misfit.message), "%s", message);
+	return PyBool_FromLong(give_back(self, misfit.code ? &misfit : NULL));
+}
+
+static PyObject *op_is_overtaken(struct op_object *self, PyObject *unused)
+{
+	return PyBool_FromLong(self->recalled || line_has_changed(self));
+}
+
+/* Ends a receive so that it can be posted again. Returns false if it is to stay as it is. */
+static PyObject *op_recall(struct op_object *self, PyObject *unused)
+{
+	bool was_waiting = !self->done && !self->cancelled;
+	enum ferry_code code;
+
+	if (!self->unclaimed)
+		Py_RETURN_FALSE;
+	self->recalled = true;
+	WITHOUT_GIL(code = ferry_op_give_back(self->op, NULL, NULL));
+	self->recalled = !code || (code == FERRY_CANCELLED && was_waiting);
+	if (self->recalled) {
+		self->unclaimed = false;
+		line_leave(self);
+	}
+	return PyBool_FromLong(self->recalled);
+}
+
+static PyObject *op_has_failed(struct op_object *self, PyObject *unused)
+{
+	return PyBool_FromLong(self->done && ferry_op_wait(self->op, 0, NULL));
+}
+
+static PyObject *op_misfit(struct op_object *self, PyObject *unused)
+{
+	struct ferry_status why;
+	enum ferry_code code;
+
+	WITHOUT_GIL(code = ferry_op_misfit(self->op, &why));
+	return from_text(code ? why.message : NULL);
 }
 
 static PyObject *op_renew(struct op_object *self, PyObject *timeout)
@@ -179,7 +283,9 @@ static PyObject *op_take_tensor(struct op_object *self, PyObject *unused)
 	owner = data ? memory_adopt(data) : Py_NewRef(&self->base);
 	if (!owner)
 		return NULL;
-	view = from_tensor(owner, &result.tensor, result.path == FERRY_PATH_BORROWED);
+	if (data && self->unclaimed && !self->buffer)
+		self->buffer = Py_NewRef(owner);
+	view = from_tensor(owner, &result.tensor, false);
 	Py_DECREF(owner);
 	return view;
 }
@@ -204,6 +310,15 @@ static PyMethodDef methods[] = {
 	{ "check", (PyCFunction)op_check, METH_NOARGS },
 	{ "cancel", (PyCFunction)op_cancel, METH_NOARGS },
 	{ "cancel_if_dropped", (PyCFunction)op_cancel_if_dropped, METH_NOARGS },
+	{ "is_unwanted", (PyCFunction)op_is_unwanted, METH_NOARGS },
+	{ "claim", (PyCFunction)op_claim, METH_NOARGS },
+	{ "give_back", (PyCFunction)op_give_back, METH_O },
+	{ "join_line", (PyCFunction)(void (*)(void))op_join_line, METH_FASTCALL },
+	{ "line", (PyCFunction)op_line, METH_NOARGS },
+	{ "is_overtaken", (PyCFunction)op_is_overtaken, METH_NOARGS },
+	{ "recall", (PyCFunction)op_recall, METH_NOARGS },
+	{ "has_failed", (PyCFunction)op_has_failed, METH_NOARGS },
+	{ "misfit", (PyCFunction)op_misfit, METH_NOARGS },
 	{ "renew", (PyCFunction)op_renew, METH_O },
 	{ "order_stream", (PyCFunction)op_order_stream, METH_VARARGS },
 	{ "watch", (PyCFunction)op_watch, METH_NOARGS },

@@ -66,6 +66,30 @@ static PyObject *peer_check(struct peer_object *self, PyObject *unused)
 	return code ? raise_status(&why) : Py_NewRef(Py_None);
 }
 
+static PyObject *peer_flush(struct peer_object *self, PyObject *timeout)
+{
+	struct ferry_status why;
+	enum ferry_code code;
+	uint64_t timeout_ns;
+
+	if (!to_uint64(timeout, &timeout_ns) || !peer_enter(self))
+		return NULL;
+	WITHOUT_GIL(code = ferry_peer_flush(self->peer, timeout_ns, &why));
+	peer_leave(self);
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
+static PyObject *peer_unreceived(struct peer_object *self, PyObject *unused)
+{
+	size_t count = 0;
+
+	if (!self->closed && peer_enter(self)) {
+		WITHOUT_GIL(count = ferry_peer_unreceived(self->peer));
+		peer_leave(self);
+	}
+	return PyLong_FromSize_t(count);
+}
+
 static PyObject *peer_describe(struct peer_object *self, PyObject *unused)
 {
 	struct ferry_peer *peer = self->peer;
@@ -84,6 +108,8 @@ static PyObject *peer_describe(struct peer_object *self, PyObject *unused)
 static PyMethodDef methods[] = {
 	{ "close", (PyCFunction)peer_close, METH_NOARGS },
 	{ "check", (PyCFunction)peer_check, METH_NOARGS },
+	{ "flush", (PyCFunction)peer_flush, METH_O },
+	{ "unreceived", (PyCFunction)peer_unreceived, METH_NOARGS },
 	{ "describe", (PyCFunction)peer_describe, METH_NOARGS },
 	{ 0 },
 };

@@ -11,7 +11,6 @@ enum verb {
 	BORROW,
 	RECV_ANY,
 	PUBLISH,
-	PUBLISH_UNLENT,
 };
 
 struct request {
@@ -19,6 +18,7 @@ struct request {
 	const char *key;
 	struct ferry_tensor *tensor;
 	struct view view;
+	PyObject *guard;
 	struct ferry_op_options options;
 	struct ferry_blocks blocks;
 	struct ferry_selection selection;
@@ -89,7 +89,6 @@ static enum ferry_code call(const struct request *request, struct ferry_node *no
 	case RECV_ANY:
 		return ferry_recv_any(node, key, tensor, options, op, why);
 	case PUBLISH:
-	case PUBLISH_UNLENT:
 		return ferry_publish(node, key, selection->version, tensor, options, op, why);
 	default:
 		return ferry_send(peer, key, tensor, options, op, why);
@@ -107,6 +106,8 @@ static PyObject *start(const struct request *request, struct node_object *node,
 		return NULL;
 	self->node = (void *)Py_NewRef(&node->base);
 	self->buffer = request->tensor ? Py_NewRef(request->view.owner) : NULL;
+	self->guard = Py_NewRef(request->guard);
+	self->unclaimed = request->verb >= RECV && request->verb <= RECV_ANY;
 	/* Nobody else could see a receive's own memory, or withdraw a publication. */
 	self->unwanted = !request->tensor || request->verb >= PUBLISH;
 	if (peer && !peer_enter(peer)) {
@@ -130,16 +131,17 @@ static PyObject *post(PyObject *module, PyObject *args)
 	PyObject *target;
 
 	*options = (struct ferry_op_options){ sizeof(*options) };
-	if (!PyArg_ParseTuple(args, "iOsO&O&O&iO&y#O&O&O&", &request.verb, &target, &request.key,
+	if (!PyArg_ParseTuple(args, "iOsO&O&O&iO&y#O&O&O&IO", &request.verb, &target, &request.key,
 			      to_operand, &request, to_uint64, &options->step, to_uint64,
 			      &options->timeout_ns, &options->path, to_device, &options->device,
 			      &options->note, &options->note_bytes, to_blocks, &request, to_stream,
-			      &options->stream, to_selection, &request))
+			      &options->stream, to_selection, &request, &options->flags,
+			      &request.guard))
 		return NULL;
 	if (Py_TYPE(target) != (request.verb >= RECV_ANY ? node_type : peer_type))
 		return PyErr_Format(PyExc_TypeError, "%R cannot post this operation", target);
-	if (request.verb == PUBLISH_UNLENT)
-		options->flags = FERRY_OP_NO_LENDING;
+	options->context = guard_of(request.guard);
+	options->intact = options->context ? guard_holds : NULL;
 	if (request.verb >= RECV_ANY)
 		return start(&request, (struct node_object *)target, NULL);
 	peer = (struct peer_object *)target;

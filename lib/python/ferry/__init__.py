@@ -8,7 +8,7 @@ with ferry.Node("a", listen="127.0.0.1:7400") as node:
 
 from . import _core
 from ._array import Array, Framework
-from ._core import counters, flush_cache
+from ._core import counters
 from ._errors import (
     Aborted,
     AlreadyExists,
@@ -29,7 +29,7 @@ from ._errors import (
     Unknown,
 )
 from ._job import Job, Member, Store
-from ._memory import Registration, empty, register
+from ._memory import Registration, empty, flush_cache, register
 from ._node import Node
 from ._operation import Operation, wait_all
 from ._peer import Peer

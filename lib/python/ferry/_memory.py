@@ -3,14 +3,16 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-from . import _core, _dtypes, _streams, _views
+from . import _core, _dtypes, _snapshot, _storage, _streams, _views
 from ._arguments import device_number
 from ._array import Array, Framework, View, check_framework, convert
-from ._errors import InvalidArgument
+from ._errors import FailedPrecondition, InvalidArgument
 
 
 @overload
@@ -32,9 +34,9 @@ def empty(
     *,
     framework: Framework = "ferry",
 ) -> Any:
-    """Allocate an array that peers and NICs reach without a copy, and that peers can borrow.
+    """Allocate an array that peers and NICs reach without a copy, and that can be lent.
 
-    Host memory is zeroed, and stays shared with a forked child. GPU memory is not cleared.
+    Host memory is zeroed. It is shared memory, with a forked child too. GPU memory is not cleared.
     """
     lengths = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
     where = device_number(device, _streams.current_gpu)
@@ -44,24 +46,31 @@ def empty(
     return convert(Array(view._replace(owner=owner, data=data)), framework)
 
 
-# The library must never keep a registration whose memory has gone.
-_registered: dict[int, View] = {}
+# The library must never keep a registration whose memory has gone. These are sorted by address.
+registered: list[Registration] = []
+
+
+def _start(registration: Registration) -> int:
+    return registration._view.data
 
 
 class Registration:
-    """What register() gives. It keeps the array's memory until it is closed."""
+    """What register() gives. It keeps the array until it is closed, or its storage is resized."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, guard: object) -> None:
         _core.register(view.device, view.data, view.nbytes)
-        self._data: int | None = view.data
-        _registered[view.data] = view
+        self._view = view
+        self._guard = guard
+        self._stands = True
+        bisect.insort(registered, self, key=_start)
 
     def close(self) -> None:
         """End it. That raises FailedPrecondition while an operation uses the memory."""
-        if self._data is not None:
-            _core.deregister(self._data)
-            del _registered[self._data]
-            self._data = None
+        if self._stands:
+            _core.deregister(self._view.data)
+            self._stands = False
+            registered.remove(self)
+            self._view, self._guard = self._view._replace(owner=None), None
 
     def __enter__(self) -> Registration:
         return self
@@ -70,9 +79,26 @@ class Registration:
         self.close()
 
 
+def end_if_stale(address: int) -> None:
+    """A NIC would reach the old pages of a storage that was freed, whatever lies there now."""
+    at = bisect.bisect(registered, address, key=_start)
+    for each in registered[max(at - 1, 0) : at]:
+        if not _core.is_intact(each._guard) and address < _start(each) + each._view.nbytes:
+            each.close()
+
+
 def register(tensor: Any) -> Registration:
     """Have a NIC register a long-lived array, such as a KV cache, once for all its transfers."""
-    view = _views.operand(tensor, False).view
-    if not view.is_dense:
+    operand = _views.operand(tensor, False)
+    if not operand.view.is_dense or _views.is_temporary(operand):
         raise InvalidArgument("only an array without gaps can be registered: pass its base")
-    return Registration(view)
+    for each in registered.copy():
+        with contextlib.suppress(FailedPrecondition):
+            end_if_stale(_start(each))
+    return Registration(operand.view, _storage.guard(operand))
+
+
+def flush_cache() -> None:
+    """Let go of cached registrations and mappings, and of the spare memory of snapshots."""
+    _snapshot.drop_spares()
+    _core.flush_cache()

@@ -5,31 +5,29 @@ from __future__ import annotations
 
 import atexit
 import functools
-import operator
 import os
+import sys
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from . import _core, _state, _views
-from ._arguments import TRANSPORTS, Deadline, Timeout, option_ns, wait_ns
+from . import _core, _snapshot, _state, _streams, _views
+from ._arguments import TRANSPORTS, Deadline, Timeout, device_number, option_ns, wait_ns
 from ._array import Framework, check_framework
 from ._background import Call, interruptibly
 from ._errors import Aborted, DeadlineExceeded, Error, InvalidArgument
-from ._operation import T, called_back
+from ._operation import SLICE_NS, T, called_back, in_slices
 from ._peer import Peer
-from ._publication import Publication
-from ._transfer import SLICE_NS, Transfer, Verb, destination, post
+from ._publication import Content, Publication, Publications, Terms
+from ._receive import Receive, destination, post
+from ._transfer import Transfer, Verb
 from ._watcher import Watcher
 
 Options: TypeAlias = tuple[str | None, str | None, str | None, int, int, int, int, int, int]
 
 CONNECT_TIMEOUT = 60.0
 _ACCEPT_POLL = 0.01
-# A server may publish under a new name for every request.
-_MAX_COUNTED_NAMES = 65536
 
 _open_nodes: set[Node] = set()
 
@@ -48,7 +46,7 @@ class Node:
     copy_threads:     how many threads share a large copy
     tcp_connections:  how many connections share a large tensor
     peer_timeout:     a peer that is silent for this long is lost. By default 15 s
-    grace:            how long cancelling and closing wait for a peer. By default 5 s
+    grace:            how long cancelling and closing wait for a peer's answer. By default 5 s
     """
 
     def __init__(
@@ -88,15 +86,20 @@ class Node:
         # Guards the tables below, and is never held during a wait.
         self._lock = threading.RLock()
         self._closing = threading.RLock()
+        self._is_closing = False
+        # Held while a receive hands its tensor over, or receives are put back in order.
+        self._ordering = threading.RLock()
+        # The receives whose wait was cut short, by their destination.
+        self._cut_short = weakref.WeakValueDictionary[object, Receive[Any]]()
         self._peers: weakref.WeakValueDictionary[int, Peer] = weakref.WeakValueDictionary()
-        # Dropping a Peer must not disconnect it, so they are held until they are found lost.
+        # Dropping a Peer must not disconnect it, or discard what it has sent.
         self._held: set[Peer] = set()
         self._held_limit = 0
-        self._publications: dict[tuple[str, int], Publication] = {}
-        self._versions: OrderedDict[str, int] = OrderedDict()
+        self._publications = Publications()
         self._calls: set[Call[Any]] = set()
         self._watcher = Watcher(self._handle)
         _open_nodes.add(self)
+        _close_with_worker(os.getpid())
 
     def _open(self, options: Options) -> _core.Node:
         return _core.open_node(options)
@@ -107,7 +110,7 @@ class Node:
             peer = self._peers.get(handle.describe()[0])
             if peer is None:
                 if len(self._held) >= self._held_limit:
-                    self._held = {each for each in self._held if each.connected}
+                    self._held = {each for each in self._held if each._is_needed()}
                     self._held_limit = 2 * len(self._held) + 8
                 peer = Peer(self, handle)
                 self._peers[peer._address] = peer
@@ -197,38 +200,6 @@ class Node:
             axis=axis,
         )
 
-    def _publish(
-        self, name: str, version: int | None, make: Callable[[int], Publication]
-    ) -> Publication:
-        if not isinstance(name, str):
-            raise TypeError(
-                f"the first argument is a name, which is text, and not a {type(name).__name__}"
-            )
-        with self._lock:
-            version = None if version is None else operator.index(version)
-            last = self._versions.pop(name, 0)
-            version = last + 1 if version is None else version
-            self._versions[name] = max(last, version)
-            if len(self._versions) > _MAX_COUNTED_NAMES:
-                self._versions.popitem(last=False)
-        try:
-            publication = make(version)
-        except BaseException:
-            with self._lock:
-                if self._versions.get(name) == version:
-                    self._versions[name] = last
-            raise
-        self._publications[name, version] = publication
-        self._watcher.watch(publication._ops[-1], functools.partial(self._retire, publication))
-        return publication
-
-    def _retire(self, publication: Publication) -> None:
-        """When a lease runs out, a state dict's tensors go with its manifest."""
-        publication.withdraw()
-        place = publication.name, publication.version
-        if self._publications.get(place) is publication:
-            self._publications.pop(place, None)
-
     def publish(
         self,
         name: str,
@@ -238,18 +209,27 @@ class Node:
         lease: Timeout = None,
         stream: Any = None,
         note: bytes | str = b"",
-        lend: bool = True,
+        keep: int | None = 2,
+        copy: bool = True,
+        device: object = None,
+        lend: bool | None = None,
     ) -> Publication:
-        """Let any peer fetch a tensor, which must stay unchanged until it is withdrawn.
+        """Let any peer fetch a snapshot of a tensor, which may be changed or freed at once.
 
-        The version is by default one above the highest so far. Older ones go on standing. What a
-        peer has borrowed may never be written again, so do not `lend` what is updated in place.
+        version:  by default one above the highest so far
+        keep:     how many versions of the name go on standing once their handles are dropped
+        copy:     if False, publish the tensor itself, which must stay unchanged until withdrawn
+        device:   where the snapshot goes, such as "cpu". By default where the tensor is
+        lend:     whether a borrow maps the memory, or gets a copy. By default only a snapshot is
+                  lent. A tensor that has been lent must never be written again
         """
-        operand = _views.operand(tensor, stream)
         data = note.encode() if isinstance(note, str) else note
-        return self._publish(
-            name, version, lambda n: Publication(self, name, n, operand, (), lease, data, lend)
-        )
+
+        def content() -> Content:
+            return Content([_views.operand(tensor, stream)], data)
+
+        terms = _terms(lease, copy, device, lend)
+        return self._publications.add(self, name, version, content, terms, keep)
 
     def publish_state_dict(
         self,
@@ -259,18 +239,23 @@ class Node:
         *,
         lease: Timeout = None,
         stream: Any = None,
-        lend: bool = False,
+        keep: int | None = 2,
+        copy: bool = True,
+        device: object = None,
+        lend: bool | None = None,
     ) -> Publication:
         """As publish(), for what Peer.send_state_dict() takes. Each tensor is also "NAME/KEY"."""
-        return self._publish(
-            name, version, lambda n: _state.publish(self, name, n, state, lease, stream, lend)
-        )
+        content = functools.partial(_state.content, name, state, stream)
+        terms = _terms(lease, copy, device, lend)
+        return self._publications.add(self, name, version, content, terms, keep)
 
     def withdraw(self, name: str, version: int | None = None) -> None:
         """Withdraw that version of a name, or all of them, as Publication.withdraw() does."""
-        for (its_name, its_version), publication in self._publications.copy().items():
-            if its_name == name and version in (None, its_version):
-                publication.withdraw()
+        self._publications.withdraw(name, version)
+
+    def flush(self, timeout: Timeout = None) -> None:
+        """Peer.flush() for all peers at once. One that was lost too soon is reported once."""
+        in_slices(self._handle.flush, timeout)
 
     def abort_step(self, step: int, cause: str | BaseException = "the step was aborted") -> None:
         """Fail a step's operations, here and at every peer, until cleanup_step().
@@ -280,10 +265,16 @@ class Node:
         error = cause if isinstance(cause, Error) else Aborted()
         message = str(cause) if isinstance(cause, str | Error) else repr(cause)
         self._handle.abort_step(step, error.code, message, error.native)
+        self._forget_state_dicts(step)
 
     def cleanup_step(self, step: int | None) -> None:
         """Forget a step, or with None all, on this node. What is pending fails with Aborted."""
         self._handle.cleanup_step(step)
+        self._forget_state_dicts(step)
+
+    def _forget_state_dicts(self, step: int | None) -> None:
+        for peer in self._held.copy():
+            peer._inbox.forget(step)
 
     @property
     def closed(self) -> bool:
@@ -291,16 +282,22 @@ class Node:
         return self not in _open_nodes
 
     def close(self) -> None:
-        """Disconnect, and cancel what is pending. Results stay valid. Any thread may call it."""
+        """Deliver the completed sends, cancel what is pending, and disconnect.
+
+        Results stay valid. Any thread may call it.
+        """
         with self._closing:
             if self.closed:
                 return
+            self._is_closing = True
             self._handle.shutdown()
             _open_nodes.discard(self)
             self._watcher.close()
             for call in self._calls.copy():
                 call.thread.join()
             self._held = set()
+            if not _open_nodes:
+                _snapshot.drop_spares()
 
     def __enter__(self) -> Node:
         return self
@@ -313,6 +310,11 @@ class Node:
         return f"<ferry.Node {self.name!r}{state}>"
 
 
+def _terms(lease: Timeout, copy: bool, device: object, lend: bool | None) -> Terms:
+    where = None if device is None else device_number(device, _streams.current_gpu)
+    return Terms(lease, copy, where, lend)
+
+
 @atexit.register
 def _close_all() -> None:
     """Lets completed sends leave, and stops all writing before the interpreter frees tensors."""
@@ -320,10 +322,42 @@ def _close_all() -> None:
         node.close()
 
 
+def _running_threads() -> list[threading.Thread]:
+    """Those that the end of the process waits for, other than this one."""
+    alive = (each for each in threading.enumerate() if each.is_alive() and not each.daemon)
+    return [each for each in alive if each is not threading.current_thread()]
+
+
+def _close_after_threads() -> None:
+    while running := _running_threads():
+        running[0].join()
+    _close_all()
+
+
+def _end_worker() -> None:
+    """A worker's other threads may still use its nodes. Whoever joins them joins this one too."""
+    if _running_threads():
+        threading.Thread(target=_close_after_threads, name="ferry-exit", daemon=False).start()
+    else:
+        _close_all()
+
+
+@functools.cache
+def _close_with_worker(pid: int) -> None:
+    """A forked worker of multiprocessing ends by os._exit(), and runs only its own finalizers."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _end_worker, exitpriority=-100)
+
+
 def _disown_all() -> None:
     for node in _open_nodes:
         # Another thread may have held these, and it is not in the child.
         node._lock, node._closing = threading.RLock(), threading.RLock()
+        node._ordering, node._publications.lock = threading.RLock(), threading.RLock()
+        node._is_closing = True
     _open_nodes.clear()
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import time
+import traceback
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +14,10 @@ from ._arguments import Deadline, Timeout, wait_ns
 from ._errors import Cancelled, DeadlineExceeded
 
 T = TypeVar("T")
+
+# The longest that Ctrl-C goes unheard.
+SLICE_NS = 50_000_000
+_FIRST_LOOK_NS = 2_000_000
 
 
 class Operation(Generic[T]):
@@ -23,6 +29,10 @@ class Operation(Generic[T]):
         """Whether it has completed."""
         raise NotImplementedError
 
+    def _has_failed(self) -> bool:
+        """Whether it has completed, and not well. Never waits."""
+        raise NotImplementedError
+
     def _value(self) -> T:
         """What it gave, or its failure, once it has completed."""
         raise NotImplementedError
@@ -32,7 +42,19 @@ class Operation(Generic[T]):
 
     def _wait_was_cut_short(self) -> None:
         """If a receive is dropped after that, it must not take what its successor waits for."""
-        raise NotImplementedError
+
+    def _claim(self) -> None:
+        """Its value is about to reach the caller."""
+
+    def _give_back(self) -> None:
+        """Nobody will take its value, so what it has received goes to the next receive."""
+
+    def _why_pending(self) -> str:
+        return ""
+
+    def _timed_out(self, timeout: Timeout) -> DeadlineExceeded:
+        pending = f"still pending after a wait of {wait_ns(timeout) / 1e9:g} s"
+        return DeadlineExceeded(f"{self._title()}: {pending}{self._why_pending()}")
 
     def _title(self) -> str:
         raise NotImplementedError
@@ -52,35 +74,48 @@ class Operation(Generic[T]):
         """
         try:
             if not self._wait(wait_ns(timeout)):
-                raise DeadlineExceeded(
-                    f"{self._title()}: still pending after a wait of {wait_ns(timeout) / 1e9:g} s"
-                )
-            return self._value()
-        except BaseException:
+                raise self._timed_out(timeout)
+            value = self._value()
+            self._claim()
+            return value
+        except BaseException as error:
             self._wait_was_cut_short()
             # Or the traceback would keep a receive going that its caller is about to post anew.
+            traceback.clear_frames(error.__traceback__)
             del self
             raise
 
     def __await__(self) -> Generator[Any, None, T]:
-        """Cancelling the task cancels the operation, and waits until its buffer is free."""
+        """Cancelling the task cancels the operation, and waits until its buffer is free.
+
+        A tensor that a receive has by then goes to the next receive.
+        """
         import asyncio
 
         try:
             yield from self._completion().__await__()
         except asyncio.CancelledError:
-            self.cancel()
-            yield from self._completion().__await__()
+            yield from self._abandon().__await__()
             raise
-        return self._value()
+        except GeneratorExit:
+            self._wait_was_cut_short()
+            raise
+        return self.wait()
 
     async def _completion(self) -> None:
-        if not self.done():
+        while not self._wait(0):
             await called_back(self._when_done)
 
+    async def _abandon(self) -> None:
+        self._wait_was_cut_short()
+        self.cancel()
+        await self._completion()
+        self._give_back()
+
     def __repr__(self) -> str:
-        state = "done" if self.done() else "pending"
-        return f"<ferry.{type(self).__name__} {self._title()}, {state}>"
+        state = "done" if self._wait(0) else "pending"
+        kind = next(each for each in type(self).__mro__ if each.__module__ == "ferry").__name__
+        return f"<ferry.{kind} {self._title()}, {state}>"
 
 
 async def called_back(when_done: Callable[[Callable[[], None]], None]) -> None:
@@ -107,13 +142,63 @@ def call_each(callbacks: list[Callable[[], None]]) -> None:
         callback()
 
 
+def in_slices(wait: Callable[[int], None], timeout: Timeout) -> None:
+    """Repeats a wait that raises DeadlineExceeded, so that Ctrl-C is heard in between."""
+    deadline = Deadline(timeout)
+    while (left_ns := wait_ns(deadline.left())) > SLICE_NS:
+        with contextlib.suppress(DeadlineExceeded):
+            return wait(SLICE_NS)
+    wait(left_ns)
+
+
 def report_unseen(error: BaseException) -> None:
     if not isinstance(error, Cancelled):
         logging.getLogger("ferry").warning("an operation that was dropped has failed: %s", error)
 
 
+def _raise_any_failure(operations: list[Operation[T]]) -> None:
+    for operation in operations:
+        if operation._has_failed():
+            operation._value()
+
+
+def _await_all(operations: list[Operation[T]], timeout: Timeout) -> None:
+    """Waits for each in turn, and meanwhile looks at the others for a tenth of the time at most."""
+    deadline, pause_ns = Deadline(timeout), _FIRST_LOOK_NS
+    look_at = time.monotonic_ns() + pause_ns
+    for index, operation in enumerate(operations):
+        while True:
+            left_ns = wait_ns(deadline.left())
+            done = operation._wait(min(left_ns, max(look_at - time.monotonic_ns(), 0)))
+            is_late = not done and not left_ns
+            if (now := time.monotonic_ns()) >= look_at or is_late:
+                _raise_any_failure(operations[index:])
+                pause_ns = max(min(2 * pause_ns, SLICE_NS), 10 * (time.monotonic_ns() - now))
+                look_at = time.monotonic_ns() + pause_ns
+            if is_late:
+                raise operation._timed_out(timeout)
+            if done:
+                break
+        _raise_any_failure([operation])
+
+
 def wait_all(operations: Iterable[Operation[T]], timeout: Timeout = None) -> list[T]:
-    """Wait for each in turn, within one timeout. A failure leaves the later ones as they are."""
-    deadline = Deadline(timeout)
+    """Wait for all of them, and give their tensors. The first failure is raised when it happens.
+
+    After that, or the timeout, the others stay as they are. Dropping a receive among them then
+    cancels it, and leaves its tensor to the next.
+    """
     # A generator has to post them all before the first is waited for.
-    return [operation.wait(deadline.left()) for operation in list(operations)]
+    operations = list(operations)
+    try:
+        _await_all(operations, timeout)
+        values = [operation._value() for operation in operations]
+    except BaseException as error:
+        while operations:
+            operations.pop()._wait_was_cut_short()
+        # Its frames would keep receives going that the caller has dropped.
+        traceback.clear_frames(error.__traceback__)
+        raise
+    for operation in operations:
+        operation._claim()
+    return values

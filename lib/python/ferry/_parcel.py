@@ -11,8 +11,9 @@ from . import _views
 from ._arguments import FOREVER, HOST
 from ._errors import InvalidArgument
 from ._manifest import Part, Reader, show
+from ._receive import post
 from ._state import Want
-from ._transfer import Transfer, Verb, post
+from ._transfer import Transfer, Verb
 from ._views import Operand
 
 if TYPE_CHECKING:

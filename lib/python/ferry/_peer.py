@@ -9,8 +9,10 @@ from . import _core, _state, _tickets, _views
 from ._arguments import Part, Timeout, selection
 from ._array import Framework
 from ._errors import Error
+from ._operation import in_slices
+from ._receive import destination, post
 from ._state import Destination, StateTransfer
-from ._transfer import Transfer, Verb, destination, post
+from ._transfer import Transfer, Verb
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -153,9 +155,10 @@ class Peer:
         timeout: Timeout = None,
         framework: Framework | None = None,
     ) -> Transfer[Any]:
-        """As fetch(), but map a ferry.empty() host array of a peer on this machine, read-only.
+        """As fetch(), but map what a peer on this machine lends, or else get a copy: see `path`.
 
-        It stays as it is for as long as it is viewed, even if the publisher dies.
+        It stays as it is for as long as it is viewed, even if the publisher dies. A write to it
+        raises, or changes only a private copy.
         """
         which = selection(version, at_least, wait, part)
         where = destination(self.node, None, None, None, framework)
@@ -185,9 +188,10 @@ class Peer:
     ) -> StateTransfer[Any]:
         """Ask for the next state dict under a key. Waiting gives it.
 
-        The tensors of `into`, a state dict or a module, are written in place, and only if all fit.
-        Unless it is `strict`, tensors that `into` lacks are left out. Without `into` they are new,
-        and of the sender's framework by default. A receive that fails leaves the send for the next.
+        `into` is anything with load_state_dict(), or dicts and lists of those, tensors and plain
+        values. Unless it is `strict`, entries that only one end has are skipped. Without `into` the
+        tensors are new, and of the sender's framework by default. A misfit leaves `into` as it was,
+        and the send for the next receive.
         """
         where = Destination(self.node, into, strict, device, framework, stream)
         return self._inbox.recv(self, key, where, step, timeout, path)
@@ -211,6 +215,16 @@ class Peer:
         which = selection(version, at_least, wait, None)
         where = Destination(self.node, into, strict, device, framework, stream)
         return _state.fetch(self, name, which, where, timeout, path)
+
+    def flush(self, timeout: Timeout = None) -> None:
+        """Wait until the peer's node has every send that has completed, received or not.
+
+        A small send completes before it arrives. Closing and exiting wait for that too.
+        """
+        in_slices(self._handle.flush, timeout)
+
+    def _is_needed(self) -> bool:
+        return self.connected or self._handle.unreceived() > 0 or self._inbox.holds_any()
 
     def check(self) -> None:
         """Raise the reason if the peer is lost or closed."""

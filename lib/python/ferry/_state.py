@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Whole state dicts.
 
-One is published as its tensors and then a manifest, all with one version and one random note. A
-fetch reads the manifest, checks it against the destination, and only then fetches the tensors.
+One is published as its tensors, under a random prefix, and then a manifest. A fetch reads the
+manifest, checks it against the destination, and only then fetches the tensors. Meanwhile it holds
+the manifest, which keeps a snapshot's tensors standing.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
-from . import _manifest, _views
+from . import _core, _manifest, _views
 from ._arguments import FOREVER, HOST, Deadline, Selection, Timeout
 from ._array import Array, convert
 from ._background import Call
@@ -32,21 +33,25 @@ from ._errors import (
 )
 from ._manifest import Part, Reader, Slot, Writer
 from ._operation import Operation, T, report_unseen
-from ._publication import Publication
-from ._transfer import Transfer, Verb, post
+from ._publication import Content
+from ._receive import post
+from ._transfer import Transfer, Verb
 from ._views import Operand
 
 if TYPE_CHECKING:
-    from ._node import Node
     from ._peer import Peer
 
 
-def publish(
-    node: Node, name: str, version: int, state: Any, lease: Timeout, stream: Any, lend: bool
-) -> Publication:
-    writer = Writer(name, state, stream)
-    head, parts = _views.operand(writer.text), list(writer.operands.items())
-    return Publication(node, name, version, head, parts, lease, secrets.token_bytes(16), lend)
+def content(name: str, state: Any, stream: Any, is_public: bool = True) -> Content:
+    prefix = secrets.token_hex(8)
+    writer = Writer(prefix, state, stream)
+    own_names, public_names = list(writer.operands), []
+    for index, own_name in enumerate(own_names if is_public else ()):
+        public = name + own_name.removeprefix(prefix)
+        fits = len(public.encode()) <= _core.MAX_PUBLISHED_NAME_LENGTH
+        public_names.append(public if fits else f"{name}/#{index}")
+    tensors = list(writer.operands.values())
+    return Content(tensors, b"", _views.operand(writer.text), own_names, public_names)
 
 
 class Want(NamedTuple):
@@ -148,21 +153,19 @@ class Run:
                     for part, into, device in wants
                 ]
                 for fetch in fetches:
-                    self._await_part(fetch, head.note)
+                    self._await_part(fetch)
                 return fetches
             finally:
                 self._end_transfers()
 
         return reader, pull
 
-    def _await_part(self, fetch: Transfer[Any], note: bytes) -> None:
+    def _await_part(self, fetch: Transfer[Any]) -> None:
         try:
             fetch.wait()
-            if fetch.note == note:
-                return
         except NotFound:
-            pass
-        raise Aborted(f"version {self.version} was withdrawn while it was being fetched")
+            message = f"version {self.version} was withdrawn while it was being fetched"
+            raise Aborted(message) from None
 
     def deliver(
         self, reader: Reader, pull: Pull, into: Destination, is_last_chance: bool = False
@@ -297,9 +300,7 @@ class StateTransfer(Operation[T]):
 
     def _value(self) -> T:
         self._call.result()
-        state = self._run.result()
-        self._claim()
-        return cast(T, state)
+        return cast(T, self._run.result())
 
     def _claim(self) -> None:
         self._run.release()
@@ -339,5 +340,13 @@ def fetch(
     peer: Peer, name: str, which: Selection, into: Destination, timeout: Timeout, path: str | None
 ) -> StateTransfer[Any]:
     run = Run(peer, f'fetching the state dict "{name!s:.200}" from {peer.name}', timeout)
-    head = run.post(Verb.FETCH, name, None, selection=which)
-    return StateTransfer(run, lambda: run.deliver(*run.fetch(head, path), into), into)
+    version, flags, *whole = which
+    head = run.post(Verb.FETCH, name, None, selection=(version, flags | _core.SELECT_HOLD, *whole))
+
+    def work() -> None:
+        try:
+            run.deliver(*run.fetch(head, path), into)
+        finally:
+            head.cancel()
+
+    return StateTransfer(run, work, into)

@@ -33,10 +33,11 @@ from ._errors import (
     ResourceExhausted,
     Unavailable,
 )
-from ._operation import report_unseen
+from ._operation import SLICE_NS, report_unseen
 from ._parcel import Parcel
-from ._state import Run, StateTransfer, publish
-from ._transfer import SLICE_NS, Transfer, Verb
+from ._publication import Publication, Terms, Version
+from ._state import Run, StateTransfer, content
+from ._transfer import Transfer, Verb
 from ._views import Operand
 
 if TYPE_CHECKING:
@@ -59,7 +60,9 @@ def send(
 ) -> StateTransfer[None]:
     run = Run(peer, f'sending the state dict "{key!s:.200}" to {peer.name}', timeout)
     ticket = f"sent-{secrets.token_hex(16)}"
-    publication = publish(peer.node, ticket, 1, state, None, stream, lend=False)
+    publication = Publication(
+        Version(peer.node, ticket, 1, content(ticket, state, stream, is_public=False), Terms())
+    )
 
     def work() -> None:
         with publication:
@@ -99,11 +102,11 @@ class _Line:
         # It stays here if its receive fails.
         self.ticket: str | None = None
         self.awaited_ticket: Transfer[Any] | None = None
-        self._kept = kept
+        self.kept = kept
 
     def put_back(self, parcel: Parcel) -> None:
         self.returned.append(parcel)
-        self._kept.add(self)
+        self.kept.add(self)
         if awaited := self.awaited_ticket:
             awaited.cancel()
 
@@ -126,9 +129,9 @@ class _Line:
     def leave(self, receive: _Receive) -> None:
         with self.changed:
             self.queue.remove(receive)
-            self._kept.discard(self)
+            self.kept.discard(self)
             if self.ticket or self.returned:
-                self._kept.add(self)
+                self.kept.add(self)
             self.changed.notify_all()
 
 
@@ -140,6 +143,18 @@ class Inbox:
         self._lines = weakref.WeakValueDictionary[tuple[str, int], _Line]()
         # A line lasts as long as its receives, or here while it has something for the next.
         self._kept: set[_Line] = set()
+
+    def holds_any(self) -> bool:
+        return any(line.returned for line in self._kept.copy())
+
+    def forget(self, step: int | None) -> None:
+        """A step has ended, or with None all have, so nothing of it goes to a later receive."""
+        with self._lock:
+            for place, line in list(self._lines.items()):
+                if step in (None, line.step):
+                    del self._lines[place]
+                    self._kept.discard(line)
+                    line.kept = set()
 
     def recv(
         self, peer: Peer, key: str, into: Destination, step: int, timeout: Timeout, path: str | None

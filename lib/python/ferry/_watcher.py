@@ -1,17 +1,23 @@
 # SPDX-License-Identifier: MIT
-"""A node's thread for operations that nobody blocks on: awaited ones, and dropped ones."""
+"""A node's thread for operations that nobody blocks on: awaited ones, and dropped ones.
+
+It also passes the library's log on, and frees spare memory.
+"""
 
 from __future__ import annotations
 
+import logging
 import os
 import select
 import threading
 from collections.abc import Callable
 
-from . import _core
+from . import _core, _log, _snapshot
 from ._arguments import FOREVER
-from ._errors import Error
+from ._errors import Error, ResourceExhausted
 from ._operation import call_each, report_unseen
+
+_SWEEP_MS = 5000
 
 
 class Watcher:
@@ -19,9 +25,14 @@ class Watcher:
         self._node = node
         self._watched: dict[int, tuple[_core.Op, list[Callable[[], None]]]] = {}
         self._dropped = node.dropped()
+        self._log_fd = _log.descriptor()
         self._stop_fd = os.eventfd(0)
         self._thread = threading.Thread(target=self._run, name="ferry-watcher", daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            os.close(self._stop_fd)
+            raise ResourceExhausted(f"the node needs a thread: {error}") from None
 
     def watch(self, op: _core.Op, callback: Callable[[], None]) -> None:
         """Holds the operation until it completes, and then calls back once, on any thread."""
@@ -57,14 +68,26 @@ class Watcher:
         poller = select.poll()
         poller.register(self._node.queue_fd(), select.POLLIN)
         poller.register(self._stop_fd, select.POLLIN)
-        while all(fd != self._stop_fd for fd, _ in poller.poll()):
-            while address := self._node.next_completed():
-                self._finish(address)
+        poller.register(self._log_fd, select.POLLIN)
+        while self._stop_fd not in (ready := dict(poller.poll(_SWEEP_MS))):
+            try:
+                self._serve(self._log_fd in ready)
+            except Exception:
+                # Such as a lack of memory. Every later await depends on this thread.
+                logging.getLogger("ferry").exception("finishing an operation has failed")
+
+    def _serve(self, has_log: bool) -> None:
+        if has_log:
+            _log.forward(self._log_fd)
+        while address := self._node.next_completed():
+            self._finish(address)
+        _snapshot.drop_spares(_snapshot.SPARE_SECONDS)
 
     def close(self) -> None:
         """The node has been shut down, so every operation has completed."""
         os.eventfd_write(self._stop_fd, 1)
         self._thread.join()
         os.close(self._stop_fd)
+        _log.forward(self._log_fd)
         for address in [*self._watched.copy(), *self._dropped.copy()]:
             self._finish(address)

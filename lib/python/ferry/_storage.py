@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: MIT
+"""Keeps an operation from memory that its array has let go of since.
+
+Holding an array does not hold its bytes: PyTorch frees them in resize_() and moves them in
+share_memory_(), and NumPy in resize().
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import weakref
+from typing import Any
+
+from . import _core, _views
+from ._errors import FailedPrecondition, Unimplemented
+from ._views import Operand
+
+_WORD = ctypes.sizeof(ctypes.c_size_t)
+_WORDS_SEARCHED = 8
+
+MOVED = "the tensor's storage was freed, resized or moved after it was posted"
+
+
+@functools.cache
+def _torch_offsets() -> tuple[int, int]:
+    """Where a StorageImpl keeps its address and its size, as one whose values are known shows."""
+    torch = sys.modules["torch"]
+    storage = torch.UntypedStorage(1237, device="cpu")
+    words = list((ctypes.c_size_t * _WORDS_SEARCHED).from_address(storage._cdata))
+    try:
+        return _WORD * words.index(storage.data_ptr()), _WORD * words.index(storage.nbytes())
+    except ValueError:
+        raise Unimplemented(f"the storages of PyTorch {torch.__version__} are unknown") from None
+
+
+def _torch_guard(tensor: Any) -> object:
+    storage, (data, size) = tensor.untyped_storage(), _torch_offsets()
+    address = storage._cdata
+    return _core.make_guard(storage, address + data, address + size)
+
+
+def _numpy_guard(array: Any) -> object:
+    while (base := array.base) is not None:
+        framework = _views.framework_of(base)
+        if framework != "numpy":
+            return _torch_guard(base) if framework == "torch" else None
+        array = base
+    # NumPy does not resize an array while there is a weak reference to it.
+    return weakref.ref(array)
+
+
+def guard(operand: Operand) -> object:
+    """What an operation on it has to hold. The library checks one that _core.make_guard() made."""
+    tensor, view, _ = operand
+    framework = _views.framework_of(tensor)
+    if framework == "numpy":
+        return _numpy_guard(tensor)
+    if framework != "torch" or 0 in view.shape:
+        return None
+    made = _torch_guard(tensor)
+    check_in_place(operand)
+    return made
+
+
+def check_in_place(operand: Operand) -> None:
+    """A tensor can also be given another storage, as by Module.to(), while the old one lives on."""
+    tensor, view, _ = operand
+    is_torch = _views.framework_of(tensor) == "torch"
+    if is_torch and tensor.data_ptr() != view.data and 0 not in view.shape:
+        raise FailedPrecondition(MOVED)

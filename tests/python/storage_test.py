@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Storage that is freed, resized or moved under an operation, and writes to what is borrowed."""
+
+import ferry
+import numpy as np
+import pytest
+from helpers import LARGE, LONG, optional
+
+torch, pytestmark = optional("torch")
+
+# Large enough for malloc() to unmap it.
+HUGE = 10_000_000
+CHANGES = {
+    "freed": lambda tensor: tensor.untyped_storage().resize_(0),
+    "grown": lambda tensor: tensor.untyped_storage().resize_(2 * tensor.nbytes),
+    "shared": lambda tensor: tensor.share_memory_(),
+}
+changes = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+transports = pytest.mark.parametrize("transport", ["shm", "tcp"])
+
+
+@changes
+@transports
+def test_a_source_that_moves_while_it_waits_is_not_read(pair, change):
+    to_b, to_a = pair
+    source, into = torch.ones(HUGE), torch.zeros(HUGE - 1)
+    sent = to_b.send("x", source[1:])
+    with to_b.node.publish("w", source[1:], copy=False), to_b.node.publish("copy", source[1:]):
+        change(source)
+        for op in (to_a.recv("x", into), sent, to_a.fetch("w", into)):
+            with pytest.raises(ferry.FailedPrecondition, match="freed, resized or moved"):
+                op.wait(LONG)
+        assert not into.any()
+        assert to_a.fetch("copy", into).wait(LONG).eq(1).all()
+
+
+@pytest.mark.parametrize(
+    "change", [*CHANGES.values(), lambda it: setattr(it, "data", it + 0)], ids=[*CHANGES, "new"]
+)
+@pytest.mark.parametrize("size", [4, HUGE])
+def test_a_destination_that_moves_while_it_waits_fails_and_leaves_the_send(pair, change, size):
+    to_b, to_a = pair
+    into = torch.zeros(size)
+    op = to_a.recv("x", into)
+    change(into)
+    sent = to_b.send("x", torch.ones(size))
+    with pytest.raises(ferry.FailedPrecondition, match="freed, resized or moved"):
+        op.wait(LONG)
+    assert to_a.recv("x", framework="torch").wait(LONG).eq(1).all()
+    sent.wait(LONG)
+
+
+def test_a_storage_that_has_travelled_can_be_freed_and_used_again(pair):
+    to_b, to_a = pair
+    tensor = torch.ones(LARGE)
+    with ferry.register(tensor) as registration:
+        for value in (1, 2):
+            ferry.wait_all([to_b.send("x", tensor.fill_(value)), op := to_a.recv("x")], LONG)
+            assert np.all(op.wait().numpy() == value)
+            tensor.untyped_storage().resize_(0)
+            tensor.untyped_storage().resize_(4 * LARGE)
+        tensor.untyped_storage().resize_(0)
+        ferry.register(torch.ones(4)).close()
+        assert registration not in ferry._memory.registered
+
+
+def test_numpy_cannot_resize_what_is_pending_and_sees_a_tensor_move(pair):
+    to_b, to_a = pair
+    array, tensor = np.ones(LARGE), torch.ones(HUGE)
+    sent = to_b.send("x", array[1:])
+    with pytest.raises(ValueError, match="resize"):
+        array.resize(0, refcheck=False)
+    to_a.recv("x").wait(LONG)
+    sent.wait(LONG)
+    array.resize(0, refcheck=False)
+    to_b.send("y", tensor.numpy())
+    tensor.share_memory_()
+    with pytest.raises(ferry.FailedPrecondition, match="moved"):
+        to_a.recv("y").wait(LONG)
+
+
+def test_a_write_to_a_borrowed_tensor_changes_only_that_one(pair):
+    to_b, to_a = pair
+    with to_b.node.publish("w", torch.ones(LARGE)):
+        ops = [to_a.borrow("w", framework="torch") for _ in range(2)]
+        first, second = ferry.wait_all(ops, LONG)
+        first.add_(1)
+        assert ops[0].path == "borrowed" and first.eq(2).all() and second.eq(1).all()
+        assert to_a.fetch("w", framework="torch").wait(LONG).eq(1).all()
