@@ -109,8 +109,9 @@ HOT bool is_described(const struct ferry_op *op, const char *key, const struct f
 {
 	const struct ferry_tensor *own = &op->entry.label.tensor;
 
-	if (unlikely(!op->express || tensor->strides || tensor->rank != own->rank ||
-		     tensor->device.ordinal != own->device.ordinal ||
+	/* ferry_queue_add() may have put a queue among the options that it was described with. */
+	if (unlikely(!op->express || options->queue || tensor->strides ||
+		     tensor->rank != own->rank || tensor->device.ordinal != own->device.ordinal ||
 		     memcmp(&tensor->dtype, &own->dtype, sizeof(own->dtype)) != 0 ||
 		     memcmp(options, &op->options, sizeof(*options)) != 0))
 		return false;

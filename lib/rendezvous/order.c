@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Ordering a caller's stream behind a receive. The stream only ever waits for a copy that is queued. */
 #include <ferry/event.h>
+#include <ferry/graph.h>
 
 #include "base/clock.h"
 #include "base/tensor.h"

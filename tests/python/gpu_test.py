@@ -233,8 +233,7 @@ def test_a_post_inside_a_capture_is_refused(warm):
         with pytest.raises(ferry.FailedPrecondition, match="captured"):
             to_a.recv("x", np.zeros(3), stream=torch.cuda.current_stream())
         to_b.send("ordered", source, stream=False)
-        # A receive that has completed leaves nothing to wait for.
-        with contextlib.suppress(ferry.FailedPrecondition):
+        with pytest.raises(ferry.FailedPrecondition, match="captured"):
             op.order_stream(timeout=LONG)
         op.wait(LONG)
 
@@ -336,3 +335,103 @@ def test_a_view_of_freed_gpu_storage_is_refused(pair):
     for post in (pair[0].send, pair[1].recv):
         with pytest.raises(ferry.InvalidArgument, match="freed or shrunk"):
             post("x", view)
+
+
+@pytest.mark.parametrize("side", [False, True])
+def test_a_snapshot_follows_the_stream_and_does_not_block(warm, side):
+    to_b, to_a, source, out = warm
+    node, stream = to_b.node, torch.cuda.Stream() if side else torch.cuda.default_stream()
+    matrix = source.view(2048, -1)
+    for name, view in (("dense", source), ("gaps", matrix.T)):
+        node.publish(name, view).withdraw()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(BUSY)
+        source.fill_(7)
+        held = node.publish("dense", source), node.publish("gaps", matrix.T)
+        source.fill_(8)
+    assert not stream.query()
+    begun = to_a.fetch("dense", out, stream=False)
+    assert bool((to_a.fetch("gaps", device="cuda", framework="torch").wait(LONG) == 7).all())
+    assert bool((begun.wait(LONG) == 7).all()) and all(each.stands for each in held)
+
+
+def test_a_loop_of_snapshots_does_not_grow_and_one_can_spare_the_gpu(pair):
+    to_b, to_a = pair
+    model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(8))).cuda()
+
+    def step(value, **options):
+        model[3].weight.data.fill_(value)
+        to_b.node.publish_state_dict("m", model, **options)
+        model[3].weight.data.fill_(-1)
+        return to_a.fetch_state_dict("m").wait(LONG)["3.weight"].unique().tolist()
+
+    assert [step(value) for value in range(4)] == [[value] for value in range(4)]
+    blocks = set()
+    for value in range(12):
+        assert step(value) == [value]
+        blocks |= set(ferry._snapshot._pool._spare)
+    assert len(blocks) <= 3
+    assert step(20, device="cpu") == [20]
+    with pytest.raises(ferry.ResourceExhausted, match=r"device=.*copy=False"):
+        to_b.node.publish("huge", torch.zeros(1, device="cuda").expand(1 << 40))
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_gpu_tensor_that_is_given_up_goes_to_the_next_receive(pair):
+    to_b, to_a = pair
+    sent, pool = torch.randn(3, 1 << 16, device="cuda"), torch.zeros(8, 1 << 16, device="cuda")
+    for first in ({"into": pool, "blocks": [5, 1, 7]}, {"device": "cuda"}):
+        op = to_a.recv("x", **first)
+        with pytest.raises(TimeoutError):
+            op.wait(0)
+        to_b.send("x", sent).wait(LONG)
+        del op
+        pool.zero_()
+        assert torch.equal(to_a.recv("x", pool, blocks=[6, 0, 2]).wait(LONG)[[6, 0, 2]], sent)
+
+
+def test_a_gpu_storage_that_is_freed_is_not_read_by_another_process(node, spawn):
+    child = spawn(
+        """
+        import torch
+        with ferry.Node() as node:
+            peer, flat = node.connect(sys.argv[1]), torch.ones(1 << 24, device="cuda")
+            torch.cuda.synchronize()
+            peer.send("x", flat[64:])
+            flat.untyped_storage().resize_(0)
+            others = torch.full((1 << 24,), 7.0, device="cuda")
+            peer.send("freed", b"")
+            peer.recv("end").wait()
+        """,
+        node.address,
+    )
+    peer, out = node.accept(LONG), torch.zeros((1 << 24) - 64, device="cuda")
+    peer.recv("freed").wait(LONG)
+    with pytest.raises(ferry.FailedPrecondition, match="freed, resized or moved"):
+        peer.recv("x", out).wait(LONG)
+    peer.send("end", b"")
+    assert not out.any() and child.wait(LONG) == 0
+
+
+@pytest.mark.parametrize("captures", [False, True])
+def test_a_model_and_its_optimizer_are_loaded_on_the_gpu(pair, captures):
+    def training(steps):
+        model = torch.nn.Linear(64, 64).cuda()
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(steps):
+            model(torch.ones(64, device="cuda")).sum().backward()
+            optimizer.step()
+        return {"model": model, "optimizer": optimizer}
+
+    to_b, to_a = pair
+    trained, fresh = training(3), training(0)
+    torch.cuda.synchronize()
+    op = to_a.recv_state_dict("s", fresh)
+    with capture() if captures else contextlib.nullcontext():
+        to_b.send_state_dict("s", trained, stream=False)
+        op.wait(LONG)
+    moments = [
+        each["optimizer"].state[each["model"].weight]["exp_avg"] for each in (trained, fresh)
+    ]
+    assert torch.equal(fresh["model"].weight, trained["model"].weight) and torch.equal(*moments)

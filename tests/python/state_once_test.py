@@ -59,7 +59,7 @@ def test_the_next_receive_is_posted_before_the_old_one_goes(pair, into, meanwhil
         to_b.send_state_dict("s", numbered(2)).wait(LONG)
     elif meanwhile == "the sender leaves":
         to_b.node.close()
-        eventually(lambda: not to_a.node._calls)
+        eventually(lambda: not any(thread.is_alive() for thread in to_a.node._threads))
     del old
     assert number_of(new.wait(LONG)) == 1 == number_of(into or numbered(1))
     if meanwhile == "another arrives":
@@ -189,7 +189,7 @@ def test_nothing_is_written_once_a_drop_has_returned(pair, verb):
     del op
     dropped.set()
     into["w"][:] = -1
-    eventually(lambda: not to_a.node._calls)
+    eventually(lambda: not any(thread.is_alive() for thread in to_a.node._threads))
     assert late == [False] and (into["w"] == -1).all()
 
 

@@ -76,12 +76,20 @@ def test_blocks_may_be_a_tensor(pair):
     assert torch.equal(to_a.recv("kv", framework="torch").wait(LONG), pool[table])
 
 
+def test_a_conjugate_view_receives_its_blocks(pair):
+    to_b, to_a = pair
+    sent, memory = torch.randn(2, 5, dtype=torch.complex64), torch.ones(3, 5, dtype=torch.complex64)
+    to_b.send("x", sent)
+    into = memory.conj()
+    assert to_a.recv("x", into, blocks=[2, 0]).wait(LONG) is into
+    assert torch.equal(into[[2, 0]], sent) and bool((memory[1] == 1).all())
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: torch.eye(3).to_sparse(), "sparse"),
         (lambda: torch.empty(3, device="meta"), "on meta"),
-        (lambda: torch.ones(3, dtype=torch.complex64).conj(), "resolve_conj"),
         (lambda: torch.zeros(1).expand(3), "overlap"),
         (lambda: torch.nn.Linear(1, 1), "_state_dict"),
         (lambda: torch.masked.masked_tensor(torch.ones(1), torch.ones(1) > 0), "memory of its own"),

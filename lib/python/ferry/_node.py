@@ -96,7 +96,9 @@ class Node:
         self._held: set[Peer] = set()
         self._held_limit = 0
         self._publications = Publications()
-        self._calls: set[Call[Any]] = set()
+        # Closing joins them. One that outlived its work could be freeing tensors as Python exits.
+        self._threads: list[threading.Thread] = []
+        self._threads_limit = 0
         self._watcher = Watcher(self._handle)
         _open_nodes.add(self)
         _close_with_worker(os.getpid())
@@ -126,8 +128,11 @@ class Node:
     def _start(self, work: Callable[[], T]) -> Call[T]:
         """Runs work that ends when the node is closed."""
         call = Call(work)
-        self._calls.add(call)
-        call.when_done(functools.partial(self._calls.discard, call))
+        with self._lock:
+            if len(self._threads) >= self._threads_limit:
+                self._threads = [each for each in self._threads if each.is_alive()]
+                self._threads_limit = 2 * len(self._threads) + 8
+            self._threads.append(call.thread)
         return call
 
     def _dial(self, address: str | None, timeout: Timeout) -> Callable[[], Peer]:
@@ -293,8 +298,8 @@ class Node:
             self._handle.shutdown()
             _open_nodes.discard(self)
             self._watcher.close()
-            for call in self._calls.copy():
-                call.thread.join()
+            for thread in self._threads.copy():
+                thread.join()
             self._held = set()
             if not _open_nodes:
                 _snapshot.drop_spares()

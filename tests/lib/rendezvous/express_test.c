@@ -181,4 +181,19 @@ TEST_F(linked, a_sender_that_never_waits_keeps_its_credit)
 	}
 }
 
+TEST_F(linked, a_queue_that_was_added_to_one_send_and_is_named_by_the_next_gets_both)
+{
+	struct ferry_op *op = post_send(self->to_b, "x", VECTOR("abc", 3), OPTIONS()), *done;
+	struct ferry_queue *queue;
+
+	ASSERT_OK(ferry_queue_open(self->nodes.a, &queue, &last));
+	ASSERT_OK(ferry_queue_add(queue, op, &last));
+	ASSERT_OK(ferry_queue_next(queue, 0, &done, &last));
+	ferry_op_release(done);
+	ferry_op_release(op);
+	op = post_send(self->to_b, "x", VECTOR("abc", 3), OPTIONS(.queue = queue));
+	ASSERT_OK(ferry_queue_next(queue, 0, &done, &last));
+	EXPECT_EQ(op, done);
+}
+
 TEST_HARNESS_MAIN
