@@ -95,14 +95,9 @@ static void cut_all(struct ferry_tcp *tcp)
 static void sever(struct ferry_link *link)
 {
 	struct ferry_tcp *tcp = ferry_tcp_of(link);
-	struct ferry_channel *trunk = &tcp->trunk.stream.channel;
 
-	ferry_link_unwatch(link, trunk->fd);
 	ferry_tcp_lanes_stop(tcp);
-	ferry_tcp_untune(trunk->fd);
-	if (!tcp->trunk.input_ended && !tcp->watchdog.unreachable &&
-	    ferry_channel_unacknowledged(trunk))
-		ferry_tcp_server_linger(ferry_channel_release(trunk));
+	ferry_tcp_hang_up(tcp);
 	cut_all(tcp);
 	while (!ferry_list_empty(&tcp->writes))
 		cancel_write(link, container_of(tcp->writes.next, struct ferry_write, link));

@@ -79,8 +79,7 @@ struct ferry_tcp_watchdog {
 	bool counts_changed; /* since they were last sent */
 	uint32_t retransmissions; /* on the trunk, ever */
 	bool in_outage; /* the trunk has lost packets, and has brought nothing since */
-	bool unheard; /* it is retransmitting, in vain so far */
-	bool unreachable; /* the outage has outlasted the peer timeout */
+	bool timed_out; /* the trunk has brought nothing for the peer timeout */
 	uint64_t lanes_idle_ns, ending_ns;
 };
 
@@ -151,6 +150,8 @@ bool ferry_tcp_arm(struct ferry_link *link);
 void ferry_tcp_end(struct ferry_tcp *tcp, const struct ferry_status *why);
 /* The same, but only messages that are here already are waited for. */
 void ferry_tcp_abandon(struct ferry_tcp *tcp, const struct ferry_status *why);
+/* Stops driving the trunk, and leaves its socket open only if nothing is lost by closing it. */
+void ferry_tcp_hang_up(struct ferry_tcp *tcp);
 
 /* outbox.c, under the node's lock. */
 void *ferry_tcp_reserve(struct ferry_link *link, size_t bytes);

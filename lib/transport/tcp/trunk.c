@@ -38,16 +38,30 @@ void ferry_tcp_abandon(struct ferry_tcp *tcp, const struct ferry_status *why)
 	ferry_tcp_announce(tcp);
 }
 
+void ferry_tcp_hang_up(struct ferry_tcp *tcp)
+{
+	struct ferry_channel *channel = &tcp->trunk.stream.channel;
+	bool unreachable = tcp->watchdog.timed_out && tcp->watchdog.in_outage;
+	bool lingers =
+		!tcp->trunk.input_ended && !unreachable && ferry_channel_unacknowledged(channel);
+
+	/* This direction may still work, and the peer would see only that the connection closed. */
+	if (tcp->watchdog.timed_out) {
+		tell_reason(
+			tcp,
+			"this end has been silent for too long: it was stopped, or the network is cut or passes only small packets");
+		ferry_tcp_push(tcp);
+	}
+	ferry_link_unwatch(&tcp->link, channel->fd);
+	ferry_tcp_untune(channel->fd);
+	if (lingers)
+		ferry_tcp_server_linger(ferry_channel_release(channel));
+}
+
 static void fail(struct ferry_tcp *tcp, const struct ferry_status *end_of_input)
 {
-	struct ferry_status *failure = &tcp->link.failure;
-
 	tcp->trunk.input_ended = true;
-	*failure = tcp->cause.code ? tcp->cause : *end_of_input;
-	if (!tcp->cause.code && tcp->watchdog.unheard)
-		ferry_status_append(
-			failure,
-			", after this end's packets had stopped reaching it: the network is cut, or passes only small packets");
+	tcp->link.failure = tcp->cause.code ? tcp->cause : *end_of_input;
 	ferry_tcp_announce(tcp);
 }
 

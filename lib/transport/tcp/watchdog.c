@@ -173,8 +173,7 @@ static bool watch_trunk(struct ferry_tcp *tcp, uint64_t period_ns, uint64_t time
 			      info.tcpi_probes ||
 			      info.tcpi_total_retrans != watchdog->retransmissions;
 	watchdog->retransmissions = info.tcpi_total_retrans;
-	watchdog->unheard = info.tcpi_retransmits;
-	watchdog->unreachable = watchdog->in_outage && stream->seen.stalled_ns >= timeout_ns;
+	watchdog->timed_out = stream->seen.stalled_ns >= timeout_ns;
 	return arrived;
 }
 

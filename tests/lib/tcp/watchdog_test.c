@@ -122,4 +122,13 @@ TEST_F(pair, lanes_prove_life_at_both_ends_but_do_not_excuse_the_trunk)
 	EXPECT_SAYS(self->in->failure, "connection for messages has delivered nothing");
 }
 
+TEST_F(pair, a_silent_peer_is_told_why_it_is_given_up)
+{
+	for (unsigned int i = 0; i <= BEATS_PER_TIMEOUT; i++)
+		beat(self->in);
+	end_sever(&self->receiver);
+	ASSERT_TRUE(comes_true(self->out->failure.code));
+	EXPECT_SAYS(self->out->failure, "it reports: this end has been silent");
+}
+
 TEST_HARNESS_MAIN

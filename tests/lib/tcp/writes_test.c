@@ -344,6 +344,7 @@ TEST_F(pair, wrong_frames_break_the_link_with_the_reason)
 		{ { FERRY_TCP_WRITE, 1, first, 16 }, "at offset 16 " },
 		{ { FERRY_TCP_WRITE, 2, first, UINT64_MAX }, "offset 18446744073709551615" },
 		{ { FERRY_TCP_WRITE, 10, first }, "twice" },
+		{ { FERRY_TCP_COUNTS, 1 }, "the peer sent a frame " },
 		{ { FERRY_TCP_MESSAGE, UINT32_MAX }, "the peer sent a " },
 	};
 
