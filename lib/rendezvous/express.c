@@ -145,7 +145,7 @@ HOT bool send_op(struct ferry_peer *peer, struct ferry_op *op)
 	size_t preamble = preamble_size_of(op), size = preamble + op->end.bytes;
 	size_t cost = ferry_inline_cost(size - FIXED_BYTES);
 	struct ferry_link *link = peer->link;
-	char *room = likely(peer->sending.credit >= cost && ferry_end_is_intact(&op->end)) ?
+	char *room = likely(peer->sending.credit >= cost) && ferry_end_is_intact(&op->end) ?
 			     link->ops->reserve(link, size) :
 			     NULL;
 

@@ -10,7 +10,7 @@ static bool is_done(void *op)
 	return atomic_load_explicit(&((struct ferry_op *)op)->done, memory_order_acquire);
 }
 
-bool ferry_op_await(struct ferry_op *op, uint64_t timeout_ns)
+inline bool ferry_op_await(struct ferry_op *op, uint64_t timeout_ns)
 {
 	const struct ferry_wait wait = { is_done, op, timeout_ns,
 					 op->gated || !ferry_device_is_host(op->end.device),
@@ -37,16 +37,24 @@ static void note_pending(struct ferry_op *op)
 		move_claim(op, FERRY_OP_SEEN, FERRY_OP_UNSEEN);
 }
 
-/* Tells the caller how a completed operation has ended. */
-static enum ferry_code outcome_of(struct ferry_op *op, struct ferry_status *why)
+__attribute__((noinline)) static enum ferry_code claim(struct ferry_op *op,
+						       struct ferry_status *why)
 {
 	move_claim(op, FERRY_OP_UNSEEN, FERRY_OP_SEEN);
-	if (unlikely(op->claim == FERRY_OP_GIVEN_BACK) && !op->failure)
-		return ferry_fail(
-			why, FERRY_CANCELLED,
-			"receiving \"%.*s\": it was given up, and left its tensor to the next receive",
-			ferry_label_shown(&op->entry.label), op->entry.label.key);
-	return unlikely(op->failure) ? ferry_cause_tell(op->failure, why) : FERRY_OK;
+	if (op->claim != FERRY_OP_GIVEN_BACK)
+		return FERRY_OK;
+	return ferry_fail(
+		why, FERRY_CANCELLED,
+		"receiving \"%.*s\": it was given up, and left its tensor to the next receive",
+		ferry_label_shown(&op->entry.label), op->entry.label.key);
+}
+
+/* Tells the caller how a completed operation has ended. */
+static inline enum ferry_code outcome_of(struct ferry_op *op, struct ferry_status *why)
+{
+	if (unlikely(op->failure))
+		return ferry_cause_tell(op->failure, why);
+	return unlikely(op->claim) ? claim(op, why) : FERRY_OK;
 }
 
 enum ferry_code ferry_op_fail_wait(const struct ferry_op *op, uint64_t timeout_ns,
@@ -182,11 +190,13 @@ enum ferry_code ferry_op_give_back(struct ferry_op *op, const struct ferry_statu
 	return code;
 }
 
-/* Whether nobody would ever learn of its success. */
-static bool is_abandoned(struct ferry_op *op)
+/* For a handle that is released while it is pending, or with a success that nobody has seen. */
+static void abandon(struct ferry_op *op)
 {
-	return can_be_given_back(op) && !op->options.callback && !op->options.queue &&
-	       (op->claim == FERRY_OP_UNSEEN || !is_done(op));
+	if (can_be_given_back(op) && !op->options.callback && !op->options.queue)
+		ferry_give_back(op, NULL, NULL);
+	if (op->claim != FERRY_OP_GIVEN_BACK)
+		ferry_op_end_now(op);
 }
 
 /* With neither callback nor queue, a completed operation has no reference but this handle. */
@@ -206,10 +216,8 @@ void ferry_op_release(struct ferry_op *op)
 	if (!node || ferry_node_inherited(node) || likely(leave_for_reuse(op)))
 		return;
 	ferry_node_lock(node);
-	if (is_abandoned(op))
-		ferry_give_back(op, NULL, NULL);
-	if (op->claim != FERRY_OP_GIVEN_BACK)
-		ferry_op_end_now(op);
+	if (unlikely(op->claim || !is_done(op)))
+		abandon(op);
 	ferry_op_put(op);
 	ferry_node_unlock(node);
 }

@@ -172,7 +172,6 @@ static void record_failure(struct ferry_op *op)
 	struct ferry_status failure;
 
 	ferry_cause_tell(op->failure, &failure);
-	ferry_op_append_misfit(op, &failure);
 	ferry_status_name_op(&failure, op->role, op->is_send, &op->entry.label, op->peer);
 	ferry_cause_free(op->failure);
 	op->failure = ferry_cause_keep(&failure);
@@ -207,10 +206,6 @@ void ferry_op_complete(struct ferry_op *op)
 		record_failure(op);
 	else
 		ferry_op_count_success(op);
-	if (unlikely(op->misfit)) {
-		ferry_cause_free(op->misfit);
-		op->misfit = NULL;
-	}
 	--*ferry_pending_count(node, op->peer, op->is_send);
 	if (!op->is_send && !op->failure && op->role <= FERRY_ROLE_ANY)
 		op->origin = op->peer;

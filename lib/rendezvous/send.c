@@ -233,6 +233,21 @@ void ferry_send_stop(struct ferry_op *op)
 	ferry_op_complete(op);
 }
 
+/* A failure repeats it. */
+static void end_misfit(struct ferry_op *op)
+{
+	struct ferry_status failure;
+
+	if (op->failure) {
+		ferry_cause_tell(op->failure, &failure);
+		ferry_op_append_misfit(op, &failure);
+		ferry_cause_free(op->failure);
+		op->failure = ferry_cause_keep(&failure);
+	}
+	ferry_cause_free(op->misfit);
+	op->misfit = NULL;
+}
+
 void ferry_send_stopped(struct ferry_outbound *outbound, const struct ferry_outcome *taken)
 {
 	struct ferry_op *op = container_of(outbound, struct ferry_op, outbound);
@@ -245,6 +260,8 @@ void ferry_send_stopped(struct ferry_outbound *outbound, const struct ferry_outc
 		ferry_cause_tell(op->failure, &failure);
 		ferry_peer_send_number(op->peer, FERRY_MESSAGE_WITHDRAW, outbound->send, &failure);
 	}
+	if (unlikely(op->misfit))
+		end_misfit(op);
 	free_slot(op->peer, outbound->send);
 	ferry_op_complete(op);
 }

@@ -264,9 +264,18 @@ static PyObject *op_result(struct op_object *self, PyObject *unused)
 
 	if (ferry_op_result(self->op, &result, &why))
 		return raise_status(&why);
-	return Py_BuildValue("sIny#KN", ferry_path_name(result.path), result.copies, result.bytes,
-			     result.note ? result.note : "", result.note_bytes, result.version,
-			     PyBool_FromLong(result.tensor.flags & FERRY_TENSOR_DEAD));
+	return Py_BuildValue("sIny#K", ferry_path_name(result.path), result.copies, result.bytes,
+			     result.note ? result.note : "", result.note_bytes, result.version);
+}
+
+static PyObject *op_is_dead(struct op_object *self, PyObject *unused)
+{
+	struct ferry_result result = { sizeof(result) };
+	struct ferry_status why;
+
+	if (ferry_op_result(self->op, &result, &why))
+		return raise_status(&why);
+	return PyBool_FromLong(result.tensor.flags & FERRY_TENSOR_DEAD);
 }
 
 /* Memory that cannot be taken over, such as a borrowed mapping, lasts as long as the handle. */
@@ -324,6 +333,7 @@ static PyMethodDef methods[] = {
 	{ "watch", (PyCFunction)op_watch, METH_NOARGS },
 	{ "address", (PyCFunction)op_address, METH_NOARGS },
 	{ "result", (PyCFunction)op_result, METH_NOARGS },
+	{ "is_dead", (PyCFunction)op_is_dead, METH_NOARGS },
 	{ "take_tensor", (PyCFunction)op_take_tensor, METH_NOARGS },
 	{ "key", (PyCFunction)op_key, METH_NOARGS },
 	{ "peer", (PyCFunction)op_peer, METH_NOARGS },

@@ -13,7 +13,7 @@ import traceback
 from typing import TYPE_CHECKING, Any, cast
 
 from . import _core, _storage, _streams, _views
-from ._arguments import HOST, Deadline, Timeout, device_name, device_number, wait_ns
+from ._arguments import HOST, Deadline, Selection, Timeout, device_name, device_number, wait_ns
 from ._array import Array, Framework, View, check_framework, convert
 from ._errors import DeadlineExceeded, Error, FailedPrecondition, InvalidArgument, from_status
 from ._operation import SLICE_NS, T, called_back
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from ._peer import Peer
 
 _NOT_YET: Any = object()
+_DOING: dict[int, str] = {Verb.FETCH: "fetching", Verb.BORROW: "borrowing"}
+_SENDING = frozenset((Verb.SEND, Verb.SEND_DEAD))
+_IN_LINE = frozenset((Verb.RECV, Verb.RECV_ANY))
 
 
 class Receive(Transfer[T]):
@@ -47,12 +50,12 @@ class Receive(Transfer[T]):
         self._error: Error | None = None
         if into is not None and node._cut_short:
             self._supersede(node)
-        super().__init__(posted, node, peer)
+        Transfer.__init__(self, posted, node, peer)
         self._join_line()
 
     def _join_line(self) -> None:
         verb, target, key, _, step = self._arguments[:5]
-        if verb is Verb.RECV or verb is Verb.RECV_ANY:
+        if verb in _IN_LINE:
             self._op.join_line((target, key, step), self)
         if self._into is not None and _views.is_temporary(self._into):
             self._op.cancel_if_dropped()
@@ -128,7 +131,7 @@ class Receive(Transfer[T]):
                 if self._error:
                     raise copy.copy(self._error)
                 if self._tensor is _NOT_YET:
-                    self._tensor = None if self._op.result()[5] else self._take()
+                    self._tensor = None if self._op.is_dead() else self._take()
         return self._tensor
 
     def _take(self) -> Any:
@@ -221,7 +224,7 @@ class Receive(Transfer[T]):
         return self._peer
 
     def _title(self) -> str:
-        doing = {Verb.FETCH: "fetching", Verb.BORROW: "borrowing"}.get(self._verb, "receiving")
+        doing = _DOING.get(self._verb, "receiving")
         return f'{doing} "{self._key[:200]}" from {self._peer.name if self._peer else "any peer"}'
 
 
@@ -248,12 +251,19 @@ def post(
     operand: Operand | None,
     device: int = HOST,
     framework: Framework = "ferry",
-    **options: Any,
+    *,
+    step: int = 0,
+    timeout: Timeout = None,
+    path: str | None = None,
+    note: bytes | str = b"",
+    blocks: Any = None,
+    axis: int = 0,
+    selection: Selection | None = None,
 ) -> Transfer[Any]:
-    """The options are those of arguments()."""
+    target = peer._handle if peer else node._handle
     posted = arguments(
-        verb, peer._handle if peer else node._handle, key, operand, device, **options
+        verb, target, key, operand, device, step, timeout, path, note, blocks, axis, selection
     )
-    if verb <= Verb.SEND_DEAD:
+    if verb in _SENDING:
         return Transfer(posted, node, peer)
     return Receive(posted, node, peer, operand, framework)

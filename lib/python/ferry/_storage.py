@@ -60,7 +60,9 @@ def guard(operand: Operand) -> object:
     if framework != "torch" or 0 in view.shape:
         return None
     made = _torch_guard(tensor)
-    check_in_place(operand)
+    # A state dict's tensors are posted some time after they were looked at.
+    if tensor.data_ptr() != view.data:
+        raise FailedPrecondition(MOVED)
     return made
 
 

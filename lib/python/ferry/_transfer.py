@@ -36,7 +36,7 @@ class Transfer(Operation[T]):
     __slots__ = ("_key", "_node", "_op", "_peer", "_verb")
 
     def __init__(self, posted: _core.PostArguments, node: Node, peer: Peer | None) -> None:
-        self._verb = cast(Verb, posted[0])
+        self._verb: int = posted[0]
         self._key = posted[2]
         self._node = node
         self._peer = peer
