@@ -8,7 +8,7 @@ static const struct command cases[] = {
 	{ "bandwidth", "bytes per second between two processes", bench_bandwidth_main },
 	{ "rate", "messages per second between two processes", bench_rate_main },
 	{ "blocks", "bytes per second for a list of scattered blocks", bench_blocks_main },
-	{ "borrow", "the time to borrow a tensor that is mapped", bench_borrow_main },
+	{ "borrow", "the time to borrow a tensor", bench_borrow_main },
 	{ "gpu-copy", "the executor's copies, beside the driver's", bench_gpu_copy_main },
 	{ "gpu-launch", "the cost of a launch, beside the driver's", bench_gpu_launch_main },
 	{ "gpu-pool", "the cost of pool memory, beside the driver's", bench_gpu_pool_main },

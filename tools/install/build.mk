@@ -96,7 +96,7 @@ uninstall:
 
 # dpkg-buildpackage writes in the source and beside it, so it gets a copy. It must not inherit this
 # make's variables, such as BUILD.
-DEB_SOURCES := Makefile Kbuild dkms.conf README.md LICENSES debian docs include kmod lib tools
+DEB_SOURCES := Makefile Kbuild dkms.conf README.md CHANGELOG.md LICENSES debian docs include kmod lib tools
 deb:
 	@command -v dh_dkms >/dev/null || { echo 'make deb needs: tools/setup build deb' >&2; false; }
 	$(Q)rm -rf $(BUILD)/deb && mkdir -p $(BUILD)/deb/ferry-$(VERSION)

@@ -2,7 +2,7 @@
 /*
  * Nodes and their peers. A node is one process's end of its connections. Every call is thread-safe,
  * except that nothing may use a handle while or after it is closed. In a forked child, calls on an
- * inherited node fail with FERRY_FAILED_PRECONDITION and leave the parent alone.
+ * inherited node fail with FERRY_FAILED_PRECONDITION, and it holds none of the parent's connections.
  */
 #ifndef FERRY_NODE_H
 #define FERRY_NODE_H

@@ -179,7 +179,8 @@ class _Name:
         if self.held.pop(version, None) and version.stands:
             self.dropped.add(version)
         if self.keep is not None:
-            newest_first = sorted(self.dropped.copy(), key=lambda each: -each.number)
+            standing = [each for each in self.dropped.copy() if each.stands]
+            newest_first = sorted(standing, key=lambda each: -each.number)
             for old in newest_first[self.keep :]:
                 self.dropped.discard(old)
                 old.withdraw()
@@ -194,10 +195,16 @@ class Publications:
         self._names: dict[str, _Name] = {}
         self._last_numbers = collections.OrderedDict[str, int]()
 
+    def _versions(self, name: str) -> list[Version]:
+        versions = self._names.get(name)
+        return [*versions.held.copy(), *versions.dropped.copy()] if versions else []
+
     def _count(self, name: str, number: int | None) -> tuple[int, int]:
         """Gives the version's number, and the highest before it."""
         with self.lock:
-            last = self._last_numbers.pop(name, 0)
+            last = self._last_numbers.pop(name, None)
+            if last is None:
+                last = max((each.number for each in self._versions(name)), default=0)
             number = last + 1 if number is None else number
             self._last_numbers[name] = max(last, number)
             if len(self._last_numbers) > _MAX_COUNTED_NAMES:
@@ -249,8 +256,6 @@ class Publications:
                 del self._names[version.name]
 
     def withdraw(self, name: str, number: int | None) -> None:
-        versions = self._names.get(name) or _Name()
-        for version in (*versions.held.copy(), *versions.dropped.copy()):
+        for version in self._versions(name):
             if number in (None, version.number):
-                versions.dropped.discard(version)
                 version.withdraw()
