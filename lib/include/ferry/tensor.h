@@ -42,7 +42,18 @@ enum ferry_dtype_code {
 	FERRY_DTYPE_FLOAT4_E2M1FN = 17,
 };
 
-/* An element is @lanes values of @bits bits; 0 lanes means 1. Elements below a byte are packed. */
+/*
+ * An element is @lanes values of @bits bits; 0 lanes means 1. Elements below a byte are packed.
+ * A tensor whose code does not have that width is refused with FERRY_INVALID_ARGUMENT:
+ *
+ *   INT, UINT                     1, 2, 4, 8, 16, 32, 64 or 128
+ *   FLOAT                         16, 32, 64 or 128
+ *   BFLOAT                        16
+ *   COMPLEX                       32, 64 or 128, for both parts together
+ *   BOOL                          8
+ *   FLOAT8_*, FLOAT6_*, FLOAT4_*  8, 6 and 4
+ *   OPAQUE and unlisted codes     any but 0
+ */
 struct ferry_dtype {
 	uint8_t code;
 	uint8_t bits;
