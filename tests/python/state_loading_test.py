@@ -93,6 +93,14 @@ def calibrated(scale):
     return layer
 
 
+class Checked(torch.nn.Linear if torch else object):
+    def get_extra_state(self):
+        return self.weight.sum().item()
+
+    def set_extra_state(self, checksum):
+        assert checksum == self.get_extra_state()
+
+
 def without(*keys):
     return {key: value for key, value in network(1).state_dict().items() if key not in keys}
 
@@ -113,6 +121,7 @@ LOADS = {
     "changed by a hook": lambda: (without(), with_pre_hook(network(2)), True),
     "copies": lambda: (without(), giving_copies(network(2)), True),
     "extra state": lambda: (calibrated(2.0).state_dict(), calibrated(1.0), True),
+    "checksum": lambda: (Checked(4, 4).state_dict(), Checked(4, 4), True),
 }
 
 
@@ -137,7 +146,7 @@ def objecting(net):
 
 MISFITS = {
     "'2.bias' was not sent": lambda: (without("2.bias"), network(2)),
-    "'_extra_state' was not sent": lambda: (network(1)[0], calibrated(1.0)),
+    "Missing key.*_extra_state": lambda: (network(1)[0], calibrated(1.0)),
     "'_extra_state' has no destination": lambda: (calibrated(1.0), network(1)[0]),
     r"'2.bias' was sent as float32\[5\]": lambda: (
         without() | {"2.bias": torch.ones(5)},
@@ -180,6 +189,44 @@ def test_a_module_without_memory_is_not_passed_over(pair):
         receive(pair, network(1), network(2).to("meta"))
 
 
+def test_a_module_that_moves_while_it_waits_is_loaded_where_it_now_is(pair):
+    module = network(2)
+    op = pair[1].recv_state_dict("s", module)
+    module.double()
+    pair[0].send_state_dict("s", network(1))
+    op.wait(LONG)
+    assert_same(module.state_dict(), network(1).double().state_dict())
+
+
+@pytest.mark.parametrize("kind", ["module", "tensors", "arrays"])
+def test_a_destination_that_is_freed_while_it_waits_is_not_written(pair, kind):
+    sent, module = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    into, before = module if kind == "module" else module.state_dict(), module.weight.clone()
+    if kind == "arrays":
+        into = {key: tensor.numpy() for key, tensor in into.items()}
+    op = pair[1].recv_state_dict("s", into)
+    storage = module.bias.untyped_storage()
+    storage.share_memory_() if kind == "arrays" else storage.resize_(0)
+    sending = pair[0].send_state_dict("s", sent)
+    with pytest.raises(ferry.Error, match="storage was freed"):
+        op.wait(LONG)
+    assert_same(module.weight, before)
+    assert_same(pair[1].recv_state_dict("s").wait(LONG), sent.state_dict())
+    sending.wait(LONG)
+
+
+def test_a_send_whose_storage_is_freed_fails_and_makes_way(pair):
+    gone = {"kept": torch.ones(4), "freed": torch.ones(4)}
+    sending = pair[0].send_state_dict("s", gone)
+    pair[0].send_state_dict("s", {"n": 2})
+    gone["freed"].untyped_storage().resize_(0)
+    first, second = pair[1].recv_state_dict("s"), pair[1].recv_state_dict("s")
+    for op in (first, sending):
+        with pytest.raises(ferry.FailedPrecondition, match=r"/freed.*storage was freed"):
+            op.wait(LONG)
+    assert second.wait(LONG) == {"n": 2}
+
+
 def test_weights_that_match_are_not_allocated_again(pair, monkeypatch):
     posted, post = [], ferry._state.post
 
@@ -188,7 +235,7 @@ def test_weights_that_match_are_not_allocated_again(pair, monkeypatch):
         return post(verb, node, peer, key, operand, **options)
 
     monkeypatch.setattr(ferry._state, "post", noting)
-    model = torch.nn.Sequential(network(2), calibrated(1.0))
+    model = torch.nn.Sequential(network(2), torch.nn.Linear(4, 4))
     into = {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
     receive(pair, copy.deepcopy({key: each.state_dict() for key, each in into.items()}), into)
     places = {place for key, place in posted if key.endswith(("weight", "bias"))}
@@ -275,6 +322,7 @@ def test_every_scheduler_goes_on_as_the_original(pair):
 def test_pytorchs_own_values(pair):
     scaler = torch.amp.GradScaler("cpu", init_scale=4.0)
     values = [torch.__version__, torch.Size([2, 3]), torch.bfloat16, torch.device("cuda:1")]
+    values += [torch.ones(1).max(0)]
     values += [torch.sparse_coo, torch.channels_last, torch.per_tensor_affine, scaler.state_dict()]
     got, generator = receive(pair, [values, torch.get_rng_state()])
     assert got == values and list(map(type, got)) == list(map(type, values)) and got[0] > (1, 9)

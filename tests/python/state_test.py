@@ -135,7 +135,7 @@ def circular():
     [
         ({"a": [{"hook": print}]}, "'a.0.hook' is a builtin_function_or_method"),
         ({"a": {(1, print): 3}}, "a key or member of the entry 'a"),
-        ({"a": np.array(["text"])}, "the entry 'a': DLPack has no"),
+        ({"a": np.array([None])}, "the entry 'a': DLPack has no"),
         (circular(), "nests deeper"),
         (pattern(3), "ndarray is no state dict"),
     ],

@@ -56,6 +56,28 @@ class Config(dict):
         self.__dict__ = self
 
 
+class OrderedCounter(collections.Counter, collections.OrderedDict):
+    pass
+
+
+class Opcode(bytes, enum.Enum):
+    def __new__(cls, number):
+        self = bytes.__new__(cls, [number])
+        self._value_ = number
+        return self
+
+    JUMP = 7
+
+
+class History(list):
+    best = None
+
+
+class Frozen(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("it is frozen")
+
+
 class Loss(np.float64):
     pass
 
@@ -89,6 +111,7 @@ KEYS = [
     *(complex(-0.0, math.inf), Decimal("1.10"), Decimal("-0E+9"), Fraction(-1, 3**99)),
     *("", "\ud83d\ude00", "\U0001f600", "\0\udc80", b"\0\xff", (1, ("a", None)), frozenset({1})),
     *(range(1, 9, 2), Point(1, (2,)), Level.HIGH, Mode.EVAL, Access.READ | Access.WRITE),
+    *(Opcode.JUMP, os.terminal_size((80, 24))),
     *(Split.TEST, Version("1.10"), Metres(2.5, 0.1), Loss(0.5), collections.UserString("a")),
     *(SUBCLASSES[base](1) for base in (int, complex, bytes, Decimal, Fraction)),
     *(SUBCLASSES[frozenset]([1]), pathlib.Path("/a/b"), uuid.UUID(int=7), int, np.float32),
@@ -103,6 +126,7 @@ VALUES = [
     *({1, (2,)}, bytearray(b"a"), slice(1, None), array.array("f", [0.1]), Decimal("sNaN")),
     collections.Counter({3: 2, 5: -1}),
     collections.OrderedDict(b=1, a=2),
+    OrderedCounter("abca"),
     collections.defaultdict(list, a=[1]),
     collections.defaultdict(collections.Counter),
     collections.deque([1, 2], 5),
@@ -113,6 +137,8 @@ VALUES = [
     *(SUBCLASSES[base]([1]) for base in (list, set, bytearray, collections.Counter)),
     *(SUBCLASSES[base](a=1) for base in (collections.OrderedDict, collections.UserDict)),
     *(np.void(b"ab"), np.array([(1, 2.5)], [("a", "i2"), ("b", "f4")])[0]),
+    *(np.array([["cat"], ["é"]]), np.array([], "S2"), np.array("2020-01", "M8[M]")),
+    *(np.array([(1, "a")], [("n", "i2"), ("name", "U2")]), np.rec.array([(1, 2.5)])[0]),
 ]
 
 
@@ -152,6 +178,8 @@ def test_what_a_pickle_cannot_compare(pair):
     assert got == sent and list(map(type, got)) == list(map(type, sent))
     got[-1].lr = 2
     assert got[-1]["lr"] == 2
+    (version,) = carried(pair, [sys.version_info])
+    assert version == sys.version_info and version.minor == sys.version_info.minor
 
 
 def test_random_generators_go_on_where_they_were(pair):
@@ -206,7 +234,10 @@ def test_classes_that_the_receiver_lacks(node, spawn, caplog):
             peer.recv_state_dict(key).wait(LONG)
 
 
-def test_a_manifest_imports_nothing_and_runs_no_constructor(node):
+def test_a_manifest_imports_nothing_and_runs_no_constructor(node, tmp_path, monkeypatch):
+    (tmp_path / "bait.py").write_text("Anything = dict")
+    monkeypatch.syspath_prepend(tmp_path)
+
     class Watched(dict):
         def __new__(cls):
             raise AssertionError
@@ -222,14 +253,28 @@ def test_a_manifest_imports_nothing_and_runs_no_constructor(node):
     for name, cls in (
         (f"{__name__}.{Watched.__qualname__}", Watched),
         (f"{__name__}.Finalized", dict),
-        ("colorsys.Anything", dict),
+        ("bait.Anything", dict),
     ):
         got = fetched(tree | {"class": name})
         assert type(got) is cls and got == {1: 2}
-    for kind, field in (("colorsys.rgb_to_hsv", 1), ("builtins.type", "colorsys.rgb_to_hsv")):
+    text = {"kind": "builtins.type", "fields": ["builtins.str"]}
+    no_dtype = {"kind": "types.SimpleNamespace", "fields": []}
+    no_dtype["attributes"] = {"dict": [["kind", "U"], ["type", text]]}
+    objects = {"kind": "numpy.dtype", "fields": ["O", "plain"]}
+    address = {"kind": "builtins.bytes", "fields": ["AQAAAAAAAAA="]}
+    Watched.__call__ = Watched.__new__
+    callable_object = tree | {"class": f"{__name__}.{Watched.__qualname__}"}
+    for kind, *fields in (
+        ("bait.Anything", 1),
+        ("builtins.type", "bait.Anything"),
+        ("numpy.generic", no_dtype, "a"),
+        ("numpy.generic", objects, address),
+        ("numpy.ndarray", objects, [1], address),
+        ("collections.defaultdict", callable_object, {"dict": []}),
+    ):
         with pytest.raises(ferry.InvalidArgument, match="no state dict"):
-            fetched({"kind": kind, "fields": [field]})
-    assert "colorsys" not in sys.modules
+            fetched({"kind": kind, "fields": fields})
+    assert "bait" not in sys.modules
 
 
 def test_plain_values_reach_a_plain_destination(pair):
@@ -242,6 +287,48 @@ def test_plain_values_reach_a_plain_destination(pair):
     assert into == {"epoch": 3, "history": [1, 2], "seen": {"new": 2}, "best": 0.5}
 
 
+def test_one_list_in_two_places_gets_both_values(pair):
+    into = dict.fromkeys(("train", "test"), shared := [])
+    carried(pair, {"train": [1], "test": [2]}, into=into)
+    assert into == {"train": [1], "test": [2]} and into["train"] is shared
+
+
+def test_a_subclass_in_the_destination_gets_its_attributes(pair):
+    def state(seed, factory):
+        plain, mixed = History([seed]), History([pattern(2, seed=seed)])
+        plain.best = mixed.best = seed
+        return [plain, mixed, collections.defaultdict(factory), Frozen(lr=seed)]
+
+    carried(pair, state(1, list), into=(into := state(2, int)))
+    assert into[0].best == into[1].best == into[3]["lr"] == 1 and into[2]["new"] == []
+    assert np.array_equal(into[1][0], pattern(2, seed=1))
+
+
+def test_namespaces_and_deques_are_loaded_in_place(pair):
+    def state(seed):
+        recent = collections.deque([pattern(2, seed=seed), seed])
+        return {"run": argparse.Namespace(mean=Average(seed), recent=recent, epoch=seed)}
+
+    run = (into := state(2))["run"]
+    tensor = run.recent[0]
+    carried(pair, state(1), into=into)
+    assert into["run"] is run and (run.epoch, run.recent[1], run.mean.log) == (1, 1, [2, 1])
+    assert np.array_equal(tensor, pattern(2, seed=1))
+
+
+def test_a_container_that_objects_leaves_the_whole_destination(pair):
+    def state(seed):
+        return {"log": [seed], "in": {"n": seed, "w": np.full(2, seed)}}
+
+    into = state(0) | {"frozen": Frozen(n=0, w=np.zeros(2))}
+    sent = state(1) | {"frozen": {"n": 1, "w": np.ones(2)}}
+    sent["in"]["new"] = 1
+    with pytest.raises(ferry.InvalidArgument, match=r"'frozen'.*it is frozen"):
+        carried(pair, sent, into=into)
+    assert not into.pop("frozen")["w"].any() and not into["in"].pop("w").any()
+    assert into == {"log": [0], "in": {"n": 0}}
+
+
 def test_without_strict_only_what_both_have_is_written(pair):
     into = {"w": np.zeros(2), "cfg": {"lr": 1, "decay": 2}}
     got = carried(pair, {"cfg": {"lr": 3, "x": 4}, "v": pattern(2)}, into=into, strict=False)
@@ -250,6 +337,8 @@ def test_without_strict_only_what_both_have_is_written(pair):
 
 
 TIED = np.zeros(2, np.float32)
+SCALED = History([pattern(2)])
+SCALED.scale = pattern(1)
 
 
 @pytest.mark.parametrize(
@@ -259,6 +348,7 @@ TIED = np.zeros(2, np.float32)
         ({"w": 1}, {"w": TIED}, "'w' was sent as a int, and its destination is float32"),
         ({"n": pattern(2)}, {"n": 0}, r"'n' was sent as float32\[2\], and its destination is a"),
         ([pattern(2), 1], (TIED, 0), "'1' has another value"),
+        (SCALED, [TIED], "'scale' has no destination"),
         ([pattern(2), 1], [TIED], "'1' has no destination"),
         ([pattern(2), pattern(2, seed=1)], [TIED, TIED], "differ, and have one destination"),
     ],
@@ -272,6 +362,9 @@ def test_no_entry_is_passed_over(pair, sent, into, message):
 def test_a_destination_that_cannot_be_loaded_is_refused_at_once(pair):
     with pytest.raises(TypeError, match="'rng' of `into` is a Random"):
         pair[1].recv_state_dict("s", {"rng": random.Random()})
+    repeated = np.lib.stride_tricks.as_strided(np.zeros(1), [3], [0])
+    with pytest.raises(ferry.InvalidArgument, match=r"'b'.*overlap"):
+        pair[1].recv_state_dict("s", {"a": np.zeros(3), "b": repeated})
 
 
 class Average:
@@ -287,6 +380,15 @@ class Average:
         if -1 in state["log"]:
             self.is_broken = True
             raise KeyError("no such run")
+
+
+def test_an_object_that_has_no_state_to_give_yet(pair):
+    class Sharded(Average):
+        def state_dict(self):
+            raise RuntimeError("it has not been consolidated")
+
+    carried(pair, Average(1), into=(into := Sharded(2)))
+    assert into.log == [2, 1]
 
 
 def test_an_objection_puts_back_everything_that_was_loaded(pair):

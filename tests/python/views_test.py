@@ -145,6 +145,12 @@ def test_a_view_of_storage_that_was_freed_or_shrunk_is_refused(pair, left):
     assert to_a.recv("x").wait(LONG).shape == (0,)
 
 
+def test_a_tensor_of_narrow_integers_does_not_arrive_as_bytes(pair):
+    torch = need("torch")
+    with pytest.raises(ferry.InvalidArgument, match=r"no element type torch\.uint4"):
+        pair[0].send("x", torch.empty(4, dtype=torch.uint4))
+
+
 def test_a_tensor_that_means_more_than_its_memory_is_refused_by_name(pair):
     torch = need("torch")
     to_b, to_a = pair

@@ -107,7 +107,9 @@ class Backup:
             return
         alias = tensor.detach()
         place: object = id(tensor)
-        if type(alias) is torch.Tensor and alias.layout is torch.strided:
+        if type(alias) is torch.Tensor and alias.layout is torch.strided and not alias.is_quantized:
+            # PyTorch would read and write the freed memory.
+            _views.check_torch_storage(alias, alias.stride())
             place = alias.data_ptr(), alias.device, alias.dtype, alias.shape, alias.stride()
         if place not in self._saved:
             self._saved.add(place)

@@ -16,17 +16,15 @@ from . import _streams, _views
 from ._arguments import HOST
 from ._array import Framework
 from ._backup import Backup, walk
-from ._errors import Error, InvalidArgument
-from ._manifest import Path, entry, has_method
+from ._errors import Error, FailedPrecondition, InvalidArgument
+from ._manifest import Path, entry, operand_at
 from ._views import Operand
 
-_METHODS = ("state_dict", "load_state_dict", "_save_to_state_dict", "_load_from_state_dict")
-_EXTRA_STATE = "_extra_state"
+_METHODS = (
+    *("state_dict", "_save_to_state_dict", "get_extra_state"),
+    *("load_state_dict", "_load_from_state_dict", "set_extra_state"),
+)
 _CAPTURE_MODE_RELAXED = 2
-
-
-def is_extra_state(key: object) -> bool:
-    return isinstance(key, str) and key.rpartition(".")[2] == _EXTRA_STATE
 
 
 def _is_torch(target: Any, package: str, name: str) -> bool:
@@ -47,14 +45,13 @@ def _has_hooks(target: Any) -> bool:
 
 
 def _is_ordinary(module: Any) -> bool:
-    """Whether loading it only copies into what its state_dict() gives, and sets extra state."""
-    extra = {
-        _home(getattr(module, verb + _EXTRA_STATE)) == "torch.nn.modules.module"
-        for verb in ("get", "set")
-    }
+    """Whether loading it only copies into what its state_dict() gives."""
     homes = (_home(getattr(module, name)) for name in _METHODS)
-    is_stock = all(home.startswith("torch.nn.modules.") for home in homes)
-    return is_stock and len(extra) == 1 and not _has_hooks(module)
+    return all(home.startswith("torch.nn.modules.") for home in homes) and not _has_hooks(module)
+
+
+def _memory_of(state: Mapping[str, Any]) -> list[tuple[str, int, int]]:
+    return [(key, each.data_ptr(), each.untyped_storage().nbytes()) for key, each in state.items()]
 
 
 def _takes_strict(target: Any, is_module: bool) -> bool:
@@ -78,11 +75,20 @@ def _beside_any_capture() -> Iterator[None]:
         exchange(ctypes.byref(mode))
 
 
+def objection(path: Path, target: Any, error: Exception) -> InvalidArgument:
+    """The misfit for what a destination's own code has raised."""
+    place = f"{entry(path)}: " if path else ""
+    return InvalidArgument(
+        f"the state dict does not fit: {place}loading it into the "
+        f"{type(target).__name__} raised {type(error).__name__}: {error}"
+    )
+
+
 class Loader:
     """Made in the caller's thread, whose streams and modes then hold for the thread that loads.
 
-    `entries` is an ordinary module's state dict, with an Operand for each tensor that may be
-    written in place. It is None for anything whose load_state_dict() has to see the whole.
+    `entries` is an ordinary module's state dict, whose tensors may be written in place. It is
+    None for anything whose load_state_dict() has to see the whole.
     """
 
     def __init__(self, target: Any, path: Path, stream: Any) -> None:
@@ -91,26 +97,26 @@ class Loader:
         self.is_module = _is_torch(target, "torch.nn", "Module")
         self._is_optimizer = _is_torch(target, "torch.optim", "Optimizer")
         self.entries = self._entries(stream) if self.is_module else None
+        self._memory = _memory_of({key: each.tensor for key, each in (self.entries or {}).items()})
         self._torch = torch = sys.modules.get("torch")
         if torch:
             self._modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
             self._streams = [self._stream_on(gpu, stream) for gpu in self._gpus()]
 
-    def _entries(self, stream: Any) -> dict[str, Operand | None] | None:
+    def _entries(self, stream: Any) -> dict[str, Operand] | None:
         if not all(map(_is_ordinary, self.target.modules())):
             return None
-        entries: dict[str, Operand | None] = {}
-        for key, value in self.target.state_dict().items():
-            if is_extra_state(key):
-                entries[key] = None
-            elif type(value) is not sys.modules["torch"].Tensor:
-                return None
-            else:
-                try:
-                    entries[key] = _views.operand(value, stream, written=True)
-                except InvalidArgument:
-                    return None
-        return entries
+        state = self.target.state_dict()
+        if all(type(each) is sys.modules["torch"].Tensor for each in state.values()):
+            with contextlib.suppress(InvalidArgument):
+                return {key: operand_at((), each, stream, True) for key, each in state.items()}
+        return None
+
+    def has_moved(self) -> bool:
+        """Whether `entries` is no longer the module's memory, as after Module.to()."""
+        if self.entries is None:
+            return False
+        return self._memory != _memory_of(self.target.state_dict(keep_vars=True))
 
     def _gpus(self) -> set[int]:
         if not sys.modules["torch"].cuda.is_initialized():
@@ -145,12 +151,10 @@ class Loader:
                 if self._torch:
                     self._imitate_caller(self._torch, stack)
                 yield
+        except FailedPrecondition:
+            raise
         except Exception as error:
-            place = f"{entry(self.path)}: " if self.path else ""
-            raise InvalidArgument(
-                f"the state dict does not fit: {place}loading it into the "
-                f"{type(self.target).__name__} raised {type(error).__name__}: {error}"
-            ) from None
+            raise objection(self.path, self.target, error) from None
 
     def _imitate_caller(self, torch: Any, stack: contextlib.ExitStack) -> None:
         stack.enter_context(torch.inference_mode(self._modes[0]))
@@ -159,10 +163,16 @@ class Loader:
             stack.enter_context(_beside_any_capture())
         for stream in self._streams:
             stack.enter_context(torch.cuda.stream(stream))
+            # The caller may have begun to capture it since, and the load would join that graph.
+            _streams.refuse_capture(stream.device_index)
             stack.callback(stream.synchronize)
 
     def state(self) -> Any:
-        return self.target.state_dict() if has_method(self.target, "state_dict") else None
+        """None if it has none to give, as a sharded optimizer that was not consolidated."""
+        try:
+            return self.target.state_dict()
+        except Exception:
+            return None
 
     def placements(self, paths: list[Path]) -> list[tuple[int, Framework | None]]:
         """Where, and as what, the tensors at those paths are handed to load_state_dict()."""
@@ -172,14 +182,16 @@ class Loader:
 
     def _placement(self, path: Path, state: Any) -> tuple[int, Framework | None]:
         # These two move what they are given to their own device, so the GPU is spared a copy.
-        if self.is_module and len(path) == 1 and not is_extra_state(path[0]):
+        if self.is_module and len(path) == 1 and not str(path[0]).endswith("_extra_state"):
             return HOST, "torch"
         if self._is_optimizer and path[:1] == ("state",):
             return HOST, None
         own = state()
         for key in path:
-            own = dict(enumerate(own)) if isinstance(own, list | tuple) else own
-            own = own.get(key) if isinstance(own, Mapping) else None
+            if isinstance(own, list | tuple):
+                own = own[key] if type(key) is int and 0 <= key < len(own) else None
+            else:
+                own = own.get(key) if isinstance(own, Mapping) else None
         if _views.is_tensor(own):
             with contextlib.suppress(Error):
                 return _views.operand(own, False).view.device, _views.framework_of(own)

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from . import _core, _dtypes, _values, _views
+from . import _core, _dtypes, _temporaries, _values, _views
 from ._array import FRAMEWORKS, Framework, View
 from ._errors import InvalidArgument
 from ._views import Operand
@@ -73,7 +73,11 @@ def has_method(value: Any, name: str) -> bool:
 
 def operand_at(path: Path, tensor: Any, stream: Any, written: bool = False) -> Operand:
     try:
-        return _views.operand(tensor, stream, written=written)
+        operand = _views.operand(tensor, stream, written=written)
+        # Posting would refuse it too, but only after other entries had been written.
+        if written and (strides := operand.view.strides):
+            _temporaries.check_disjoint(operand.view.shape, strides, 1)
+        return operand
     except (InvalidArgument, TypeError, BufferError) as error:
         kind = TypeError if isinstance(error, TypeError) else InvalidArgument
         raise kind(f"{entry(path)}: {error}") from None
@@ -135,7 +139,7 @@ class Writer:
                 for key, item in value.items()
             ]
             return {"dict": pairs}
-        kind = _values.kind_of(type(value))
+        kind = _values.kind_of_value(value)
         # A tensor is hashed by its address, so no key that held one could be found again.
         if not is_key and not kind and _views.is_tensor(value):
             return {"tensor": self._add(value, path)}
@@ -148,7 +152,7 @@ class Writer:
 
     def _encode_kind(self, value: Any, path: Path, is_key: bool = False) -> Any:
         cls = type(value)
-        kind = _values.kind_of(cls)
+        kind = _values.kind_of_value(value)
         is_own = kind and _values.is_own_class(kind, cls)
         try:
             if not kind or not (is_own or _values.can_rebuild(kind, cls)):

@@ -21,7 +21,6 @@ from ._arguments import FOREVER, HOST, Deadline, Selection, Timeout
 from ._array import Array, convert
 from ._background import Call
 from ._destination import Destination as Destination
-from ._destination import Placement, Plan
 from ._errors import (
     Aborted,
     Cancelled,
@@ -33,6 +32,7 @@ from ._errors import (
 )
 from ._manifest import Part, Reader, Slot, Writer
 from ._operation import Operation, T, report_unseen
+from ._plan import Placement, Plan
 from ._publication import Content
 from ._receive import post
 from ._transfer import Transfer, Verb

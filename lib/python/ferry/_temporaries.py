@@ -72,11 +72,16 @@ def _overlaps(shape: Sequence[int], strides: Sequence[int], size: int) -> bool:
     return any(b - a < size for a, b in itertools.pairwise(places))
 
 
+def check_disjoint(shape: Sequence[int], strides: Sequence[int], size: int) -> None:
+    """`size` is an element's, in the unit of the strides."""
+    if _overlaps(shape, strides, size):
+        raise InvalidArgument("the destination's strides make its elements overlap")
+
+
 def check_can_hold(array: Any, framework: Framework) -> None:
     if framework == "numpy" and not array.flags.writeable:
         raise InvalidArgument(
             f"this {type(array).__name__} is read-only, so it cannot be a destination"
         )
     strides, size = (array.stride(), 1) if framework == "torch" else (array.strides, array.itemsize)
-    if _overlaps(array.shape, strides, size):
-        raise InvalidArgument("the destination's strides make its elements overlap")
+    check_disjoint(array.shape, strides, size)

@@ -4,7 +4,8 @@
 The sender publishes one under a random name, its ticket, and sends that. The receiver answers under
 that name: with the reason if it does not fit, and with no bytes once it has been loaded. Only then
 does the sender withdraw it. So a receive that fails takes nothing away, and a send that is stopped
-leaves only a ticket that is passed over.
+leaves only a ticket that is passed over. A send whose tensors are gone can never be received, and
+the answer that says so ends it.
 
 From that answer until the caller takes it, the state dict is a parcel. If the caller never does,
 the parcel goes to the next receive.
@@ -20,7 +21,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from . import _views
+from . import _storage, _views
 from ._arguments import Timeout
 from ._destination import Destination
 from ._errors import (
@@ -28,6 +29,7 @@ from ._errors import (
     Cancelled,
     DeadlineExceeded,
     Error,
+    FailedPrecondition,
     InvalidArgument,
     NotFound,
     ResourceExhausted,
@@ -48,6 +50,8 @@ _TICKET_LENGTH = 37
 _TICKET_TYPE = (3, 8, 1)
 # An answer has to travel inline, so that nothing waits for the sender.
 _MAX_ANSWER_BYTES = 4000
+# The first character of an answer that gives a reason.
+_MISFIT, _SOURCE_GONE = "?", "!"
 
 
 def _ticket_operand(text: bytes | bytearray) -> Operand:
@@ -68,8 +72,11 @@ def send(
         with publication:
             offer.wait()
             answer = first_answer
-            while reason := answer.wait().tobytes()[:_MAX_ANSWER_BYTES].decode(errors="replace"):
-                run.misfit = "".join(each if each.isprintable() else " " for each in reason)
+            while text := answer.wait().tobytes()[:_MAX_ANSWER_BYTES].decode(errors="replace"):
+                reason = "".join(each if each.isprintable() else " " for each in text[1:])
+                if text[0] == _SOURCE_GONE:
+                    raise FailedPrecondition(reason)
+                run.misfit = reason
                 logging.getLogger("ferry").warning("%s%s", run.title, run.why_pending())
                 answer = run.post(Verb.RECV, ticket, None, step=step)
 
@@ -258,16 +265,22 @@ class _Receive(Run):
                 reader, pull = self.fetch(head, self._path)
                 tensors = self.deliver(reader, pull, self._into, is_last_chance=True)
             except InvalidArgument as error:
-                self._answer(head.key, str(error))
+                self._answer(head.key, f"{_MISFIT}{error}")
+                raise
+            except FailedPrecondition as error:
+                # The library says the same of either end.
+                if _storage.MOVED in str(error) and not self._into.has_moved():
+                    line.ticket = None
+                    self._answer(head.key, f"{_SOURCE_GONE}{error}")
                 raise
             line.ticket = None
             self._answer(head.key, "")
             self._hold(Parcel(self.peer.node, next(line.numbers), reader, tensors, is_shared))
 
-    def _answer(self, ticket: str, misfit: str) -> None:
+    def _answer(self, ticket: str, answer: str) -> None:
         # The sender may be gone by now, which changes nothing here.
         with contextlib.suppress(Error):
-            text = misfit.encode(errors="replace")[:_MAX_ANSWER_BYTES]
+            text = answer.encode(errors="replace")[:_MAX_ANSWER_BYTES]
             self.peer.send(ticket, text, step=self._line.step)
 
     def _protect_predecessors(self) -> None:

@@ -27,6 +27,11 @@ from typing import Any, NamedTuple
 from . import _numpy_values
 from ._errors import InvalidArgument
 
+NAMESPACES = ("types.SimpleNamespace", "argparse.Namespace")
+_TPFLAGS_BASETYPE = 1 << 10
+# What these hold cannot be kept by another of a class's kinds, as an enum may also be text.
+_DOMINANT = ("enum.Enum", "numpy.generic", "collections.OrderedDict", "collections.defaultdict")
+
 
 class Kind(NamedTuple):
     """`join` takes a class and what `split` gave."""
@@ -88,21 +93,43 @@ def _named_tuple(names: tuple[str, ...]) -> type:
     return collections.namedtuple("NamedTuple", names, rename=True)
 
 
+def _is_struct_sequence(cls: type) -> bool:
+    """A named tuple that is written in C, such as what torch.max() gives."""
+    return "n_sequence_fields" in vars(cls) and not cls.__flags__ & _TPFLAGS_BASETYPE
+
+
+def _field_names(cls: type) -> tuple[str, ...]:
+    return tuple(getattr(cls, "__match_args__" if _is_struct_sequence(cls) else "_fields", ()))
+
+
 def _split_tuple(value: Any) -> tuple[Any, ...]:
-    return list(tuple.__iter__(value)), *getattr(type(value), "_fields", ())
+    return list(tuple.__iter__(value)), *_field_names(type(value))
 
 
 def _join_tuple(cls: type, items: list[Any], *names: str) -> Any:
-    if tuple(getattr(cls, "_fields", ())) != names:
-        cls = _named_tuple(names) if names else tuple
-    return tuple.__new__(cls, items)
+    if _field_names(cls) == names:
+        if not _is_struct_sequence(cls):
+            return tuple.__new__(cls, items)
+        with contextlib.suppress(TypeError):  # Nobody can make another sys.version_info.
+            return cls(items)
+    return tuple.__new__(_named_tuple(names) if names else tuple, items)
+
+
+def _fill_defaultdict(value: Any, factory: Any, items: dict[Any, Any]) -> None:
+    # Or a peer could have an object of its choosing called.
+    if not isinstance(factory, type | None):
+        raise ValueError
+    collections.defaultdict.__init__(value, factory, items)
 
 
 def _split_enum(member: Any) -> tuple[Any, Any]:
     """Its name, and the number or text that it also is, for a receiver that lacks the class."""
-    value, name = member._value_, member._name_
-    plain = value if isinstance(member, int | float | str | bytes) else None
-    return value if isinstance(member, enum.Flag) else name, plain
+    name = member._value_ if isinstance(member, enum.Flag) else member._name_
+    for base in (int, float, str, bytes):
+        if isinstance(member, base):
+            kind = KINDS[f"builtins.{base.__name__}"]
+            return name, kind.join(base, *kind.split(member))
+    return name, None
 
 
 def _join_enum(cls: Any, name: Any, plain: Any) -> Any:
@@ -170,7 +197,7 @@ KINDS: dict[str, Kind] = {
     ),
     "collections.defaultdict": Kind(
         lambda value: (value.default_factory, dict(dict.items(value))),
-        _filled(collections.defaultdict.__new__, collections.defaultdict.__init__),
+        _filled(collections.defaultdict.__new__, _fill_defaultdict),
     ),
     "collections.deque": Kind(
         lambda value: (list(value), value.maxlen),
@@ -181,8 +208,7 @@ KINDS: dict[str, Kind] = {
     "collections.UserList": _wrapper("data"),
     "collections.UserString": _wrapper("data"),
     "types.MappingProxyType": Kind(lambda value: (value.copy(),), lambda cls, items: cls(items)),
-    "types.SimpleNamespace": _NAMESPACE,
-    "argparse.Namespace": _NAMESPACE,
+    **dict.fromkeys(NAMESPACES, _NAMESPACE),
     "array.array": Kind(
         lambda value: (value.typecode, value.tolist()), array.array.__new__, has_subclasses=False
     ),
@@ -197,6 +223,7 @@ KINDS: dict[str, Kind] = {
     "uuid.UUID": _TEXT,
     "numpy.dtype": Kind(_numpy_values.split_dtype, _numpy_values.join_dtype, False),
     "numpy.generic": Kind(_numpy_values.split_scalar, _numpy_values.join_scalar),
+    "numpy.ndarray": Kind(_numpy_values.split_array, _numpy_values.join_array, False),
     "torch.Size": Kind(lambda value: (list(value),), _record().join),
     "torch.device": _TEXT,
     "torch.dtype": _CONSTANT,
@@ -229,12 +256,18 @@ def _kind_named_as(cls: type) -> str | None:
 
 
 def kind_of(cls: type) -> str | None:
-    """The nearest kind that a class derives from. An enum or a NumPy scalar may also be text."""
+    """The nearest kind that a class derives from, unless it has a dominant one."""
     if cls not in _kinds_found:
         kinds = [kind for base in cls.__mro__ if (kind := _kind_named_as(base))]
-        first = [kind for kind in kinds if kind in ("enum.Enum", "numpy.generic")]
+        first = [kind for kind in kinds if kind in _DOMINANT]
         _kinds_found[cls] = next(iter(first + kinds), None)
     return _kinds_found[cls]
+
+
+def kind_of_value(value: Any) -> str | None:
+    """None for a NumPy array that is a tensor, or would have to be one."""
+    kind = kind_of(type(value))
+    return None if kind == "numpy.ndarray" and not _numpy_values.is_plain_array(value) else kind
 
 
 def is_own_class(kind: str, cls: type) -> bool:
@@ -253,6 +286,8 @@ def can_rebuild(kind: str, cls: type) -> bool:
     """Not if the subclass has state in C, or a finalizer, which a peer's values would steer."""
     if hasattr(cls, "__del__") or not KINDS[kind].has_subclasses:
         return False
+    if _is_struct_sequence(cls):
+        return bool(vars(cls)["n_fields"] == vars(cls)["n_sequence_fields"])
     return kind in ("enum.Enum", "numpy.generic") or not any(
         isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
         for base in _added_classes(kind, cls)
@@ -291,6 +326,8 @@ def _own_dict(value: Any) -> Any:
 def attributes_of(kind: str, value: Any) -> dict[str, Any] | bool:
     """True for a dict whose attributes are its items."""
     if kind in ("enum.Enum", "builtins.type") or not KINDS[kind].has_subclasses:
+        return {}
+    if _is_struct_sequence(type(value)):
         return {}
     own = _own_dict(value)
     if own is value:

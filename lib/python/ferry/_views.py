@@ -114,7 +114,7 @@ def _view_cupy(array: Any) -> View:
     return _view_by_strides(array, array.data.ptr, array.data.device_id, False)
 
 
-def _check_torch_storage(tensor: Any, strides: tuple[int, ...] | None) -> None:
+def check_torch_storage(tensor: Any, strides: tuple[int, ...] | None) -> None:
     """A view keeps its shape when its storage is resized, which is how FSDP frees one."""
     count = tensor.numel()
     if count and strides:
@@ -136,12 +136,10 @@ def _check_torch_subclass(tensor: Any, base: Any) -> None:
 
 @functools.cache
 def _torch_element_type(dtype: Any) -> _dtypes.DType:
-    # Older releases have the float8 types, but not in DLPack.
-    if known := _dtypes.BY_NAME.get(str(dtype).removeprefix("torch.")):
-        return known
-    torch = sys.modules["torch"]
-    sample = torch.empty(0, dtype=dtype, device="cpu")
-    return View._make(_core.from_capsule(torch.to_dlpack(sample))).dtype
+    """By name, for PyTorch's own export calls uint4 uint8, and older ones lack float8."""
+    if (name := str(dtype).removeprefix("torch.")) not in _dtypes.BY_NAME:
+        raise InvalidArgument(f"DLPack has no element type {dtype}: view the tensor as uint8")
+    return _dtypes.BY_NAME[name]
 
 
 def _view_torch(tensor: Any, written: bool) -> View:
@@ -158,7 +156,7 @@ def _view_torch(tensor: Any, written: bool) -> View:
     # An alias keeps the memory even if the caller gives the tensor other data meanwhile.
     alias = tensor.detach()
     strides = None if alias.is_contiguous() else alias.stride()
-    _check_torch_storage(alias, strides)
+    check_torch_storage(alias, strides)
     if alias.is_conj() or alias.is_neg():
         raise NotInPlace("its memory holds other values until resolve_conj() or resolve_neg()")
     if not (data := alias.data_ptr()) and alias.numel():
@@ -294,7 +292,7 @@ def deliver(into: Operand, blocks: Sequence[int] | None = None, axis: int = 0) -
         return into.tensor
     framework, device = framework_of(into.tensor), into.view.device
     if framework == "torch":
-        _check_torch_storage(resolved.original, resolved.original.stride())
+        check_torch_storage(resolved.original, resolved.original.stride())
     if device != HOST:
         _streams.refuse_capture(device)
     index = () if blocks is None else (*[slice(None)] * axis, list(blocks))
