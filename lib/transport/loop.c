@@ -6,7 +6,6 @@
 #include "transport/loop.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -14,6 +13,8 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "transport/link.h"
+
+#define SHORTAGE_PAUSE_NS NS_PER_MS
 
 enum ferry_code ferry_loop_open(struct ferry_loop *loop, struct ferry_status *why)
 {
@@ -70,15 +71,27 @@ bool ferry_loop_collect(struct ferry_loop *loop)
 	return count > 0;
 }
 
+bool ferry_poll_until(struct pollfd *fds, size_t count, uint64_t deadline)
+{
+	struct timespec left = ferry_timespec(ferry_time_left(deadline));
+	int ready = ppoll(fds, count, &left, NULL);
+
+	/* It fails at once without memory, and while the limit on descriptors is below @count. */
+	if (ready < 0 && errno != EINTR) {
+		left = ferry_timespec(MIN(ferry_time_left(deadline), SHORTAGE_PAUSE_NS));
+		nanosleep(&left, NULL);
+	}
+	return ready > 0;
+}
+
 void ferry_loop_sleep(struct ferry_loop *loop, uint64_t deadline)
 {
 	struct pollfd fds[] = { { loop->epoll_fd, POLLIN }, { loop->wake_fd, POLLIN } };
-	struct timespec left = ferry_timespec(ferry_time_left(deadline));
 	eventfd_t kicks;
 
 	loop->sleeping = true;
 	if (!loop->kicked)
-		ppoll(fds, ARRAY_SIZE(fds), &left, NULL);
+		ferry_poll_until(fds, ARRAY_SIZE(fds), deadline);
 	loop->sleeping = false;
 	loop->kicked = false;
 	if (fds[1].revents)

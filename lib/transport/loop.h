@@ -4,6 +4,7 @@
 #define FERRY_TRANSPORT_LOOP_H
 
 #include <ferry/status.h>
+#include <poll.h>
 #include <stdatomic.h>
 
 struct ferry_link;
@@ -34,5 +35,8 @@ bool ferry_loop_collect(struct ferry_loop *loop);
 
 /* Waits for a descriptor, a kick or the deadline. One thread at a time, without the node's lock. */
 void ferry_loop_sleep(struct ferry_loop *loop, uint64_t deadline);
+
+/* Waits in poll(), and returns whether any of @fds is ready. False may come before the deadline. */
+bool ferry_poll_until(struct pollfd *fds, size_t count, uint64_t deadline);
 
 #endif

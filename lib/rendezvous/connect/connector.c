@@ -142,9 +142,7 @@ static enum ferry_code reach_any(struct ferry_handshake *handshake,
 
 static bool stopped_within(int stop_fd, uint64_t timeout_ns)
 {
-	struct timespec timeout = ferry_timespec(timeout_ns);
-
-	return ppoll(&(struct pollfd){ stop_fd, POLLIN }, 1, &timeout, NULL) > 0;
+	return ferry_poll_until(&(struct pollfd){ stop_fd, POLLIN }, 1, ferry_deadline(timeout_ns));
 }
 
 static enum ferry_code reach(struct ferry_handshake *handshake, const char *address,

@@ -156,7 +156,6 @@ static void wait_for_events(struct ferry_socket_listener *listener, struct pollf
 {
 	bool paused = ferry_time_left(listener->paused_until);
 	uint64_t deadline = paused ? listener->paused_until : FERRY_FOREVER;
-	struct timespec left;
 
 	for (size_t i = 0; i < PORTS; i++)
 		fds[i] = (struct pollfd){ paused ? -1 : listener->ports[i].fd, POLLIN };
@@ -167,12 +166,7 @@ static void wait_for_events(struct ferry_socket_listener *listener, struct pollf
 		fds[FIRST_VISITOR_SLOT + i] = (struct pollfd){ visitor->channel.fd, POLLIN };
 		deadline = MIN(deadline, visitor->since + FERRY_STRANGER_TIMEOUT_NS);
 	}
-	left = ferry_timespec(ferry_time_left(deadline));
-	/* It fails without memory, and while the limit on descriptors is below its count. */
-	if (ppoll(fds, FIRST_VISITOR_SLOT + listener->visitor_count, &left, NULL) < 0) {
-		left = ferry_timespec(PAUSE_NS);
-		nanosleep(&left, NULL);
-	}
+	ferry_poll_until(fds, FIRST_VISITOR_SLOT + listener->visitor_count, deadline);
 }
 
 static void *accept_all(void *argument)

@@ -182,9 +182,8 @@ static void send_ping(struct ferry_rail *rail)
 static bool nap(const struct ferry_setup *setup)
 {
 	struct pollfd stop = { setup->stop_fd, POLLIN };
-	struct timespec span = ferry_timespec(PING_NAP_NS);
 
-	return ppoll(&stop, 1, &span, NULL) <= 0;
+	return !ferry_poll_until(&stop, 1, ferry_deadline(PING_NAP_NS));
 }
 
 static enum ferry_code await_ping(const struct ferry_setup *setup, struct ferry_rail *rail,

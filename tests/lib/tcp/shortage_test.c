@@ -49,6 +49,17 @@ ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 	return refused() ? -1 : syscall(SYS_recvmsg, fd, message, flags);
 }
 
+static _Atomic uint64_t failed_polls;
+
+int ppoll(struct pollfd *fds, nfds_t nfds, const struct timespec *timeout, const sigset_t *ss)
+{
+	struct timespec left = *timeout;
+	int ready = syscall(SYS_ppoll, fds, nfds, &left, NULL, 0);
+
+	failed_polls += ready < 0;
+	return ready;
+}
+
 FIXTURE(shortage)
 {
 	struct nodes nodes;
@@ -106,6 +117,22 @@ TEST_F(shortage, of_descriptors)
 	EXPECT_ALL_SIZES_MOVE();
 	ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &usual));
 	EXPECT_ALL_SIZES_MOVE();
+}
+
+/* Every poll() fails then. They are counted, since a busy machine could hide a thread that spins. */
+TEST_F(shortage, of_all_descriptors_makes_no_thread_spin)
+{
+	uint64_t began = ferry_now();
+	struct rlimit usual, none;
+
+	ASSERT_EQ(0, getrlimit(RLIMIT_NOFILE, &usual));
+	none = (struct rlimit){ 0, usual.rlim_max };
+	ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &none));
+	EXPECT_ALL_SIZES_MOVE();
+	usleep(100 * 1000);
+	ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &usual));
+	EXPECT_GT((uint64_t)failed_polls, 0);
+	EXPECT_LT((uint64_t)failed_polls, 20 * (ferry_now() - began) / NS_PER_MS);
 }
 
 /* Root knows no limit on threads, so a filter stands for it. A fork still works. */
