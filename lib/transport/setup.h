@@ -27,6 +27,7 @@ struct ferry_setup {
 	/* The ends of the IP connection that found the peer; AF_UNSPEC if there was none. */
 	struct sockaddr_storage local_address, peer_address;
 	unsigned int tcp_connections; /* as both ends agreed */
+	uint64_t peer_timeout_ns; /* the shorter of the two ends' */
 	/* The control socket has failed, so no other transport can be tried. */
 	bool broken;
 

@@ -73,6 +73,8 @@ static enum ferry_code introduce(struct ferry_handshake *handshake, uint32_t *th
 	*their_demand = le32toh(theirs.transport);
 	handshake->setup.tcp_connections =
 		MIN(options->tcp_connections, le32toh(theirs.tcp_connections));
+	handshake->setup.peer_timeout_ns =
+		MIN(options->identity.peer_timeout_ns, peer->peer_timeout_ns);
 	return FERRY_OK;
 }
 

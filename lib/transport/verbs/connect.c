@@ -15,6 +15,8 @@
 /* If no ping crosses the best pairs, the next best get a turn. */
 #define MAX_ROUNDS 2
 #define PING_LIMIT_NS (2 * NS_PER_S)
+/* The NIC may resend later than the limit, but a packet that follows a lost one has it resend now. */
+#define PING_AGAIN_NS (250 * NS_PER_MS)
 #define PING_NAP_NS (200 * NS_PER_US)
 
 struct attempt {
@@ -53,6 +55,7 @@ static enum ferry_code make_offer(struct attempt *attempt, struct ferry_status *
 					      attempt->ports, why);
 	if (code)
 		return code;
+	ferry_verbs_settings_outlast(&attempt->settings, attempt->setup->peer_timeout_ns);
 	for (unsigned int i = 0; i < offer->count; i++)
 		if (has_address(&attempt->setup->local_address, &offer->addresses[i].gid))
 			offer->addresses[i].flags |= FERRY_ADDRESS_HAS_CONTROL;
@@ -170,14 +173,6 @@ static enum ferry_code connect_rails(struct attempt *attempt, const struct ferry
 	return agree_on_rails(attempt, why);
 }
 
-/* An empty write needs no memory at either end, and its acknowledgement proves the way back. */
-static void send_ping(struct ferry_rail *rail)
-{
-	ferry_rail_add(rail, (struct ferry_work_request){ 0 }, NULL, 0, false, true)->opcode =
-		IBV_WR_RDMA_WRITE;
-	ferry_rail_post(rail);
-}
-
 /* Returns false if the node is closing. */
 static bool nap(const struct ferry_setup *setup)
 {
@@ -186,33 +181,45 @@ static bool nap(const struct ferry_setup *setup)
 	return !ferry_poll_until(&stop, 1, ferry_deadline(PING_NAP_NS));
 }
 
-static enum ferry_code await_ping(const struct ferry_setup *setup, struct ferry_rail *rail,
-				  uint64_t start, uint64_t limit_ns, struct ferry_status *why)
+static enum ferry_code fail_ping(const struct ferry_rail *rail, const struct ibv_wc *wc,
+				 struct ferry_status *why)
 {
+	enum ferry_code code = ferry_rail_fail_completion(rail, wc, why);
+
+	ferry_status_prefix(why, "a ping failed");
+	return code;
+}
+
+static enum ferry_code await_pings(const struct ferry_setup *setup, struct ferry_rail *rail,
+				   uint64_t start, uint64_t limit_ns, struct ferry_status *why)
+{
+	uint64_t again_at = start + PING_AGAIN_NS;
 	struct ibv_wc wc;
 	bool late = false;
 
-	if (rail->post_error) {
-		ferry_fail_errno(why, rail->post_error, "posting a ping");
-		return ferry_rail_blame(rail, why);
-	}
-	while (ibv_poll_cq(rail->cq, 1, &wc) != 1) {
-		if (late) {
+	while (rail->retired < rail->added) {
+		if (rail->post_error) {
+			ferry_fail_errno(why, rail->post_error, "posting a ping");
+			return ferry_rail_blame(rail, why);
+		}
+		if (ibv_poll_cq(rail->cq, 1, &wc) == 1) {
+			if (wc.status != IBV_WC_SUCCESS)
+				return fail_ping(rail, &wc, why);
+			ferry_rail_retire(rail);
+		} else if (late) {
 			ferry_fail(
 				why, FERRY_UNAVAILABLE,
 				"a ping got no answer in %.1f s (are the ports on one network, and for RoCE does UDP port 4791 pass?)",
 				ferry_seconds(ferry_now() - start));
 			return ferry_rail_blame(rail, why);
+		} else {
+			if (!ferry_time_left(again_at)) {
+				ferry_rail_ping(rail);
+				again_at = ferry_deadline(PING_AGAIN_NS);
+			}
+			late = !nap(setup) || ferry_now() - start > limit_ns;
 		}
-		late = !nap(setup) || ferry_now() - start > limit_ns;
 	}
-	if (wc.status != IBV_WC_SUCCESS) {
-		enum ferry_code code = ferry_rail_fail_completion(rail, &wc, why);
-
-		ferry_status_prefix(why, "a ping failed");
-		return code;
-	}
-	ferry_rail_retire(rail);
 	return FERRY_OK;
 }
 
@@ -225,10 +232,10 @@ static enum ferry_code ping_rails(struct attempt *attempt, struct ferry_status *
 	unsigned int count = attempt->rail_count;
 
 	for (unsigned int i = 0; i < count; i++)
-		send_ping(attempt->rails[i]);
+		ferry_rail_ping(attempt->rails[i]);
 	for (unsigned int i = 0; i < count; i++)
 		lost[i].code =
-			await_ping(attempt->setup, attempt->rails[i], start, limit_ns, &lost[i]);
+			await_pings(attempt->setup, attempt->rails[i], start, limit_ns, &lost[i]);
 	for (unsigned int i = 0; i < count; i++)
 		if (lost[i].code)
 			drop_rail(attempt, i, &lost[i]);

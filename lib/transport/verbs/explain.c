@@ -15,7 +15,7 @@ static struct meaning meaning_of(enum ibv_wc_status status)
 	case IBV_WC_RETRY_EXC_ERR:
 		return (struct meaning){
 			FERRY_UNAVAILABLE,
-			"the peer's NIC does not answer: the peer is gone, or the path drops packets; on a congested network raise RDMA_TIMEOUT"
+			"the peer's NIC does not answer: the peer is gone, a port is down, or the path drops packets; to wait longer raise the peer timeout, or RDMA_TIMEOUT if it is set"
 		};
 	case IBV_WC_RNR_RETRY_EXC_ERR:
 		return (struct meaning){ FERRY_UNAVAILABLE,
@@ -79,8 +79,6 @@ enum ferry_code ferry_rail_fail_completion(const struct ferry_rail *rail, const 
 static const char *hint_for_event(enum ibv_event_type event)
 {
 	switch (event) {
-	case IBV_EVENT_PORT_ERR:
-		return "the port went down: check the cable, the switch and the interface";
 	case IBV_EVENT_DEVICE_FATAL:
 		return "the device has failed or was removed: see the kernel's log";
 	case IBV_EVENT_QP_ACCESS_ERR:
@@ -94,12 +92,7 @@ enum ferry_code ferry_rail_fail_alarm(const struct ferry_rail *rail, struct ferr
 {
 	int alarm = rail->watch.alarm;
 
-	if (alarm == FERRY_ALARM_INTERFACE_DOWN)
-		ferry_fail(why, FERRY_UNAVAILABLE,
-			   "the port went down with its network interface, number %u in ip link",
-			   rail->port.ifindex);
-	else
-		ferry_fail(why, FERRY_UNAVAILABLE, "%s (%s)", ferry_rdma.ibv_event_type_str(alarm),
-			   hint_for_event(alarm));
+	ferry_fail(why, FERRY_UNAVAILABLE, "%s (%s)", ferry_rdma.ibv_event_type_str(alarm),
+		   hint_for_event(alarm));
 	return ferry_rail_blame(rail, why);
 }

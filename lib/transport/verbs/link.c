@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "transport/verbs/registration.h"
@@ -111,6 +112,22 @@ static void report_trouble(struct ferry_verbs_link *verbs, unsigned int index)
 	lose_rail(verbs, index, &why);
 }
 
+/* The other rails can do a later rail's work. The first has no stand-by, so its port is waited for. */
+static void report_port_down(struct ferry_verbs_link *verbs, unsigned int index)
+{
+	struct ferry_rail *rail = verbs->rails[index];
+	struct ferry_status why;
+
+	rail->watch.port_went_down = false;
+	ferry_fail(&why, FERRY_UNAVAILABLE,
+		   "the port went down: check the cable, the switch and the interface");
+	ferry_rail_blame(rail, &why);
+	if (index)
+		lose_rail(verbs, index, &why);
+	else
+		ferry_log(FERRY_LOG_WARNING, "waiting for the first rail: %s", why.message);
+}
+
 void ferry_verbs_push(struct ferry_verbs_link *verbs)
 {
 	if (verbs->fault.code)
@@ -170,6 +187,8 @@ static void advance(struct ferry_verbs_link *verbs, bool hung_up)
 	for (unsigned int i = 0; i < verbs->rail_count; i++) {
 		bool trouble = is_in_trouble(verbs, i);
 
+		if (unlikely(verbs->rails[i]->watch.port_went_down) && verbs->rails[i]->qp)
+			report_port_down(verbs, i);
 		collect_completions(verbs, i);
 		if (unlikely(trouble) && verbs->rails[i]->qp)
 			report_trouble(verbs, i);
@@ -213,6 +232,31 @@ static bool verbs_arm(struct ferry_link *link)
 	/* Only what completes from now on signals the channel. */
 	advance(verbs, false);
 	return !verbs->moved && !verbs->fault.code && verbs->mailbox.read == verbs->mailbox.arrived;
+}
+
+/*
+ * A silent peer is pinged. Its NIC answers even if it is stopped, so a ping that is still out at the
+ * next beat shows an outage. One that is shorter than the timeout may have begun a beat after the
+ * last packet, and is over only at the NICs' next resend. Twice the timeout covers both.
+ */
+static bool verbs_beat(struct ferry_link *link, uint64_t period_ns, uint64_t *timeout_ns)
+{
+	struct ferry_verbs_link *verbs = to_verbs_link(link);
+	struct ferry_verbs_silence *silence = &verbs->silence;
+	struct ferry_rail *rail = verbs->rails[0];
+	bool heard = silence->arrived != verbs->mailbox.arrived;
+
+	if (heard) {
+		*silence = (struct ferry_verbs_silence){ .arrived = verbs->mailbox.arrived };
+	} else if (rail->retired < silence->pinged) {
+		silence->is_outage = true;
+	} else if (!verbs->fault.code) {
+		ferry_rail_ping(rail);
+		silence->pinged = rail->added;
+	}
+	if (silence->is_outage)
+		*timeout_ns = ferry_time_add(*timeout_ns, *timeout_ns);
+	return heard;
 }
 
 static void verbs_flush(struct ferry_link *link)
@@ -312,6 +356,7 @@ static const struct ferry_link_ops verbs_ops = {
 	.start = verbs_start,
 	.poll = verbs_poll,
 	.arm = verbs_arm,
+	.beat = verbs_beat,
 	.reserve = ferry_verbs_reserve,
 	.commit = ferry_verbs_commit,
 	.flush = verbs_flush,

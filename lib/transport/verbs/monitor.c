@@ -30,6 +30,13 @@ static void raise_alarm(struct ferry_watch *watch, int alarm)
 		ferry_loop_kick(watch->loop);
 }
 
+static void note_port_down(struct ferry_watch *watch)
+{
+	watch->port_went_down = true;
+	if (watch->loop)
+		ferry_loop_kick(watch->loop);
+}
+
 static bool breaks(const struct ibv_async_event *event, const struct ferry_watch *watch)
 {
 	switch (event->event_type) {
@@ -39,13 +46,20 @@ static bool breaks(const struct ibv_async_event *event, const struct ferry_watch
 		return event->element.qp == watch->qp;
 	case IBV_EVENT_CQ_ERR:
 		return event->element.cq == watch->cq;
-	case IBV_EVENT_PORT_ERR:
-		return (unsigned int)event->element.port_num == watch->port;
 	case IBV_EVENT_DEVICE_FATAL:
 		return true;
 	default:
 		return false;
 	}
+}
+
+static void tell(struct ferry_watch *watch, const struct ibv_async_event *event)
+{
+	if (breaks(event, watch))
+		raise_alarm(watch, event->event_type);
+	else if (event->event_type == IBV_EVENT_PORT_ERR &&
+		 (unsigned int)event->element.port_num == watch->port)
+		note_port_down(watch);
 }
 
 static void read_device_events(struct ferry_monitor *monitor, struct ibv_context *context)
@@ -55,8 +69,8 @@ static void read_device_events(struct ferry_monitor *monitor, struct ibv_context
 
 	while (!ferry_rdma.ibv_get_async_event(context, &event)) {
 		ferry_list_for_each(watch, &monitor->watches, link)
-			if (watch->context == context && breaks(&event, watch))
-				raise_alarm(watch, event.event_type);
+			if (watch->context == context)
+				tell(watch, &event);
 		ferry_rdma.ibv_ack_async_event(&event);
 	}
 	/* The descriptor of a device that was removed stays ready. */
@@ -71,7 +85,7 @@ static void interface_went_down(void *context, unsigned int ifindex)
 
 	ferry_list_for_each(watch, &monitor->watches, link)
 		if (watch->ifindex == ifindex)
-			raise_alarm(watch, FERRY_ALARM_INTERFACE_DOWN);
+			note_port_down(watch);
 }
 
 static void *run(void *argument)

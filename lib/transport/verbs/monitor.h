@@ -13,9 +13,7 @@
 
 struct ferry_monitor;
 
-/* An alarm is one of these or an enum ibv_event_type. */
 #define FERRY_ALARM_NONE (-1)
-#define FERRY_ALARM_INTERFACE_DOWN (-2)
 
 struct ferry_watch {
 	const struct ibv_context *context;
@@ -23,7 +21,8 @@ struct ferry_watch {
 	const struct ibv_cq *cq;
 	unsigned int port;
 	unsigned int ifindex; /* 0 on InfiniBand */
-	atomic_int alarm; /* the first one */
+	atomic_int alarm; /* the first enum ibv_event_type that has ended the queue pair */
+	atomic_bool port_went_down; /* or its interface; the queue pair lives on */
 
 	/* Under the monitor's lock. */
 	struct ferry_loop *loop;

@@ -279,3 +279,13 @@ void ferry_rail_post(struct ferry_rail *rail)
 	rail->batched = 0;
 	rail->batch_writes = false;
 }
+
+/* An empty write needs no memory at either end, and its acknowledgement proves the way back. */
+void ferry_rail_ping(struct ferry_rail *rail)
+{
+	if (!ferry_rail_has_room(rail))
+		return;
+	ferry_rail_add(rail, (struct ferry_work_request){ 0 }, NULL, 0, false, true)->opcode =
+		IBV_WR_RDMA_WRITE;
+	ferry_rail_post(rail);
+}

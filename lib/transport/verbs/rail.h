@@ -23,7 +23,7 @@ struct ferry_rail_name {
 	uint32_t max_reads; /* that it serves at once */
 };
 
-/* A piece of a write or, without one, a packet of messages; without bytes too, a note. */
+/* A piece of a write or, without one, a packet of messages; without bytes too, a note or a ping. */
 struct ferry_work_request {
 	struct ferry_write *write;
 	size_t to_at, from_at;
@@ -103,6 +103,9 @@ struct ibv_send_wr *ferry_rail_add(struct ferry_rail *rail, struct ferry_work_re
 
 /* Hands the NIC what was added. Every piece of a write will be covered by a completion. */
 void ferry_rail_post(struct ferry_rail *rail);
+
+/* Posts a request that the peer's NIC answers by itself, if there is room. Not with fences. */
+void ferry_rail_ping(struct ferry_rail *rail);
 
 static inline const struct ferry_work_request *ferry_rail_oldest(const struct ferry_rail *rail)
 {

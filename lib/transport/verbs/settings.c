@@ -10,6 +10,12 @@
 
 #define FIELD(name) offsetof(struct ferry_verbs_settings, name)
 
+/* A NIC resends after this time, doubled as often as its timeout says. */
+#define TIMEOUT_UNIT_NS UINT64_C(4096)
+/* 0.27 s, which a congested network needs, to 137 s: one lost packet can cost that long. */
+#define LEAST_DEFAULT_TIMEOUT 16
+#define MOST_DEFAULT_TIMEOUT 25
+
 static const struct variable {
 	const char *name, *alias;
 	size_t field;
@@ -20,7 +26,7 @@ static const struct variable {
 	{ "RDMA_GID_INDEX", NULL, FIELD(gid_index), 0, 255, FERRY_VERBS_UNSET },
 	{ "RDMA_PKEY", "RDMA_QP_PKEY_INDEX", FIELD(pkey_index), 0, 65535, 0 },
 	{ "RDMA_QUEUE_DEPTH", "RDMA_QP_QUEUE_DEPTH", FIELD(queue_depth), 1, 65536, 256 },
-	{ "RDMA_TIMEOUT", "RDMA_QP_TIMEOUT", FIELD(timeout), 0, 31, 16 },
+	{ "RDMA_TIMEOUT", "RDMA_QP_TIMEOUT", FIELD(timeout), 0, 31, FERRY_VERBS_UNSET },
 	{ "RDMA_RETRY_CNT", "RDMA_QP_RETRY_COUNT", FIELD(retry_count), 0, 7, 7 },
 	{ "RDMA_SL", "RDMA_QP_SL", FIELD(service_level), 0, 15, 0 },
 	{ "RDMA_MTU", "RDMA_QP_MTU", FIELD(mtu_bytes), 256, 4096, FERRY_VERBS_UNSET, true },
@@ -93,4 +99,14 @@ enum ferry_code ferry_verbs_settings_read(struct ferry_verbs_settings *settings,
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "RDMA_DEVICE_PORT is set, so RDMA_DEVICE must name its device");
 	return FERRY_OK;
+}
+
+void ferry_verbs_settings_outlast(struct ferry_verbs_settings *settings, uint64_t outage_ns)
+{
+	if (settings->timeout != FERRY_VERBS_UNSET)
+		return;
+	settings->timeout = LEAST_DEFAULT_TIMEOUT;
+	while (settings->timeout < MOST_DEFAULT_TIMEOUT && settings->retry_count &&
+	       settings->retry_count * (TIMEOUT_UNIT_NS << settings->timeout) < outage_ns)
+		settings->timeout++;
 }

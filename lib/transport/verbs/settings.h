@@ -9,11 +9,14 @@
 
 struct ferry_verbs_settings {
 	char devices[512]; /* names between commas; "" for all */
-	int port, gid_index, mtu_bytes; /* each may be FERRY_VERBS_UNSET */
-	int pkey_index, queue_depth, timeout, retry_count, service_level, traffic_class;
+	int port, gid_index, mtu_bytes, timeout; /* each may be FERRY_VERBS_UNSET */
+	int pkey_index, queue_depth, retry_count, service_level, traffic_class;
 };
 
 enum ferry_code ferry_verbs_settings_read(struct ferry_verbs_settings *settings,
 					  struct ferry_status *why);
+
+/* Unless the timeout is set, makes the NIC's resends outlast an outage of @outage_ns. */
+void ferry_verbs_settings_outlast(struct ferry_verbs_settings *settings, uint64_t outage_ns);
 
 #endif

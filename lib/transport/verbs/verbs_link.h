@@ -37,6 +37,13 @@ struct ferry_mailbox {
 	unsigned int credits_owed, rails_told;
 };
 
+/* What the beats have seen since the peer's last packet. */
+struct ferry_verbs_silence {
+	uint64_t arrived; /* the mailbox's count */
+	uint64_t pinged; /* the first rail's requests, up to the last ping */
+	bool is_outage;
+};
+
 struct ferry_verbs_link {
 	struct ferry_link link;
 	struct ferry_channel control;
@@ -48,6 +55,7 @@ struct ferry_verbs_link {
 	unsigned int rails_cut, rails_cut_by_peer; /* a bit for each */
 
 	struct ferry_mailbox mailbox;
+	struct ferry_verbs_silence silence;
 
 	struct ferry_list waiting; /* writes with pieces to post, in order */
 	struct ferry_list landing; /* the other writes that are not done */

@@ -2,6 +2,7 @@
 /* Devices, ports, GIDs and variables as connecting finds them, on the stand-in. */
 #include <sys/resource.h>
 
+#include "support/node/nodes.h"
 #include "support/verbs/ends.h"
 
 #include <kselftest_harness.h>
@@ -158,6 +159,38 @@ TEST_F(connect, both_spellings_reach_the_queue_pair)
 	setenv("RDMA_MTU", "512", 1);
 	EXPECT_REFUSAL(FERRY_INVALID_ARGUMENT,
 		       "is 512 but its other spelling, RDMA_QP_MTU, is 4096");
+}
+
+TEST_F(connect, resends_outlast_the_peer_timeout)
+{
+	static const struct {
+		uint64_t peer_timeout_ns;
+		const char *retry_count;
+		int timeout;
+	} cases[] = {
+		{ 0, "", 19 },
+		{ NS_PER_S, "", 16 },
+		{ 16 * NS_PER_S, "", 20 },
+		{ 15 * NS_PER_S, "1", 22 },
+		{ FERRY_FOREVER, "", 25 },
+	};
+	struct nodes nodes;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		setenv("RDMA_RETRY_CNT", cases[i].retry_count, 1);
+		ASSERT_OK(nodes_open(&nodes,
+				     NODE_OPTIONS(.transport = FERRY_TRANSPORT_VERBS,
+						  .peer_timeout_ns = cases[i].peer_timeout_ns)));
+		nodes_close(&nodes);
+		EXPECT_EQ(cases[i].timeout, self->devices[0].last_attributes.timeout);
+	}
+}
+
+TEST_F(connect, a_ping_without_an_answer_is_followed_by_another)
+{
+	self->devices[0].held = true;
+	expect_refusal(_metadata, self, FERRY_UNAVAILABLE, "a ping got no answer", 3 * NS_PER_S);
+	EXPECT_GT(self->devices[0].doorbells, 2);
 }
 
 TEST_F(connect, a_bad_value_is_named_with_what_is_allowed)

@@ -22,6 +22,7 @@ FIXTURE(guests)
 {
 	bool sends;
 	int us, them; /* the last number of each one's addresses */
+	uint64_t peer_timeout_ns;
 	struct ferry_node *node;
 	struct ferry_peer *peer;
 	struct ferry_status why;
@@ -89,7 +90,8 @@ FIXTURE_TEARDOWN(guests)
 static void meet(struct __test_metadata *_metadata, FIXTURE_DATA(guests) * self,
 		 enum ferry_transport expected)
 {
-	struct ferry_node_options options = { sizeof(options), .secret = "between two guests" };
+	struct ferry_node_options options = { sizeof(options), .secret = "between two guests",
+					      .peer_timeout_ns = self->peer_timeout_ns };
 	unsigned int port = 0;
 	char address[32];
 
@@ -255,8 +257,28 @@ TEST_F(guests, traffic_moves_off_a_rail_that_goes_down)
 	restore(self, 3 - first_eth(self));
 }
 
-TEST_F(guests, the_link_fails_with_its_first_rail)
+TEST_F(guests, an_outage_shorter_than_the_timeout_costs_only_time)
 {
+	setenv("RDMA_DEVICE", "rxe1", 1);
+	setenv("RDMA_GID_INDEX", "1", 1);
+	restore(self, 1);
+	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
+	if (self->sends)
+		ASSERT_EQ(
+			0,
+			shell("ip neighbour replace 10.77.1.2 lladdr 52:54:00:00:00:99 dev eth1"));
+	begin(_metadata, self, 1 * MIB);
+	if (self->sends) {
+		EXPECT_EQ(FERRY_DEADLINE_EXCEEDED,
+			  ferry_op_wait(self->op, 4 * NS_PER_S, &self->why));
+		ASSERT_EQ(0, shell("ip neighbour delete 10.77.1.2 dev eth1"));
+	}
+	expect_arrival(_metadata, self);
+}
+
+TEST_F(guests, the_link_fails_if_its_first_rail_stays_down)
+{
+	self->peer_timeout_ns = 4 * NS_PER_S;
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
 	begin(_metadata, self, 32 * MIB);
 	if (!self->sends) {
@@ -264,7 +286,7 @@ TEST_F(guests, the_link_fails_with_its_first_rail)
 		set_down(first_eth(self));
 	}
 	EXPECT_EQ(FERRY_UNAVAILABLE, ferry_op_wait(self->op, ENDS_PATIENCE_NS, &self->why));
-	EXPECT_TRUE(strstr(self->why.message, self->sends ? "connection" : "the port went down"));
+	EXPECT_TRUE(self->sends || strstr(self->log, "the port went down"));
 	restore(self, first_eth(self));
 }
 
@@ -278,8 +300,8 @@ TEST_F(guests, netlink_tells_an_idle_link_that_its_interface_is_down)
 	device->gids[0].ndev_ifindex = if_nametoindex("eth2");
 	ASSERT_EQ(FERRY_OK, ends_connect(&ends, ENDS_PATIENCE_NS));
 	set_down(2);
-	EXPECT_TRUE(ends_await(&ends, ends.links[0]->failure.code));
-	EXPECT_TRUE(strstr(ends.links[0]->failure.message, "with its network interface"));
+	EXPECT_TRUE(ends_await(&ends, strstr(self->log, "the port went down")));
+	EXPECT_EQ(FERRY_OK, ends.links[0]->failure.code);
 	ends_close(&ends);
 }
 

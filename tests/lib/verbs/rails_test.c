@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* How the link uses its queues and rails, and what it makes of their failures, on the stand-in. */
+#include <ferry/log.h>
+
 #include "support/node/nodes.h"
 #include "support/verbs/ends.h"
 
@@ -187,6 +189,59 @@ TEST_F(rails, a_port_that_goes_down_moves_traffic_and_wakes_the_node)
 	EXPECT_TRUE(has_landed(self));
 	EXPECT_EQ(2, self->standin->live_queue_pairs);
 	EXPECT_EQ(FERRY_OK, self->sender->failure.code);
+}
+
+static void note_waiting(enum ferry_log_level level, const char *line, void *noted)
+{
+	*(bool *)noted |= strstr(line, "waiting for the first rail: RDMA from ib0 port 1") != NULL;
+}
+
+TEST_F(rails, a_flap_of_the_first_rails_port_costs_only_time)
+{
+	static bool noted;
+
+	ferry_log_set(FERRY_LOG_WARNING, note_waiting, &noted);
+	start(_metadata, self, 2 * MIB);
+	self->first->held = true;
+	post_write(self);
+	self->standin->raise_event(self->first, IBV_EVENT_PORT_ERR, 1);
+	ASSERT_TRUE(ends_await(&self->ends, noted || self->sender->failure.code));
+	self->standin->raise_event(self->first, IBV_EVENT_PORT_ACTIVE, 1);
+	self->standin->release(self->first);
+	ASSERT_EQ(FERRY_OK, self->sender->failure.code | self->receiver->failure.code);
+	ASSERT_TRUE(ends_await(&self->ends, self->write.done));
+	EXPECT_TRUE(has_landed(self));
+	EXPECT_EQ(4, self->standin->live_queue_pairs);
+}
+
+/* How many seconds of silence the sender allows after that many beats, with a timeout of 4 s. */
+static uint64_t allowed_after(FIXTURE_DATA(rails) * self, unsigned int beats)
+{
+	uint64_t timeout_ns = 0;
+
+	while (beats--) {
+		timeout_ns = 4 * NS_PER_S;
+		self->sender->ops->beat(self->sender, NS_PER_S, &timeout_ns);
+		ends_settle(&self->ends);
+	}
+	return timeout_ns / NS_PER_S;
+}
+
+TEST_F(rails, an_outage_lengthens_the_timeout_and_a_stopped_peer_does_not)
+{
+	start(_metadata, self, 1);
+	EXPECT_EQ(4, allowed_after(self, 4));
+
+	self->first->held = true;
+	EXPECT_EQ(8, allowed_after(self, 3));
+	/* The peer's NIC may resend later than this one. */
+	self->standin->release(self->first);
+	EXPECT_EQ(8, allowed_after(self, 2));
+
+	ASSERT_TRUE(put_message(self->receiver, 16, 1));
+	self->receiver->ops->flush(self->receiver);
+	ends_settle(&self->ends);
+	EXPECT_EQ(4, allowed_after(self, 1));
 }
 
 TEST_F(rails, an_event_of_the_first_rail_fails_both_ends)
