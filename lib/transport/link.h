@@ -175,6 +175,8 @@ struct ferry_link {
 	/* Its messages come through descriptors, so a spinning thread has to ask epoll. */
 	bool needs_epoll;
 	bool signalled;
+	/* It will break once its input has ended, and reserve() never gives room again. */
+	bool ending;
 	/* Its code is FERRY_OK until the link breaks. Written under the node's lock. */
 	struct ferry_status failure;
 };

@@ -11,8 +11,7 @@
 
 bool ferry_tcp_has_output(const struct ferry_tcp_trunk *trunk)
 {
-	return trunk->output != FERRY_TCP_SHUT &&
-	       (trunk->stream.out.left || trunk->sent < trunk->committed);
+	return !trunk->output_ended && (trunk->stream.out.left || trunk->sent < trunk->committed);
 }
 
 /* Changing a watch allocates nothing, so it cannot fail. */
@@ -25,10 +24,11 @@ static void watch_output(struct ferry_tcp *tcp, bool wanted)
 			 EPOLLIN | (wanted ? EPOLLOUT : 0), NULL);
 }
 
-static void shut_output(struct ferry_tcp_trunk *trunk)
+static void end_output(struct ferry_tcp *tcp)
 {
-	trunk->output = FERRY_TCP_SHUT;
-	shutdown(trunk->stream.channel.fd, SHUT_WR);
+	tcp->link.ending = true;
+	tcp->trunk.output_ended = true;
+	shutdown(tcp->trunk.stream.channel.fd, SHUT_WR);
 }
 
 static enum ferry_code send_some(struct ferry_tcp *tcp, size_t *sent, struct ferry_status *why)
@@ -60,16 +60,15 @@ bool ferry_tcp_push(struct ferry_tcp *tcp)
 
 		if (send_some(tcp, &sent, &why)) {
 			/* The link goes on until its input ends: the peer's last messages are there. */
-			if (trunk->output == FERRY_TCP_OPEN && !tcp->cause.code &&
-			    why.native != EPIPE)
+			if (!tcp->link.ending && !tcp->cause.code && why.native != EPIPE)
 				tcp->cause = why;
-			shut_output(trunk);
+			end_output(tcp);
 		}
 		trunk->blocked = !sent;
 		moved |= sent;
 	}
-	if (unlikely(trunk->output == FERRY_TCP_DRAINING) && !ferry_tcp_has_output(trunk))
-		shut_output(trunk);
+	if (unlikely(tcp->link.ending) && !trunk->output_ended && !ferry_tcp_has_output(trunk))
+		end_output(tcp);
 	watch_output(tcp, ferry_tcp_has_output(trunk));
 	if (moved && trunk->starved) {
 		trunk->starved = false;
@@ -91,7 +90,7 @@ static void *reserve_within(struct ferry_tcp *tcp, size_t bytes, size_t limit)
 
 	if (trunk->committed > room)
 		ferry_tcp_push(tcp);
-	if (unlikely(trunk->output != FERRY_TCP_OPEN))
+	if (unlikely(tcp->link.ending))
 		return NULL;
 	if (trunk->sent == trunk->committed) {
 		trunk->sent = 0;
@@ -137,7 +136,7 @@ void ferry_tcp_commit(struct ferry_link *link, size_t bytes)
 bool ferry_tcp_trunk_write(struct ferry_tcp *tcp, struct ferry_write *write)
 {
 	ferry_tcp_push(tcp);
-	if (ferry_tcp_has_output(&tcp->trunk) || tcp->trunk.output != FERRY_TCP_OPEN)
+	if (ferry_tcp_has_output(&tcp->trunk) || tcp->link.ending)
 		return false;
 	pthread_mutex_lock(&tcp->lock);
 	ferry_tcp_cut_frame(&tcp->trunk.stream, write, write->bytes);

@@ -44,20 +44,13 @@ struct ferry_tcp_stream {
 	} seen;
 };
 
-enum ferry_tcp_output {
-	FERRY_TCP_OPEN,
-	FERRY_TCP_DRAINING, /* the link is ending, and takes no more messages */
-	FERRY_TCP_SHUT,
-};
-
 struct ferry_tcp_trunk {
 	struct ferry_tcp_stream stream;
 	bool readable; /* reading may give more, though nothing has signalled */
 	bool blocked; /* the socket was full, and has not signalled since */
 	bool watching_output;
 	bool starved; /* reserve() has returned NULL */
-	bool input_ended;
-	enum ferry_tcp_output output;
+	bool input_ended, output_ended;
 
 	size_t sent, committed; /* offsets in the outbox */
 	size_t consumed, parsed, received; /* in the inbox; whole messages lie before parsed */

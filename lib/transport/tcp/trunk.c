@@ -25,8 +25,7 @@ void ferry_tcp_end(struct ferry_tcp *tcp, const struct ferry_status *why)
 		tcp->cause = *why;
 		tell_reason(tcp, why->message);
 	}
-	if (tcp->trunk.output == FERRY_TCP_OPEN)
-		tcp->trunk.output = FERRY_TCP_DRAINING;
+	tcp->link.ending = true;
 	ferry_tcp_push(tcp);
 }
 

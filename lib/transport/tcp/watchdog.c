@@ -202,7 +202,7 @@ static void judge_trunk(struct ferry_tcp *tcp, const struct limits *limits)
 	uint64_t stalled_ns = tcp->trunk.stream.seen.stalled_ns;
 	struct ferry_status why;
 
-	if (tcp->trunk.output != FERRY_TCP_OPEN)
+	if (tcp->link.ending)
 		tcp->watchdog.ending_ns += limits->period_ns;
 	if (stalled_ns >= limits->starved_ns)
 		ferry_fail(

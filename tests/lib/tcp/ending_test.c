@@ -61,6 +61,7 @@ TEST_F(pair, a_reset_lane_loses_no_message_and_is_named_at_both_ends)
 	ASSERT_TRUE(reset(&ferry_tcp_of(self->in)->lanes[1].stream));
 	ASSERT_TRUE(holds_after(end_drive(&self->sender, NS_PER_MS),
 				ferry_tcp_of(self->out)->cause.code));
+	EXPECT_TRUE(self->out->ending);
 	EXPECT_EQ(NULL, self->ops->reserve(self->out, 1));
 
 	EXPECT_EQ(sent, read_to_the_end(self, false));
