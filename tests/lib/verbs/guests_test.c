@@ -257,8 +257,10 @@ TEST_F(guests, traffic_moves_off_a_rail_that_goes_down)
 	restore(self, 3 - first_eth(self));
 }
 
+/* With the usual 7 resends Soft-RoCE would not give up, whatever its timeout. */
 TEST_F(guests, an_outage_shorter_than_the_timeout_costs_only_time)
 {
+	setenv("RDMA_RETRY_CNT", "6", 1);
 	setenv("RDMA_DEVICE", "rxe1", 1);
 	setenv("RDMA_GID_INDEX", "1", 1);
 	restore(self, 1);
