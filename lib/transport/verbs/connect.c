@@ -55,7 +55,6 @@ static enum ferry_code make_offer(struct attempt *attempt, struct ferry_status *
 					      attempt->ports, why);
 	if (code)
 		return code;
-	ferry_verbs_settings_outlast(&attempt->settings, attempt->setup->peer_timeout_ns);
 	for (unsigned int i = 0; i < offer->count; i++)
 		if (has_address(&attempt->setup->local_address, &offer->addresses[i].gid))
 			offer->addresses[i].flags |= FERRY_ADDRESS_HAS_CONTROL;
@@ -168,7 +167,8 @@ static enum ferry_code connect_rails(struct attempt *attempt, const struct ferry
 	if (code)
 		return code;
 	for (unsigned int i = 0; i < attempt->rail_count; i++)
-		if (ferry_rail_connect(attempt->rails[i], theirs[i], &attempt->settings, &lost))
+		if (ferry_rail_connect(attempt->rails[i], theirs[i], &attempt->settings,
+				       attempt->setup->peer_timeout_ns, &lost))
 			drop_rail(attempt, i, &lost);
 	return agree_on_rails(attempt, why);
 }

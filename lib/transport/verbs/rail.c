@@ -14,6 +14,7 @@
 #define MAX_READS 16
 /* A request, and the fence that may follow it. */
 #define PLACES_PER_REQUEST 2
+#define SOFT_ROCE_VENDOR_ID 0xffffff
 #define HOP_LIMIT 255
 #define RNR_TIMER_640_US 12
 #define RNR_RETRY_FOREVER 7
@@ -114,8 +115,19 @@ static struct ibv_ah_attr path_to_peer(const struct ferry_rail *rail,
 	return path;
 }
 
+/*
+ * Soft-RoCE takes 7 resends to mean no limit, so it needs no long timeout. One would also harm it:
+ * each request that is posted restarts its timer, so heartbeats could put a resend off for good.
+ */
+static bool never_gives_up(const struct ferry_rail *rail,
+			   const struct ferry_verbs_settings *settings)
+{
+	return rail->port.nic->limits.vendor_id == SOFT_ROCE_VENDOR_ID &&
+	       settings->retry_count == 7;
+}
+
 enum ferry_code ferry_rail_connect(struct ferry_rail *rail, struct ferry_rail_name peer,
-				   const struct ferry_verbs_settings *settings,
+				   const struct ferry_verbs_settings *settings, uint64_t outage_ns,
 				   struct ferry_status *why)
 {
 	static const struct {
@@ -145,7 +157,8 @@ enum ferry_code ferry_rail_connect(struct ferry_rail *rail, struct ferry_rail_na
 		.max_dest_rd_atomic = rail->name.max_reads,
 		.min_rnr_timer = RNR_TIMER_640_US,
 		.sq_psn = rail->name.first_psn,
-		.timeout = settings->timeout,
+		.timeout = ferry_verbs_settings_timeout(
+			settings, never_gives_up(rail, settings) ? 0 : outage_ns),
 		.retry_cnt = settings->retry_count,
 		.rnr_retry = RNR_RETRY_FOREVER,
 		.max_rd_atomic =

@@ -70,9 +70,9 @@ enum ferry_code ferry_rail_open(struct ferry_monitor *monitor, const struct ferr
 				const struct ferry_verbs_settings *settings,
 				struct ferry_rail **rail, struct ferry_status *why);
 
-/* Its addresses have been filled in. */
+/* Its addresses have been filled in. By default it rides out an outage of @outage_ns. */
 enum ferry_code ferry_rail_connect(struct ferry_rail *rail, struct ferry_rail_name peer,
-				   const struct ferry_verbs_settings *settings,
+				   const struct ferry_verbs_settings *settings, uint64_t outage_ns,
 				   struct ferry_status *why);
 
 /*

@@ -101,12 +101,14 @@ enum ferry_code ferry_verbs_settings_read(struct ferry_verbs_settings *settings,
 	return FERRY_OK;
 }
 
-void ferry_verbs_settings_outlast(struct ferry_verbs_settings *settings, uint64_t outage_ns)
+int ferry_verbs_settings_timeout(const struct ferry_verbs_settings *settings, uint64_t outage_ns)
 {
+	int timeout = LEAST_DEFAULT_TIMEOUT;
+
 	if (settings->timeout != FERRY_VERBS_UNSET)
-		return;
-	settings->timeout = LEAST_DEFAULT_TIMEOUT;
-	while (settings->timeout < MOST_DEFAULT_TIMEOUT && settings->retry_count &&
-	       settings->retry_count * (TIMEOUT_UNIT_NS << settings->timeout) < outage_ns)
-		settings->timeout++;
+		return settings->timeout;
+	while (timeout < MOST_DEFAULT_TIMEOUT && settings->retry_count &&
+	       settings->retry_count * (TIMEOUT_UNIT_NS << timeout) < outage_ns)
+		timeout++;
+	return timeout;
 }

@@ -16,7 +16,7 @@ struct ferry_verbs_settings {
 enum ferry_code ferry_verbs_settings_read(struct ferry_verbs_settings *settings,
 					  struct ferry_status *why);
 
-/* Unless the timeout is set, makes the NIC's resends outlast an outage of @outage_ns. */
-void ferry_verbs_settings_outlast(struct ferry_verbs_settings *settings, uint64_t outage_ns);
+/* The timeout that is set, or else one whose resends outlast an outage of @outage_ns. */
+int ferry_verbs_settings_timeout(const struct ferry_verbs_settings *settings, uint64_t outage_ns);
 
 #endif

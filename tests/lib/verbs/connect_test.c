@@ -163,20 +163,25 @@ TEST_F(connect, both_spellings_reach_the_queue_pair)
 
 TEST_F(connect, resends_outlast_the_peer_timeout)
 {
-	static const struct {
+	const uint32_t soft_roce = 0xffffff;
+	const struct {
 		uint64_t peer_timeout_ns;
 		const char *retry_count;
 		int timeout;
+		uint32_t vendor_id;
 	} cases[] = {
 		{ 0, "", 19 },
 		{ NS_PER_S, "", 16 },
 		{ 16 * NS_PER_S, "", 20 },
 		{ 15 * NS_PER_S, "1", 22 },
 		{ FERRY_FOREVER, "", 25 },
+		{ 0, "", 16, soft_roce },
+		{ 0, "6", 20, soft_roce },
 	};
 	struct nodes nodes;
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		self->devices[0].vendor_id = cases[i].vendor_id;
 		setenv("RDMA_RETRY_CNT", cases[i].retry_count, 1);
 		ASSERT_OK(nodes_open(&nodes,
 				     NODE_OPTIONS(.transport = FERRY_TRANSPORT_VERBS,

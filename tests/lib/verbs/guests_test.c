@@ -264,6 +264,8 @@ TEST_F(guests, an_outage_shorter_than_the_timeout_costs_only_time)
 	setenv("RDMA_DEVICE", "rxe1", 1);
 	setenv("RDMA_GID_INDEX", "1", 1);
 	restore(self, 1);
+	/* That gives a resend after 2.1 s, which falls between two heartbeats. */
+	self->peer_timeout_ns = 12 * NS_PER_S;
 	meet(_metadata, self, FERRY_TRANSPORT_VERBS);
 	if (self->sends)
 		ASSERT_EQ(

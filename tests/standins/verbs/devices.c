@@ -114,6 +114,7 @@ int ibv_close_device(struct ibv_context *context)
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
 	*device_attr = (struct ibv_device_attr){
+		.vendor_id = standin_device_of(context)->vendor_id,
 		.max_qp_wr = 16384,
 		.max_qp_rd_atom = 8,
 		.max_qp_init_rd_atom = 8,

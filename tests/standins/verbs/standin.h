@@ -22,7 +22,7 @@ struct standin_device {
 	struct ibv_port_attr ports[STANDIN_PORTS];
 	size_t gid_count;
 	struct ibv_gid_entry gids[STANDIN_GIDS];
-	uint32_t max_inline;
+	uint32_t max_inline, vendor_id;
 	bool takes_dmabuf;
 	int open_error;
 	bool places_late; /* an acknowledged write lands only before a later SEND or READ */
