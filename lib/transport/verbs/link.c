@@ -119,6 +119,7 @@ static void report_port_down(struct ferry_verbs_link *verbs, unsigned int index)
 	struct ferry_status why;
 
 	rail->watch.port_went_down = false;
+	verbs->moved = true;
 	ferry_fail(&why, FERRY_UNAVAILABLE,
 		   "the port went down: check the cable, the switch and the interface");
 	ferry_rail_blame(rail, &why);
