@@ -101,6 +101,12 @@ uint64_t ferry_region_new_id(void);
 /* Accepts NULL. */
 void ferry_region_put(struct ferry_region *region);
 
+/* Its id if it is one of Ferry's allocations, and otherwise 0. Accepts NULL. */
+static inline uint64_t ferry_region_allocation(const struct ferry_region *region)
+{
+	return region && region->kind == FERRY_MEMORY_ALLOCATED ? region->id : 0;
+}
+
 static inline void ferry_region_freeze(struct ferry_region *region)
 {
 	region->publications++;

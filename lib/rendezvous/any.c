@@ -47,6 +47,7 @@ void ferry_any_start(struct ferry_op *op)
 	any->used = true;
 	if (any->reconsider)
 		ferry_any_reconsider(op->node);
+	op->turn = ++any->started;
 	/* If one with this prefix waits, only what did not fit that one can be held for this one. */
 	if ((any->refused || !ferry_match_first(&any->receives, &op->entry.label)) &&
 	    ferry_deliver_to_any(op))
@@ -58,7 +59,6 @@ void ferry_any_start(struct ferry_op *op)
 		return;
 	}
 	length->users++;
-	op->turn = ++any->started;
 	ferry_match_add(&any->receives, &op->entry);
 	ferry_list_append(&any->oldest_first, &op->in_line);
 }
@@ -124,6 +124,7 @@ static enum ferry_code join_peer(struct ferry_op *op, struct ferry_peer *peer,
 		return ferry_fail_no_memory(why, "a key");
 	op->node->any.pending--;
 	op->peer = op->sender = peer;
+	ferry_peer_wake(peer);
 	peer->pins++;
 	peer->receiving.pending++;
 	ferry_list_move(in_step, &op->in_peer);

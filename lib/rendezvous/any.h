@@ -27,6 +27,7 @@ struct ferry_any {
 	bool reconsider;
 	size_t refused; /* how many of those that are held some receive could not take */
 	struct ferry_list held; /* every peer's arrivals, the oldest first */
+	struct ferry_arrival *last_returned; /* of those, or NULL */
 };
 
 void ferry_any_init(struct ferry_any *any);

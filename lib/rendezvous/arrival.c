@@ -26,8 +26,8 @@ void ferry_send_result(struct ferry_peer *peer, uint64_t send, const struct ferr
 			&(struct ferry_message){ FERRY_MESSAGE_RESULT, &body, .failure = failure });
 }
 
-void ferry_send_misfit(struct ferry_peer *peer, const struct ferry_sent *sent,
-		       const struct ferry_status *misfit)
+static void send_misfit(struct ferry_peer *peer, const struct ferry_sent *sent,
+			const struct ferry_status *misfit)
 {
 	struct ferry_status told = *misfit;
 
@@ -54,21 +54,37 @@ static uint64_t number_of(struct ferry_entry *entry)
 	return container_of(entry, struct ferry_arrival, entry)->sent.number;
 }
 
-/* What is given back came before nearly all that is held, so both searches begin at the front. */
-static void insert_in_order(struct ferry_arrival *arrival)
+/* @before is an older arrival, or NULL. */
+static void insert_under_key(struct ferry_arrival *arrival, struct ferry_arrival *before)
 {
 	struct ferry_hash *table = &arrival->peer->receiving.arrivals;
 	struct ferry_entry *first = ferry_match_first(table, &arrival->entry.label), *later = first;
-	struct ferry_list *held = &arrival->peer->node->any.held;
-	struct ferry_arrival *other;
 
+	if (before && first && ferry_match_first(table, &before->entry.label) == first &&
+	    before->peer == arrival->peer)
+		later = &before->entry;
 	while (later && number_of(later) < arrival->sent.number)
 		later = ferry_match_next(first, later);
 	ferry_match_insert(table, &arrival->entry, later);
-	ferry_list_for_each(other, held, in_node)
-		if (other->sent.number > arrival->sent.number)
-			break;
-	ferry_list_append(other ? &other->in_node : held, &arrival->in_node);
+}
+
+/* What is given back came before nearly all that is held, except what was given back just now. */
+static void insert_in_order(struct ferry_arrival *arrival)
+{
+	struct ferry_any *any = &arrival->peer->node->any;
+	struct ferry_arrival *before = any->last_returned;
+	struct ferry_list *later;
+
+	if (before && (before->refused || before->sent.number > arrival->sent.number))
+		before = NULL;
+	insert_under_key(arrival, before);
+	later = before ? before->in_node.next : any->held.next;
+	while (later != &any->held &&
+	       container_of(later, struct ferry_arrival, in_node)->sent.number <
+		       arrival->sent.number)
+		later = later->next;
+	ferry_list_append(later, &arrival->in_node);
+	any->last_returned = arrival;
 }
 
 struct ferry_arrival *ferry_arrival_hold(struct ferry_peer *peer, const struct ferry_label *label,
@@ -89,6 +105,7 @@ struct ferry_arrival *ferry_arrival_hold(struct ferry_peer *peer, const struct f
 	arrival->kind = kind;
 	arrival->sent = (struct ferry_sent){ &arrival->entry.label, number };
 	arrival->refused = false;
+	arrival->refused_until = 0;
 	ferry_list_init(&arrival->in_returns);
 	ferry_list_append(in_step, &arrival->in_peer);
 	receiving->unreceived += kind != FERRY_ARRIVAL_OFFER;
@@ -104,6 +121,10 @@ struct ferry_arrival *ferry_arrival_hold(struct ferry_peer *peer, const struct f
 
 static void release_returned(struct ferry_arrival *arrival)
 {
+	struct ferry_any *any = &arrival->peer->node->any;
+
+	if (any->last_returned == arrival)
+		any->last_returned = NULL;
 	arrival->peer->receiving.given_back--;
 	ferry_list_remove(&arrival->in_returns);
 	ferry_free(arrival->sent.returned);
@@ -137,18 +158,19 @@ void ferry_arrival_release(struct ferry_arrival *arrival)
 	ferry_pool_put(&node->arrivals, arrival);
 }
 
-void ferry_arrival_refuse(struct ferry_arrival *arrival, const struct ferry_status *misfit)
+void ferry_arrival_refuse(struct ferry_arrival *arrival, const struct ferry_misfit *misfit)
 {
 	struct ferry_node *node = arrival->peer->node;
 
 	ferry_list_move(&node->any.held, &arrival->in_node);
+	if (!misfit->of_shape)
+		arrival->refused_until = node->any.started;
 	if (arrival->refused)
 		return;
 	arrival->refused = true;
 	node->any.refused++;
 	ferry_any_reconsider_later(node);
-	if (misfit)
-		ferry_send_misfit(arrival->peer, &arrival->sent, misfit);
+	send_misfit(arrival->peer, &arrival->sent, &misfit->why);
 }
 
 void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,

@@ -21,6 +21,12 @@ struct ferry_sent {
 	struct ferry_outcome so_far; /* of one that is not an offer */
 };
 
+/* Why a receive could not take a send. */
+struct ferry_misfit {
+	struct ferry_status why;
+	bool of_shape; /* or type: then it is plain which other receives can take it */
+};
+
 enum ferry_arrival_kind {
 	FERRY_ARRIVAL_INLINE,
 	FERRY_ARRIVAL_OFFER,
@@ -37,6 +43,7 @@ struct ferry_arrival {
 	enum ferry_arrival_kind kind;
 	struct ferry_sent sent;
 	bool refused; /* some receive could not take it */
+	uint64_t refused_until; /* the last turn of the receives from any peer that it passes by */
 
 	struct ferry_bytes bytes;
 	struct ferry_offer offer;
@@ -51,7 +58,7 @@ struct ferry_arrival *ferry_arrival_hold(struct ferry_peer *peer, const struct f
 					 uint64_t number, enum ferry_arrival_kind kind);
 void ferry_arrival_release(struct ferry_arrival *arrival);
 /* Tells its sender, once, and lets other senders' tensors pass it. */
-void ferry_arrival_refuse(struct ferry_arrival *arrival, const struct ferry_status *misfit);
+void ferry_arrival_refuse(struct ferry_arrival *arrival, const struct ferry_misfit *misfit);
 /* The oldest under a step and key, or NULL. */
 struct ferry_arrival *ferry_arrival_first(struct ferry_peer *peer, const struct ferry_label *label);
 struct ferry_arrival *ferry_arrival_find_offer(struct ferry_peer *peer, uint64_t send);
@@ -61,9 +68,6 @@ void ferry_arrivals_drop(struct ferry_peer *peer, const uint64_t *step,
 /* Ends a send for its sender: a success with @outcome, or else @failure. */
 void ferry_send_result(struct ferry_peer *peer, uint64_t send, const struct ferry_outcome *outcome,
 		       const struct ferry_status *failure);
-/* Tells a sender why a receive could not take its send, which stays. */
-void ferry_send_misfit(struct ferry_peer *peer, const struct ferry_sent *sent,
-		       const struct ferry_status *misfit);
 
 /* deliver.c */
 /* Hands an announced send to the first receive that takes it, or holds it. */
@@ -81,6 +85,8 @@ bool ferry_deliver_to_any(struct ferry_op *op);
 /* As ferry_op_give_back(). Drops the lock meanwhile. */
 enum ferry_code ferry_give_back(struct ferry_op *op, const struct ferry_status *misfit,
 				struct ferry_status *why);
+/* For a success that no handle will see, where the lock cannot be dropped. */
+void ferry_give_back_unowned(struct ferry_op *op);
 /* For a receive that has failed while it copied a tensor whose sender can no longer be told. */
 void ferry_give_back_uncopied(struct ferry_op *op);
 /* Offers what has been given back to the receives that wait. Returns whether anything moved. */

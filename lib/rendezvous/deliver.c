@@ -5,33 +5,26 @@
 #include "base/tensor.h"
 #include "rendezvous/op.h"
 
-static struct ferry_op *first_receive(struct ferry_peer *peer, const struct ferry_label *label)
-{
-	struct ferry_entry *entry = ferry_match_first(&peer->receiving.receives, label);
-
-	return entry ? container_of(entry, struct ferry_op, entry) : NULL;
-}
-
 /* A receive that names the peer and the key comes first, even while it waits for its stream. */
 static bool is_for_anyone(struct ferry_peer *peer, const struct ferry_label *label)
 {
 	return !peer->leaving && !ferry_match_first(&peer->receiving.gated, label) &&
-	       !first_receive(peer, label);
+	       !ferry_recv_first(peer, label);
 }
 
 /* Returns true if a receive has taken it. Otherwise @misfit has a code if one could not. */
 static bool offer_to_receives(struct ferry_peer *peer, const struct ferry_sent *sent,
-			      struct ferry_status *misfit)
+			      struct ferry_misfit *misfit)
 {
 	const struct ferry_label *label = sent->label;
-	struct ferry_op *op = first_receive(peer, label);
+	struct ferry_op *op = ferry_recv_first(peer, label);
 
 	/* Any announcement under its key has used up or outrun an early grant. */
 	if (op && op->expectation)
 		ferry_expect_end(op, false);
 	if (ferry_arrival_first(peer, label))
 		return false;
-	for (; op; op = first_receive(peer, label))
+	for (; op; op = ferry_recv_first(peer, label))
 		if (ferry_recv_match(op, sent, misfit))
 			return true;
 	if (!peer->node->any.receives.count || !is_for_anyone(peer, label))
@@ -40,14 +33,14 @@ static bool offer_to_receives(struct ferry_peer *peer, const struct ferry_sent *
 	while ((op = ferry_any_find(peer->node, label))) {
 		if (ferry_any_meet(op, peer, label) && ferry_recv_match(op, sent, misfit))
 			return true;
-		if (misfit->code)
+		if (misfit->why.code)
 			break;
 	}
 	return false;
 }
 
-static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_sent *sent, bool refused,
-			    struct ferry_status *why)
+static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_sent *sent,
+			    const struct ferry_misfit *misfit, struct ferry_status *why)
 {
 	struct ferry_arrival *arrival =
 		ferry_arrival_hold(peer, sent->label, sent->number,
@@ -65,30 +58,24 @@ static enum ferry_code hold(struct ferry_peer *peer, const struct ferry_sent *se
 		arrival->sent.so_far = sent->so_far;
 		arrival->sent.so_far.copies++;
 	}
-	if (refused)
-		ferry_arrival_refuse(arrival, NULL);
+	if (unlikely(misfit->why.code))
+		ferry_arrival_refuse(arrival, misfit);
 	return FERRY_OK;
 }
 
 static enum ferry_code deliver(struct ferry_peer *peer, const struct ferry_sent *sent,
 			       struct ferry_status *why)
 {
-	struct ferry_status refusal;
+	struct ferry_misfit misfit;
 
+	misfit.why.code = FERRY_OK;
 	if (unlikely(sent->label->version)) {
 		ferry_fetch_answered(peer, sent);
-	} else if (unlikely(ferry_step_check_arrival(peer, sent->label->step, &refusal))) {
+	} else if (unlikely(ferry_step_check_arrival(peer, sent->label->step, &misfit.why))) {
 		if (sent->offer)
-			ferry_send_result(peer, sent->offer->send, NULL, &refusal);
-	} else {
-		bool taken;
-
-		refusal.code = FERRY_OK;
-		taken = offer_to_receives(peer, sent, &refusal);
-		if (unlikely(refusal.code) && !taken)
-			ferry_send_misfit(peer, sent, &refusal);
-		if (!taken)
-			return hold(peer, sent, refusal.code, why);
+			ferry_send_result(peer, sent->offer->send, NULL, &misfit.why);
+	} else if (!offer_to_receives(peer, sent, &misfit)) {
+		return hold(peer, sent, &misfit, why);
 	}
 	if (!sent->offer)
 		ferry_return_credit(peer, ferry_credit_cost(sent->label));
@@ -161,19 +148,19 @@ static bool is_dead(const struct ferry_arrival *arrival)
 
 static void hand_over(struct ferry_arrival *arrival, struct ferry_op *op)
 {
-	struct ferry_status why;
+	struct ferry_misfit misfit;
 
-	why.code = FERRY_OK;
+	misfit.why.code = FERRY_OK;
 	if (is_dead(arrival)) {
 		/* It keeps its place, so that what was sent behind it is not taken for it. */
-		ferry_cause_tell(arrival->peer->lost, &why);
-		ferry_op_stop(op, &why);
+		ferry_cause_tell(arrival->peer->lost, &misfit.why);
+		ferry_op_stop(op, &misfit.why);
 		ferry_any_reconsider_later(op->node);
-	} else if (ferry_recv_match(op, &arrival->sent, &why)) {
+	} else if (ferry_recv_match(op, &arrival->sent, &misfit)) {
 		arrival->sent.returned = NULL;
 	} else {
-		if (why.code)
-			ferry_arrival_refuse(arrival, &why);
+		if (misfit.why.code)
+			ferry_arrival_refuse(arrival, &misfit);
 		return;
 	}
 	ferry_arrival_release(arrival);
@@ -185,7 +172,7 @@ void ferry_deliver_held(struct ferry_peer *peer, const struct ferry_label *label
 	struct ferry_op *op;
 
 	while ((arrival = ferry_arrival_first(peer, label)) &&
-	       arrival->kind != FERRY_ARRIVAL_RETURNING && (op = first_receive(peer, label)))
+	       arrival->kind != FERRY_ARRIVAL_RETURNING && (op = ferry_recv_first(peer, label)))
 		hand_over(arrival, op);
 	ferry_any_reconsider_later(peer->node);
 }
@@ -195,7 +182,7 @@ bool ferry_deliver_to(struct ferry_op *op)
 	struct ferry_arrival *arrival = ferry_arrival_first(op->peer, &op->entry.label);
 
 	if (!arrival || arrival->kind == FERRY_ARRIVAL_RETURNING ||
-	    first_receive(op->peer, &op->entry.label))
+	    ferry_recv_first(op->peer, &op->entry.label))
 		return false;
 	hand_over(arrival, op);
 	return true;
@@ -209,7 +196,8 @@ static bool suits(const struct ferry_arrival *arrival, const struct ferry_op *op
 	       label->key_length >= prefix->key_length &&
 	       !memcmp(label->key, prefix->key, prefix->key_length) &&
 	       arrival->kind != FERRY_ARRIVAL_RETURNING &&
-	       (!arrival->refused || ferry_recv_fits(op, label)) &&
+	       (!arrival->refused ||
+		(op->turn > arrival->refused_until && ferry_recv_fits(op, label))) &&
 	       is_for_anyone(arrival->peer, label);
 }
 

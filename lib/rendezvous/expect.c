@@ -67,6 +67,8 @@ void ferry_expect_end(struct ferry_op *op, bool used)
 		return;
 	ferry_hash_remove(&op->peer->receiving.expecting, &op->by_expectation);
 	op->expectation = 0;
+	if (op->retracting)
+		ferry_node_changed(op->node);
 	op->retracting = false;
 	if (used) {
 		ferry_tally_add(&op->node->tally, FERRY_COUNTER_EARLY_GRANTS_USED, 1);

@@ -225,8 +225,8 @@ static bool take_hold(struct ferry_op *op, struct ferry_shared_hold *hold)
 	hold->region = region;
 	hold->start = (uintptr_t)(region ? region->base : end->data);
 	hold->end = hold->start + (region ? region->bytes : end->bytes);
-	hold->lingers =
-		region && region->kind == FERRY_MEMORY_ALLOCATED && region->bytes <= 4 * KIB;
+	hold->allocation = ferry_region_allocation(region);
+	hold->lingers = region && hold->allocation && region->bytes <= 4 * KIB;
 	op->shares_hold = true;
 	return true;
 }

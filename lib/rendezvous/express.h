@@ -33,6 +33,7 @@ struct ferry_preamble {
 struct ferry_shared_hold {
 	unsigned int users;
 	struct ferry_region *region; /* NULL if Ferry does not know the memory */
+	uint64_t allocation;
 	uintptr_t start, end;
 	bool lingers;
 };

@@ -3,8 +3,6 @@
  * Flushing. An inline send completes before it has arrived, so both ends count announcements, and
  * the receiver tells its count when it is asked and when it leaves.
  */
-#include <inttypes.h>
-
 #include "base/clock.h"
 #include "rendezvous/op.h"
 
@@ -84,20 +82,18 @@ enum ferry_code ferry_peer_flush(struct ferry_peer *peer, uint64_t timeout_ns,
 }
 
 /* Drops the lock meanwhile. Each peer is pinned while it is waited for, which keeps it in the list. */
-static enum ferry_code flush_peers(struct ferry_node *node,
-				   bool (*wanted)(const struct ferry_peer *peer), uint64_t deadline,
+static enum ferry_code flush_peers(struct ferry_node *node, uint64_t deadline,
 				   struct ferry_status *why)
 {
 	enum ferry_code first = FERRY_OK;
 	struct ferry_peer *peer;
 
 	ferry_list_for_each(peer, &node->peers, in_node)
-		if (wanted(peer))
-			ask_now(peer);
+		ask_now(peer);
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		enum ferry_code code;
 
-		if (!wanted(peer))
+		if (peer->sending.loss_reported)
 			continue;
 		peer->pins++;
 		code = flush_peer(peer, deadline, first ? NULL : why);
@@ -109,11 +105,6 @@ static enum ferry_code flush_peers(struct ferry_node *node,
 	return first;
 }
 
-static bool is_worth_reporting(const struct ferry_peer *peer)
-{
-	return !peer->sending.loss_reported;
-}
-
 enum ferry_code ferry_node_flush(struct ferry_node *node, uint64_t timeout_ns,
 				 struct ferry_status *why)
 {
@@ -123,7 +114,7 @@ enum ferry_code ferry_node_flush(struct ferry_node *node, uint64_t timeout_ns,
 	if (code)
 		return code;
 	ferry_node_enter(node);
-	code = flush_peers(node, is_worth_reporting, ferry_deadline(timeout_ns), why);
+	code = flush_peers(node, ferry_deadline(timeout_ns), why);
 	ferry_node_leave(node);
 	return code;
 }
@@ -135,7 +126,28 @@ bool ferry_flush_is_due(const struct ferry_peer *peer)
 	       (!peer->route.shm || ferry_peer_has_backlog(peer));
 }
 
+static bool has_delivered_all(void *argument)
+{
+	const struct ferry_node *node = argument;
+	struct ferry_peer *peer;
+
+	ferry_list_for_each(peer, &node->peers, in_node)
+		if (ferry_flush_is_due(peer))
+			return false;
+	return true;
+}
+
 void ferry_flush_before_exit(struct ferry_node *node)
 {
-	flush_peers(node, ferry_flush_is_due, FERRY_FOREVER, NULL);
+	struct ferry_peer *peer;
+
+	ferry_list_for_each(peer, &node->peers, in_node) {
+		if (peer->lost || peer->leaving)
+			continue;
+		ferry_flush_answer(peer);
+		ask_now(peer);
+	}
+	/* In slices, because a signal handler may have interrupted the thread that drives the node. */
+	while (!ferry_node_wait(node, &(struct ferry_wait){ has_delivered_all, node, NS_PER_MS }))
+		;
 }

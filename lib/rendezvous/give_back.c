@@ -6,10 +6,11 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/tensor.h"
 #include "rendezvous/op.h"
 
-/* How long a transfer may go on writing a destination that its owner wants back. */
+/* How long giving back waits for the peer, or for a transfer into the caller's destination. */
 #define FINISH_NS NS_PER_S
 
 static const struct ferry_device host = { FERRY_PLATFORM_HOST };
@@ -19,15 +20,29 @@ static bool owns_host_memory(const struct ferry_op *op)
 	return op->owns_data && ferry_device_is_host(op->end.device);
 }
 
+static uint64_t patience_ns(const struct ferry_node *node)
+{
+	return MIN(FINISH_NS, node->options.grace_ns);
+}
+
+static void log_loss(const struct ferry_op *op, const char *reason)
+{
+	ferry_log(FERRY_LOG_ERROR, "\"%.*s\" is lost: its receive was given up, and %s",
+		  ferry_label_shown(&op->entry.label), op->entry.label.key, reason);
+}
+
 static struct ferry_arrival *hold_again(struct ferry_op *op, struct ferry_peer *peer,
 					enum ferry_arrival_kind kind)
 {
 	struct ferry_arrival *arrival =
 		ferry_arrival_hold(peer, &op->entry.label, op->arrival_number, kind);
 
-	if (!arrival)
+	if (!arrival) {
+		log_loss(op, "there is no memory to keep it");
 		return NULL;
+	}
 	ferry_list_append(&peer->receiving.returns, &arrival->in_returns);
+	ferry_peer_wake(peer);
 	ferry_node_rouse(op->node);
 	return arrival;
 }
@@ -77,27 +92,45 @@ static enum ferry_code copy_out(const struct ferry_op *op, void **data, struct f
 	return code;
 }
 
+/* ferry_free() may be called on the destination of a pending receive, and takes effect at its end. */
+static enum ferry_code hold_allocation(const struct ferry_op *op, struct ferry_region **region,
+				       struct ferry_status *why)
+{
+	if (!op->allocation || !op->entry.label.bytes)
+		return FERRY_OK;
+	ferry_region_get(op->end.data, ferry_end_extent(&op->end), op->end.device, false, region,
+			 NULL);
+	if (ferry_region_allocation(*region) != op->allocation)
+		return ferry_fail(why, FERRY_FAILED_PRECONDITION, "its destination was freed");
+	return FERRY_OK;
+}
+
 static enum ferry_code save(struct ferry_op *op, struct ferry_status *why)
 {
+	struct ferry_region *region = NULL;
+	struct ferry_status failure;
 	enum ferry_code code;
 	void *data = NULL;
 
 	ferry_node_unlock(op->node);
-	code = copy_out(op, &data, why);
+	code = hold_allocation(op, &region, &failure) ?: copy_out(op, &data, &failure);
+	ferry_region_put(region);
 	ferry_node_lock(op->node);
-	if (!code && op->placeholder)
+	if (code) {
+		log_loss(op, failure.message);
+		return ferry_fail_with(why, &failure);
+	}
+	if (op->placeholder)
 		fill_place(op, data, 1);
-	else if (!code)
+	else
 		ferry_free(data);
-	return code;
+	return FERRY_OK;
 }
 
 /* The sender may write the destination of a receive that has granted early, until it has answered. */
 static bool awaits_retraction(struct ferry_arrival *arrival)
 {
-	struct ferry_entry *entry =
-		ferry_match_first(&arrival->peer->receiving.receives, &arrival->entry.label);
-	struct ferry_op *op = entry ? container_of(entry, struct ferry_op, entry) : NULL;
+	struct ferry_op *op = ferry_recv_first(arrival->peer, &arrival->entry.label);
 
 	if (op && op->expectation)
 		ferry_expect_retract(op);
@@ -119,6 +152,8 @@ static bool finish_return(struct ferry_arrival *arrival)
 	if (giver && !giver->failure && owns_host_memory(giver)) {
 		giver->owns_data = false;
 		fill_place(giver, giver->end.data, 0);
+	} else if (giver && !giver->failure && !label.bytes) {
+		fill_place(giver, NULL, 0);
 	} else if (giver) {
 		ferry_arrival_release(arrival);
 	}
@@ -152,11 +187,36 @@ static bool has_met_send(const struct ferry_op *op)
 /* Lets it finish if it can, so that its send succeeds, and keeps what it got. */
 static enum ferry_code finish_and_save(struct ferry_op *op, struct ferry_status *why)
 {
-	if (!ferry_op_await(op, MIN(FINISH_NS, op->node->options.grace_ns)))
+	if (!ferry_op_await(op, patience_ns(op->node)))
 		ferry_op_end_now(op);
 	if (op->failure)
 		return ferry_cause_tell(op->failure, why);
 	return op->placeholder ? save(op, why) : FERRY_OK;
+}
+
+struct queue_head {
+	struct ferry_peer *peer;
+	const struct ferry_label *label;
+};
+
+static bool has_no_grant(void *argument)
+{
+	const struct queue_head *head = argument;
+	const struct ferry_op *first = ferry_recv_first(head->peer, head->label);
+
+	return !first || !first->retracting;
+}
+
+/* Waits for the answer if the first receive under this one's key is retracting its early grant. */
+static void await_retraction(struct ferry_op *op, struct ferry_peer *peer)
+{
+	struct queue_head head = { peer, &op->entry.label };
+
+	peer->pins++;
+	ferry_peer_settle(peer);
+	ferry_node_wait(op->node,
+			&(struct ferry_wait){ has_no_grant, &head, patience_ns(op->node) });
+	ferry_peer_unpin(peer);
 }
 
 static enum ferry_code return_tensor(struct ferry_op *op, const struct ferry_status *misfit,
@@ -165,22 +225,21 @@ static enum ferry_code return_tensor(struct ferry_op *op, const struct ferry_sta
 	struct ferry_peer *peer = op->peer ?: op->origin;
 	enum ferry_code code = FERRY_OK;
 
-	if (!peer)
+	if (!peer || op->orphaned)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "its step has ended, or its peer was closed");
 	if (!keep_place(op))
 		return ferry_fail_no_memory(why, "a tensor that is given back");
 	if (misfit)
-		ferry_arrival_refuse(op->placeholder, misfit);
+		ferry_arrival_refuse(op->placeholder, &(struct ferry_misfit){ *misfit });
 	peer->pins++;
 	op->giving_back = true;
 	/* Ferry's own memory is nobody else's, so that transfer goes on alone. */
 	if (!owns_host_memory(op))
 		code = finish_and_save(op, why);
 	op->giving_back = false;
-	if (!code)
-		op->claim = FERRY_OP_GIVEN_BACK;
-	ferry_peer_settle(peer);
+	/* A send that is made after this has returned must not use a later receive's grant. */
+	await_retraction(op, peer);
 	ferry_peer_unpin(peer);
 	return code;
 }
@@ -188,12 +247,36 @@ static enum ferry_code return_tensor(struct ferry_op *op, const struct ferry_sta
 enum ferry_code ferry_give_back(struct ferry_op *op, const struct ferry_status *misfit,
 				struct ferry_status *why)
 {
-	if (op->claim == FERRY_OP_GIVEN_BACK || op->giving_back)
+	/* At once, so that no other thread is told of a success while the lock is dropped. */
+	enum ferry_op_claim before = atomic_exchange(&op->claim, FERRY_OP_GIVEN_BACK);
+	enum ferry_code code;
+
+	if (before == FERRY_OP_GIVEN_BACK)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION, "it was given back before");
-	if (has_met_send(op))
-		return return_tensor(op, misfit, why);
-	ferry_op_end_now(op);
-	return ferry_cause_tell(op->failure, why);
+	/* A send may be on its way to the early grant, and stopping the receive would fail it. */
+	if (op->expectation && !op->stopped) {
+		ferry_expect_retract(op);
+		await_retraction(op, op->peer);
+	}
+	if (has_met_send(op)) {
+		code = return_tensor(op, misfit, why);
+	} else {
+		ferry_op_end_now(op);
+		code = ferry_cause_tell(op->failure, why);
+	}
+	if (code)
+		op->claim = before;
+	return code;
+}
+
+void ferry_give_back_unowned(struct ferry_op *op)
+{
+	if (!op->origin)
+		return;
+	if (!owns_host_memory(op) && op->entry.label.bytes)
+		log_loss(op, "its queue was closed before it reached the GPU");
+	else if (keep_place(op))
+		op->claim = FERRY_OP_GIVEN_BACK;
 }
 
 void ferry_give_back_uncopied(struct ferry_op *op)
@@ -201,11 +284,16 @@ void ferry_give_back_uncopied(struct ferry_op *op)
 	struct ferry_arrival *arrival;
 	void *data = op->returned;
 
-	if (op->role > FERRY_ROLE_ANY)
+	if (!ferry_op_can_be_given_back(op) || op->orphaned) {
+		ferry_free(data);
+		op->returned = NULL;
 		return;
+	}
 	if (!data) {
-		if (ferry_alloc_private(host, op->end.bytes, &data, NULL))
+		if (ferry_alloc_private(host, op->end.bytes, &data, NULL)) {
+			log_loss(op, "there is no memory to keep it");
 			return;
+		}
 		memcpy(data, op->inline_bytes.data, op->end.bytes);
 	}
 	op->returned = NULL;

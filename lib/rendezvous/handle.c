@@ -25,41 +25,40 @@ static void move_claim(struct ferry_op *op, enum ferry_op_claim from, enum ferry
 		atomic_compare_exchange_strong(&op->claim, &from, to);
 }
 
-static bool can_be_given_back(const struct ferry_op *op)
-{
-	return !op->is_send && op->role <= FERRY_ROLE_ANY;
-}
-
 /* The caller is told that it is pending, so it cannot know of a success until it asks again. */
 static void note_pending(struct ferry_op *op)
 {
-	if (can_be_given_back(op))
+	if (ferry_op_can_be_given_back(op))
 		move_claim(op, FERRY_OP_SEEN, FERRY_OP_UNSEEN);
 }
 
-__attribute__((noinline)) static enum ferry_code claim(struct ferry_op *op,
-						       struct ferry_status *why)
+static void note_reported(struct ferry_op *op)
 {
+	atomic_store_explicit(&op->reported, true, memory_order_relaxed);
 	move_claim(op, FERRY_OP_UNSEEN, FERRY_OP_SEEN);
-	if (op->claim != FERRY_OP_GIVEN_BACK)
-		return FERRY_OK;
+}
+
+__attribute__((noinline)) static enum ferry_code fail_given_back(const struct ferry_op *op,
+								 struct ferry_status *why)
+{
 	return ferry_fail(
 		why, FERRY_CANCELLED,
 		"receiving \"%.*s\": it was given up, and left its tensor to the next receive",
 		ferry_label_shown(&op->entry.label), op->entry.label.key);
 }
 
-/* Tells the caller how a completed operation has ended. */
-static inline enum ferry_code outcome_of(struct ferry_op *op, struct ferry_status *why)
+inline enum ferry_code ferry_op_report(struct ferry_op *op, struct ferry_status *why)
 {
 	if (unlikely(op->failure))
 		return ferry_cause_tell(op->failure, why);
-	return unlikely(op->claim) ? claim(op, why) : FERRY_OK;
+	note_reported(op);
+	return unlikely(op->claim == FERRY_OP_GIVEN_BACK) ? fail_given_back(op, why) : FERRY_OK;
 }
 
-enum ferry_code ferry_op_fail_wait(const struct ferry_op *op, uint64_t timeout_ns,
+enum ferry_code ferry_op_fail_wait(struct ferry_op *op, uint64_t timeout_ns,
 				   struct ferry_status *why)
 {
+	note_pending(op);
 	ferry_fail(why, FERRY_DEADLINE_EXCEEDED, "still pending after a wait of %g s",
 		   ferry_seconds(timeout_ns));
 	ferry_op_append_misfit(op, why);
@@ -74,17 +73,13 @@ enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns, struct f
 	if (!op)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the operation is NULL");
 	if (is_done(op))
-		return outcome_of(op, why);
+		return ferry_op_report(op, why);
 	code = ferry_node_check_process(op->node, why);
 	if (code)
 		return code;
 	ferry_node_enter(op->node);
-	if (ferry_op_await(op, timeout_ns)) {
-		code = outcome_of(op, why);
-	} else {
-		note_pending(op);
-		code = ferry_op_fail_wait(op, timeout_ns, why);
-	}
+	code = ferry_op_await(op, timeout_ns) ? ferry_op_report(op, why) :
+						ferry_op_fail_wait(op, timeout_ns, why);
 	ferry_node_leave(op->node);
 	return code;
 }
@@ -97,12 +92,12 @@ bool ferry_op_done(struct ferry_op *op)
 	if (!done) {
 		ferry_node_lock(op->node);
 		done = ferry_op_await(op, 0);
+		if (!done)
+			note_pending(op);
 		ferry_node_unlock(op->node);
 	}
 	if (done)
-		move_claim(op, FERRY_OP_UNSEEN, FERRY_OP_SEEN);
-	else
-		note_pending(op);
+		note_reported(op);
 	return done;
 }
 
@@ -143,6 +138,9 @@ void ferry_op_cancel(struct ferry_op *op)
 	if (!op || ferry_node_inherited(op->node))
 		return;
 	ferry_node_lock(op->node);
+	/* Whoever cancels without having heard of its end takes it for pending. */
+	if (!op->reported)
+		note_pending(op);
 	if (is_done(op))
 		ferry_fetch_unhold(op);
 	else if (op->role == FERRY_ROLE_PUBLICATION)
@@ -178,12 +176,16 @@ enum ferry_code ferry_op_give_back(struct ferry_op *op, const struct ferry_statu
 {
 	enum ferry_code code;
 
-	if (!op || !can_be_given_back(op) || (misfit && !misfit->code))
+	if (!op || !ferry_op_can_be_given_back(op) || (misfit && !misfit->code))
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "only a receive can be given back, and a misfit has a code");
 	code = ferry_node_check_process(op->node, why);
 	if (code)
 		return code;
+	if (op->options.callback && !is_done(op))
+		return ferry_fail(
+			why, FERRY_FAILED_PRECONDITION,
+			"a receive with a callback can be given back only once it has completed");
 	ferry_node_enter(op->node);
 	code = ferry_give_back(op, misfit, why);
 	ferry_node_leave(op->node);
@@ -193,7 +195,7 @@ enum ferry_code ferry_op_give_back(struct ferry_op *op, const struct ferry_statu
 /* For a handle that is released while it is pending, or with a success that nobody has seen. */
 static void abandon(struct ferry_op *op)
 {
-	if (can_be_given_back(op) && !op->options.callback && !op->options.queue)
+	if (ferry_op_can_be_given_back(op) && !op->options.callback && !op->options.queue)
 		ferry_give_back(op, NULL, NULL);
 	if (op->claim != FERRY_OP_GIVEN_BACK)
 		ferry_op_end_now(op);
@@ -234,7 +236,7 @@ enum ferry_code ferry_op_result(struct ferry_op *op, struct ferry_result *result
 		note_pending(op);
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the operation is still pending");
 	}
-	code = outcome_of(op, why);
+	code = ferry_op_report(op, why);
 	if (code)
 		return code;
 	own.path = op->outcome.path;
@@ -255,7 +257,7 @@ void *ferry_op_keep_data(struct ferry_op *op)
 {
 	void *data = NULL;
 
-	if (!is_done(op) || ferry_node_inherited(op->node) || outcome_of(op, NULL))
+	if (!is_done(op) || ferry_node_inherited(op->node) || ferry_op_report(op, NULL))
 		return NULL;
 	ferry_node_lock(op->node);
 	if (op->owns_data)

@@ -105,7 +105,7 @@ static void sweep(struct ferry_alarm *alarm)
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		ferry_route_sweep(&peer->route, now);
 		ferry_shared_hold_drop(&peer->receiving.hold);
-		if (peer->lost && !peer->holders && peer->link->transport)
+		if (peer->lost && !peer->holders)
 			ferry_roster_wants_reaping(node);
 	}
 	ferry_pool_trim(&node->ops);
@@ -138,6 +138,7 @@ static void init_node(struct ferry_node *node, const struct ferry_node_options *
 	ferry_callbacks_init(&node->callbacks, node, "ferry-callback");
 	ferry_callbacks_init(&node->shelf.preparer, node, "ferry-publish");
 	ferry_list_init(&node->peers);
+	ferry_list_init(&node->dormant);
 	ferry_list_init(&node->unaccepted);
 	ferry_list_init(&node->claims);
 	ferry_list_init(&node->queues);
@@ -245,6 +246,7 @@ static void disconnect(struct ferry_node *node)
 
 	ferry_node_lock(node);
 	node->closing = true;
+	ferry_roster_wake_all(node);
 	ferry_connector_stop_dialling(node->connector);
 	ferry_node_changed(node);
 	ferry_list_for_each(peer, &node->peers, in_node)

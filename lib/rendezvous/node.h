@@ -67,6 +67,8 @@ struct ferry_node {
 	struct ferry_callbacks callbacks;
 
 	struct ferry_list peers;
+	/* Lost peers that are kept only for what they sent. Out of @peers, they cost a pass nothing. */
+	struct ferry_list dormant;
 	struct ferry_list unaccepted;
 	struct ferry_list claims;
 	unsigned int epoll_links;
@@ -173,6 +175,9 @@ void ferry_progress_stop(struct ferry_node *node);
 extern const struct ferry_connector_hooks ferry_roster_hooks;
 /* Has the background thread call ferry_roster_reap(). */
 void ferry_roster_wants_reaping(struct ferry_node *node);
+/* These two put one dormant peer, or all, back among the others until the next reaping. */
+void ferry_peer_wake(struct ferry_peer *peer);
+void ferry_roster_wake_all(struct ferry_node *node);
 void ferry_peer_unpin(struct ferry_peer *peer);
 /* Frees the peers that are lost and unused. Drops the lock meanwhile. */
 void ferry_roster_reap(struct ferry_node *node);

@@ -184,6 +184,7 @@ static void record_failure(struct ferry_op *op)
 static void let_go(struct ferry_op *op)
 {
 	ferry_alarm_cancel(&op->node->alarms, &op->alarm);
+	op->allocation = ferry_region_allocation(op->end.region ?: op->held);
 	ferry_end_release(&op->end);
 	ferry_region_put(op->held);
 	op->held = NULL;
@@ -197,17 +198,20 @@ void ferry_op_complete(struct ferry_op *op)
 {
 	struct ferry_node *node = op->node;
 
+	op->allocation = 0;
 	if ((uintptr_t)op->alarm.ring | (uintptr_t)op->end.region | (uintptr_t)op->held | op->role)
 		let_go(op);
-	if (op->shares_hold)
+	if (op->shares_hold) {
+		op->allocation = op->peer->receiving.hold.allocation;
 		ferry_shared_hold_put(&op->peer->receiving.hold);
+	}
 	op->shares_hold = false;
 	if (unlikely(op->failure))
 		record_failure(op);
 	else
 		ferry_op_count_success(op);
 	--*ferry_pending_count(node, op->peer, op->is_send);
-	if (!op->is_send && !op->failure && op->role <= FERRY_ROLE_ANY)
+	if (ferry_op_can_be_given_back(op) && !op->failure && !op->orphaned)
 		op->origin = op->peer;
 	else
 		ferry_list_remove(&op->in_peer);

@@ -46,38 +46,41 @@ struct ferry_op {
 	struct ferry_end end;
 	struct ferry_outcome outcome;
 	struct ferry_cause *failure;
-	unsigned int references;
-	atomic_bool done;
-	enum ferry_role role;
-	bool is_send, stopped, gated;
 	struct ferry_gate *gate; /* NULL once its stream has got there */
 	struct ferry_region *held; /* its memory, if its end is not prepared */
+	unsigned int references;
+	enum ferry_role role;
+	atomic_bool done;
+	atomic_bool reported; /* the application has been told that it is done */
+	bool is_send, gated, stopped;
 	bool offered; /* it has made or taken an offer */
+	bool past_stopping; /* it has taken a tensor whose send has succeeded already */
+	bool orphaned; /* its step has ended or its peer was closed, though it was past stopping */
 
 	/* A send. */
 	struct ferry_outbound outbound;
 	uint64_t backlog_number; /* of its inline message, while that waits there */
-	bool fits_inline;
 	struct ferry_cause *misfit; /* why a receive could not take it */
 	struct ferry_reader *reader;
+	bool fits_inline;
 
 	/* A receive. */
+	bool retracting; /* its early grant */
+	bool allocates, owns_data;
+	bool express; /* its preamble and label agree, and its end is not prepared */
+	bool shares_hold;
 	struct ferry_inbound *inbound;
 	uint64_t matched_send;
 	uint64_t expectation; /* of its early grant while that stands, or 0 */
 	struct ferry_hash_node by_expectation;
-	bool retracting; /* that grant */
-	bool allocates, owns_data;
-	bool express; /* its preamble and label agree, and its end is not prepared */
-	bool shares_hold;
-	bool past_stopping; /* it has taken a tensor whose send has succeeded already */
-	void *returned; /* the allocation that it copies such a tensor from, if that was given back */
+	void *returned; /* the allocation that it copies from, if its tensor was given back */
 
 	/* A receive that has succeeded stays in its step's list, for as long as it can be given back. */
 	struct ferry_peer *origin;
 	uint64_t arrival_number;
-	_Atomic enum ferry_op_claim claim;
+	uint64_t allocation; /* the id of the ferry_alloc() that it wrote, or 0 */
 	struct ferry_arrival *placeholder;
+	_Atomic enum ferry_op_claim claim;
 	bool giving_back;
 
 	/* A receive from any peer. */
@@ -113,6 +116,20 @@ static inline uint32_t *ferry_pending_count(struct ferry_node *node, struct ferr
 	return is_send ? &node->shelf.pending : &node->any.pending;
 }
 
+static inline bool ferry_op_can_be_given_back(const struct ferry_op *op)
+{
+	return !op->is_send && op->role <= FERRY_ROLE_ANY;
+}
+
+/* The oldest that waits under a step and key, or NULL. */
+static inline struct ferry_op *ferry_recv_first(struct ferry_peer *peer,
+						const struct ferry_label *label)
+{
+	struct ferry_entry *entry = ferry_match_first(&peer->receiving.receives, label);
+
+	return entry ? container_of(entry, struct ferry_op, entry) : NULL;
+}
+
 /* ferry_gate_enter(), for where it is seldom true. */
 static inline bool ferry_op_must_wait(struct ferry_op *op, struct ferry_request *request)
 {
@@ -131,7 +148,8 @@ static inline void ferry_op_make_pending(struct ferry_op *op, struct ferry_peer 
 	/* One for being pending, and then for the callback or the queue. */
 	op->references = has_handle ? 2 : 1;
 	atomic_store_explicit(&op->done, false, memory_order_relaxed);
-	op->stopped = op->offered = op->past_stopping = false;
+	atomic_store_explicit(&op->reported, false, memory_order_relaxed);
+	op->stopped = op->offered = op->past_stopping = op->orphaned = false;
 	ferry_list_init(&op->notice.link);
 	ferry_list_init(&op->in_line);
 	ferry_list_append(list, &op->in_peer);
@@ -229,8 +247,10 @@ void ferry_op_destroy(void *object);
 bool ferry_op_await(struct ferry_op *op, uint64_t timeout_ns);
 /* Cancels it, and waits until it has completed. */
 void ferry_op_end_now(struct ferry_op *op);
-enum ferry_code ferry_op_fail_wait(const struct ferry_op *op, uint64_t timeout_ns,
+/* These two tell the caller that it is pending, and how it has ended. */
+enum ferry_code ferry_op_fail_wait(struct ferry_op *op, uint64_t timeout_ns,
 				   struct ferry_status *why);
+enum ferry_code ferry_op_report(struct ferry_op *op, struct ferry_status *why);
 
 /* send.c */
 /* Pins and registers what it needs. May block, and needs no lock. */
@@ -251,10 +271,10 @@ enum ferry_code ferry_recv_prepare_late(struct ferry_op *op, struct ferry_status
 bool ferry_recv_fits(const struct ferry_op *op, const struct ferry_label *sent);
 /*
  * Completes a receive with a send, or begins to. Returns false if it has failed instead, and then
- * fills @misfit, unless the send had no part in that.
+ * fills @misfit, which may be NULL, unless the send had no part in that.
  */
 bool ferry_recv_match(struct ferry_op *op, const struct ferry_sent *sent,
-		      struct ferry_status *misfit);
+		      struct ferry_misfit *misfit);
 /* The same for a send that is being written to the receive's early grant. */
 void ferry_recv_take_expected(struct ferry_op *op, const struct ferry_sent *sent);
 void ferry_recv_stop(struct ferry_op *op);

@@ -45,8 +45,8 @@ enum ferry_code ferry_op_order_stream(struct ferry_op *op, struct ferry_stream *
 		code = ferry_op_fail_wait(op, timeout_ns, why);
 	else if (!op->done)
 		code = ferry_stream_follow_event(stream, last_event(op), why);
-	else if (op->failure)
-		code = ferry_cause_tell(op->failure, why);
+	else
+		code = ferry_op_report(op, why);
 	ferry_node_leave(op->node);
 	return code;
 }

@@ -156,6 +156,7 @@ void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
 
 	ferry_for_each_step_list(list, &peer->ops, step) {
 		ferry_list_for_each_safe(op, next, list, in_peer) {
+			op->orphaned = true;
 			if (op->origin)
 				ferry_op_forget_origin(op);
 			else
@@ -166,13 +167,12 @@ void ferry_peer_stop_ops(struct ferry_peer *peer, const uint64_t *step,
 
 void ferry_peer_fail_unmatched(struct ferry_peer *peer, const struct ferry_label *label)
 {
-	struct ferry_entry *entry;
 	struct ferry_status lost;
+	struct ferry_op *op;
 
 	ferry_cause_tell(peer->lost, &lost);
-	while (!ferry_arrival_first(peer, label) &&
-	       (entry = ferry_match_first(&peer->receiving.receives, label)))
-		ferry_op_stop(container_of(entry, struct ferry_op, entry), &lost);
+	while (!ferry_arrival_first(peer, label) && (op = ferry_recv_first(peer, label)))
+		ferry_op_stop(op, &lost);
 }
 
 static void stop_stepless(struct ferry_peer *peer, const struct ferry_status *cause)
@@ -290,6 +290,19 @@ void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline)
 			&(struct ferry_wait){ has_left, peer, ferry_time_left(deadline) });
 	ferry_peer_lose(peer, &closed);
 	/* Only copies of this process's own are left, and they end. */
+	ferry_node_wait(peer->node, &(struct ferry_wait){ is_quiet, peer, FERRY_FOREVER });
+}
+
+void ferry_peer_set_aside(struct ferry_peer *peer, const char *reason)
+{
+	struct ferry_op *op, *next;
+	struct ferry_status cause;
+
+	ferry_fail(&cause, FERRY_CANCELLED, "%s", reason);
+	ferry_for_each_step_list(list, &peer->ops, NULL)
+		ferry_list_for_each_safe(op, next, list, in_peer)
+			if (!op->origin && op->role == FERRY_ROLE_PLAIN)
+				ferry_op_stop(op, &cause);
 	ferry_node_wait(peer->node, &(struct ferry_wait){ is_quiet, peer, FERRY_FOREVER });
 }
 

@@ -81,6 +81,7 @@ struct ferry_peer {
 	unsigned int pins; /* what else keeps it whole: notices, and operations that name it */
 	struct ferry_notice came, went;
 	bool leaving; /* it has said goodbye, and waits for its messages to leave */
+	bool dormant; /* it is in its node's list of that name */
 	struct ferry_cause *lost;
 
 	struct ferry_alarm heartbeat;
@@ -133,6 +134,12 @@ void ferry_peer_leave(struct ferry_peer *peer, const char *reason);
  * operations. Drops the lock meanwhile.
  */
 void ferry_peer_finish_leaving(struct ferry_peer *peer, uint64_t deadline);
+
+/*
+ * Closes a lost peer, but keeps what it sent for the receives from any peer. Drops the lock
+ * meanwhile.
+ */
+void ferry_peer_set_aside(struct ferry_peer *peer, const char *reason);
 
 bool ferry_peer_is_quiet(const struct ferry_peer *peer);
 

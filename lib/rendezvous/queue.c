@@ -67,12 +67,21 @@ static void destroy(struct ferry_queue *queue)
 	free(queue);
 }
 
+static bool is_unowned(const struct ferry_op *op)
+{
+	return op->references == 1 && op->claim == FERRY_OP_UNSEEN && op->allocates &&
+	       !op->options.allocator;
+}
+
 static void empty_closed_queue(struct ferry_queue *queue)
 {
 	struct ferry_op *op;
 
-	while ((op = ferry_list_pop(&queue->completed, struct ferry_op, notice.link)))
+	while ((op = ferry_list_pop(&queue->completed, struct ferry_op, notice.link))) {
+		if (is_unowned(op))
+			ferry_give_back_unowned(op);
 		ferry_op_put(op);
+	}
 	if (queue->pending)
 		return;
 	ferry_list_remove(&queue->in_node);
@@ -82,10 +91,16 @@ static void empty_closed_queue(struct ferry_queue *queue)
 void ferry_queue_close(struct ferry_queue *queue)
 {
 	struct ferry_node *node = queue ? queue->node : NULL;
+	struct ferry_op *op;
 
 	if (!node || ferry_node_inherited(node))
 		return;
 	ferry_node_lock(node);
+	while ((op = ferry_list_pop(&queue->completed, struct ferry_op, notice.link))) {
+		if (is_unowned(op))
+			ferry_give_back(op, NULL, NULL);
+		ferry_op_put(op);
+	}
 	queue->closed = true;
 	empty_closed_queue(queue);
 	ferry_node_unlock(node);

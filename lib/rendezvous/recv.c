@@ -232,7 +232,7 @@ static enum ferry_code take(struct ferry_op *op, const struct ferry_sent *sent,
 }
 
 bool ferry_recv_match(struct ferry_op *op, const struct ferry_sent *sent,
-		      struct ferry_status *misfit)
+		      struct ferry_misfit *misfit)
 {
 	struct ferry_status why;
 
@@ -240,7 +240,8 @@ bool ferry_recv_match(struct ferry_op *op, const struct ferry_sent *sent,
 	if (likely(!ferry_end_check(&op->end, &why))) {
 		if (likely(!take(op, sent, &why)))
 			return true;
-		ferry_fail_with(misfit, &why);
+		if (misfit)
+			*misfit = (struct ferry_misfit){ why, !ferry_recv_fits(op, sent->label) };
 	}
 	ferry_op_stop(op, &why);
 	return false;

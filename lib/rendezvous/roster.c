@@ -72,8 +72,17 @@ static void unclaim_peer(void *node, uint64_t incarnation)
 	ferry_node_unlock(node);
 }
 
+void ferry_peer_wake(struct ferry_peer *peer)
+{
+	if (likely(!peer->dormant))
+		return;
+	peer->dormant = false;
+	ferry_list_move(&peer->node->peers, &peer->in_node);
+}
+
 static struct ferry_peer *hold(struct ferry_peer *peer)
 {
+	ferry_peer_wake(peer);
 	peer->holders++;
 	ferry_list_remove(&peer->in_unaccepted);
 	return peer;
@@ -89,6 +98,7 @@ static void queue_for_accept(struct ferry_node *node, struct ferry_peer *added)
 			oldest = peer;
 	if (lost >= MAX_LOST_UNACCEPTED) {
 		ferry_list_remove(&oldest->in_unaccepted);
+		ferry_peer_wake(oldest);
 		ferry_roster_wants_reaping(node);
 	}
 	ferry_list_append(&node->unaccepted, &added->in_unaccepted);
@@ -265,27 +275,29 @@ static bool is_awaited(const struct ferry_peer *peer)
 	       (peer->receiving.unreceived && !peer->leaving);
 }
 
+static bool is_idle(const struct ferry_peer *peer)
+{
+	return peer->lost && !peer->holders && !peer->pins && ferry_peer_is_quiet(peer);
+}
+
 static struct ferry_peer *find_unused(struct ferry_node *node)
 {
 	struct ferry_peer *peer;
 
 	ferry_list_for_each(peer, &node->peers, in_node)
-		if (peer->lost && !peer->holders && !peer->pins && !is_awaited(peer) &&
-		    ferry_peer_is_quiet(peer))
+		if (is_idle(peer) && !is_awaited(peer))
 			return peer;
 	return NULL;
 }
 
 /* One that is awaited needs only what has arrived, so it gives its transport back. */
-static struct ferry_peer *find_strippable(struct ferry_node *node)
+static void put_to_sleep(struct ferry_peer *peer)
 {
-	struct ferry_peer *peer;
-
-	ferry_list_for_each(peer, &node->peers, in_node)
-		if (peer->lost && !peer->holders && peer->link->transport && !peer->pins &&
-		    ferry_peer_is_quiet(peer))
-			return peer;
-	return NULL;
+	if (!ferry_list_empty(&peer->receiving.returns) ||
+	    (peer->link->transport && !ferry_peer_strip(peer)))
+		return;
+	peer->dormant = true;
+	ferry_list_move(&peer->node->dormant, &peer->in_node);
 }
 
 void ferry_roster_remove(struct ferry_peer *peer)
@@ -307,6 +319,14 @@ void ferry_roster_wants_reaping(struct ferry_node *node)
 	ferry_node_rouse(node);
 }
 
+void ferry_roster_wake_all(struct ferry_node *node)
+{
+	if (!ferry_list_empty(&node->dormant))
+		ferry_roster_wants_reaping(node);
+	while (!ferry_list_empty(&node->dormant))
+		ferry_peer_wake(container_of(node->dormant.next, struct ferry_peer, in_node));
+}
+
 void ferry_peer_unpin(struct ferry_peer *peer)
 {
 	if (!--peer->pins && peer->lost)
@@ -315,14 +335,15 @@ void ferry_peer_unpin(struct ferry_peer *peer)
 
 void ferry_roster_reap(struct ferry_node *node)
 {
-	struct ferry_peer *peer;
+	struct ferry_peer *peer, *next;
 
 	node->has_lost_peers = false;
 	/* A node that is closing walks its peers without the lock, and frees them itself. */
 	while (!node->closing && (peer = find_unused(node)))
 		ferry_roster_remove(peer);
-	while (!node->closing && (peer = find_strippable(node)) && ferry_peer_strip(peer))
-		;
+	ferry_list_for_each_safe(peer, next, &node->peers, in_node)
+		if (!node->closing && is_idle(peer))
+			put_to_sleep(peer);
 }
 
 void ferry_peer_hold(struct ferry_peer *peer)
@@ -334,6 +355,20 @@ void ferry_peer_hold(struct ferry_peer *peer)
 	ferry_node_unlock(peer->node);
 }
 
+static void disconnect(struct ferry_peer *peer)
+{
+	static const char reason[] = "the peer was closed";
+	struct ferry_node *node = peer->node;
+
+	if (peer->lost && !peer->leaving && node->any.used) {
+		ferry_peer_set_aside(peer, reason);
+	} else {
+		ferry_peer_leave(peer, reason);
+		ferry_peer_finish_leaving(peer, ferry_deadline(node->options.grace_ns));
+	}
+	ferry_any_reconsider_later(node);
+}
+
 void ferry_peer_close(struct ferry_peer *peer)
 {
 	struct ferry_node *node = peer ? peer->node : NULL;
@@ -341,14 +376,8 @@ void ferry_peer_close(struct ferry_peer *peer)
 	if (!node || ferry_node_inherited(node))
 		return;
 	ferry_node_lock(node);
-	if (peer->holders == 1) {
-		bool keeps_sends = peer->lost && !peer->leaving && node->any.used;
-
-		ferry_peer_leave(peer, "the peer was closed");
-		ferry_peer_finish_leaving(peer, ferry_deadline(node->options.grace_ns));
-		peer->leaving = !keeps_sends;
-		ferry_any_reconsider_later(node);
-	}
+	if (peer->holders == 1)
+		disconnect(peer);
 	if (peer->holders)
 		peer->holders--;
 	ferry_roster_reap(node);

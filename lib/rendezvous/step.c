@@ -179,6 +179,7 @@ static enum ferry_code abort_locked(struct ferry_node *node, uint64_t step,
 	if (code)
 		return code;
 	ferry_any_stop_all(node, &step, cause);
+	ferry_roster_wake_all(node);
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		/* First, so that the peer's operations fail with this cause and not as withdrawn. */
 		if (is_told_of_aborts(peer))
@@ -238,6 +239,7 @@ static void clean_up(struct ferry_node *node, const uint64_t *step)
 	ferry_node_lock(node);
 	for_each_cleaned_step(each, &node->any.ops, step)
 		ferry_any_stop_all(node, &each, &cause);
+	ferry_roster_wake_all(node);
 	ferry_list_for_each(peer, &node->peers, in_node) {
 		/* A node's sends to itself must not surface after their step is gone. */
 		while (ferry_peer_is_self(peer) && ferry_peer_poll(peer, NULL))

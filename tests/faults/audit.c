@@ -32,7 +32,9 @@ static struct lane tally(const struct record *from, const struct record *to, uns
 		/* A receive from any peer lets others have a send that is known not to fit it. */
 		lane.disordered |= by_kind[it->from_any] >> it->send && !(it->from_any && refused);
 		lane.repeated |= received >> it->send & 1 || it->send >= from->send_count;
-		by_kind[it->from_any] |= UINT64_C(1) << it->send;
+		/* A receive may have had its tensor before an earlier one gave its own back. */
+		if (it - to->receives >= to->before_release[number])
+			by_kind[it->from_any] |= UINT64_C(1) << it->send;
 		received |= UINT64_C(1) << it->send;
 	}
 	for (unsigned int i = 0; i < from->send_count; i++) {
@@ -126,8 +128,7 @@ const char *audit_final(const struct record *from, const struct record *to)
 
 		if (lane.repeated)
 			return "a send was received twice, or was never made";
-		/* A later receive may have had its tensor before an earlier one gave its own back. */
-		if (lane.disordered && !lane.gave_back)
+		if (lane.disordered)
 			return "a send was received out of its order";
 		/* What is held goes with a peer that the receiver closes. */
 		if (missing_in(&lane, wiped(from, to) >> i & 1 || !(to->settled || to->drained),

@@ -71,6 +71,7 @@ struct record {
 	uint16_t send_count, receive_count;
 	uint8_t upset_sends, upset_receives; /* a bit for each lane that a fault has touched */
 	uint8_t aborted, cleaned, misfits; /* likewise */
+	uint8_t before_release[LANES]; /* how many receives had been posted at the last release */
 	bool overdue; /* an operation that was told to end is pending */
 	bool settled;
 	bool drained; /* its peer was lost, and it has then received all that was left */

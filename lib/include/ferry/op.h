@@ -217,7 +217,8 @@ FERRY_API void ferry_op_cancel(struct ferry_op *op);
 
 /**
  * ferry_op_give_back() - End a receive so that it takes nothing, whether or not it has completed.
- * @op: From ferry_recv() or ferry_recv_any(). Its destination must be as the receive has left it.
+ * @op: From ferry_recv() or ferry_recv_any(). Its destination must be as the receive has left it. If
+ *      it has a callback, it must have completed.
  * @misfit: Why the caller cannot use the tensor, which its sender logs; or NULL.
  * @why: The cause of a failure.
  *
@@ -318,12 +319,13 @@ FERRY_API void *ferry_op_context(const struct ferry_op *op);
  * ferry_op_release() - Give up an operation's handle.
  * @op: May be NULL.
  *
- * A pending operation is cancelled first and waited for, which takes at most the node's grace time,
- * so the buffer is the caller's again when this returns.
+ * A pending operation is ended first, so the buffer is the caller's again when this returns. Only a
+ * peer that does not answer makes that slow: it gets three seconds and the node's grace time at most.
  *
  * A receive without a callback or a queue is given back, as by ferry_op_give_back(), if the caller
- * cannot have its tensor: it is pending, the last call on it said so, or Ferry has allocated memory
- * that nobody has asked for.
+ * cannot have its tensor: it is pending, the last call on it said so, it was cancelled before any call
+ * said otherwise, or Ferry has allocated memory that nobody has asked for. That reads its
+ * destination and asks its @intact, so both must last until this returns.
  */
 FERRY_API void ferry_op_release(struct ferry_op *op);
 

@@ -19,6 +19,8 @@ FERRY_API enum ferry_code ferry_queue_open(struct ferry_node *node, struct ferry
 /**
  * ferry_queue_close() - Free a queue and what it holds. Pending operations go on without it.
  * @queue: May be NULL.
+ *
+ * A tensor for which Ferry has allocated, and to which no handle is left, goes to the next receive.
  */
 FERRY_API void ferry_queue_close(struct ferry_queue *queue);
 

@@ -141,4 +141,41 @@ TEST_F(apart, exiting_without_closing_delivers_them_too)
 	EXPECT_EQ(SENDS, ferry_peer_unreceived(child));
 }
 
+static void exit_at_once(int signal)
+{
+	exit(0); /* NOLINT(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): as programs do */
+}
+
+static int exit_while_waiting(struct ferry_peer *parent, void *argument)
+{
+	signal(SIGTERM, exit_at_once);
+	CHILD_CHECK(signal_peer(parent, "sent"));
+	await_signal(parent, "never");
+	return 1;
+}
+
+TEST_F(apart, a_signal_handler_can_exit_while_its_thread_drives_the_node)
+{
+	ASSERT_OK(remote_start(&self->remote, NODE_OPTIONS(.transport = variant->transport),
+			       exit_while_waiting, NULL));
+	ASSERT_TRUE(await_signal(self->remote.peer, "sent"));
+	usleep(100000);
+	kill(self->remote.pid, SIGTERM);
+	EXPECT_EQ(0, remote_finish(&self->remote));
+}
+
+static int receive_and_exit(struct ferry_peer *parent, void *argument)
+{
+	exit(!await_signal(parent, "go"));
+}
+
+TEST_F(apart, a_peer_that_exited_with_everything_needs_no_flush)
+{
+	ASSERT_OK(remote_start(&self->remote, NODE_OPTIONS(.transport = variant->transport),
+			       receive_and_exit, NULL));
+	ASSERT_TRUE(signal_peer(self->remote.peer, "go"));
+	ASSERT_TRUE(in_time(ferry_peer_check(self->remote.peer, NULL)));
+	ASSERT_OK(ferry_peer_flush(self->remote.peer, PATIENCE_NS, &last));
+}
+
 TEST_HARNESS_MAIN

@@ -2,6 +2,8 @@
 /* A tensor whose send has succeeded is received exactly once, on every transport. */
 #include "support/node/linked.h"
 
+#include <ferry/queue.h>
+
 #include "support/node/published.h"
 
 #define B (self->nodes.b)
@@ -106,6 +108,118 @@ TEST_F(linked, a_transfer_that_is_given_up_midway_still_succeeds)
 	}
 }
 
+TEST_F(linked, a_send_that_crosses_the_release_of_its_receive_still_succeeds)
+{
+	for (unsigned int seed = 1; seed <= 20; seed++) {
+		struct ferry_op *op = timed_out(receive(TO_A, LARGE, false)), *send;
+
+		SYNC();
+		send = send_pattern(TO_B, LARGE, seed);
+		ferry_op_release(op);
+		ASSERT_TRUE(got(receive(TO_A, LARGE, false), LARGE, seed))
+		TH_LOG("%s", last.message);
+		EXPECT_DONE(send);
+	}
+}
+
+TEST_F(linked, a_send_that_is_made_after_the_release_does_not_overtake)
+{
+	for (unsigned int round = 0; round < 20; round++) {
+		struct ferry_op *given_up = receive(TO_A, 0, true), *waiting;
+		void *second = pattern_new(LARGE, 2);
+
+		EXPECT_DONE(send_pattern(TO_B, LARGE, 1));
+		waiting = receive(TO_A, LARGE, false);
+		SYNC();
+		ferry_op_release(given_up);
+		post_send(TO_B, "x", VECTOR(second, LARGE), NULL);
+		ASSERT_TRUE(got(waiting, LARGE, 1));
+		EXPECT_DONE(receive(TO_A, LARGE, false));
+	}
+}
+
+TEST_F(linked, cancelling_without_asking_leaves_it_too)
+{
+	struct ferry_op *asked = receive(TO_A, SMALL, false),
+			*unasked = receive(TO_A, SMALL, false);
+
+	send_pattern(TO_B, SMALL, 1);
+	send_pattern(TO_B, SMALL, 2);
+	SYNC();
+	EXPECT_DONE(asked);
+	ferry_op_cancel(asked);
+	ferry_op_cancel(unasked);
+	ferry_op_release(asked);
+	ferry_op_release(unasked);
+	EXPECT_TRUE(got(receive(TO_A, 0, true), SMALL, 2));
+}
+
+TEST_F(linked, a_closed_queue_leaves_what_nobody_took_from_it)
+{
+	struct ferry_queue *queue;
+
+	ASSERT_OK(ferry_queue_open(B, &queue, &last));
+	for (int i = 0; i < 2; i++)
+		ASSERT_OK(ferry_recv(TO_A, "x", NULL, OPTIONS(.queue = queue), NULL, &last));
+	send_pattern(TO_B, SMALL, 1);
+	SYNC();
+	ferry_queue_close(queue);
+	send_pattern(TO_B, LARGE, 2);
+	EXPECT_TRUE(got(receive(TO_A, 0, true), SMALL, 1));
+	EXPECT_TRUE(got(receive(TO_A, 0, true), LARGE, 2));
+}
+
+static void ignore(struct ferry_op *op, const struct ferry_status *failure, void *context)
+{
+}
+
+TEST_F(linked, one_with_a_callback_is_given_back_only_once_it_has_completed)
+{
+	struct ferry_op *op = post_recv(TO_A, "x", NULL, OPTIONS(.callback = ignore));
+
+	EXPECT_EQ(FERRY_FAILED_PRECONDITION, ferry_op_give_back(op, NULL, &last));
+	send_pattern(TO_B, SMALL, 1);
+	EXPECT_DONE(op);
+	ASSERT_OK(ferry_op_give_back(op, NULL, &last));
+	EXPECT_TRUE(got(receive(TO_A, 0, true), SMALL, 1));
+}
+
+TEST_F(linked, a_destination_that_was_freed_is_not_read_back)
+{
+	for_both_sizes(bytes) {
+		void *into = pattern_alloc(LARGE, 0);
+		struct ferry_op *op = post_recv(TO_A, "x", VECTOR(into, bytes), NULL);
+
+		ferry_free(into);
+		EXPECT_DONE(send_pattern(TO_B, bytes, 1));
+		EXPECT_DONE(op);
+		EXPECT_EQ(FERRY_FAILED_PRECONDITION, ferry_op_give_back(op, NULL, &last));
+		EXPECT_TOLD("its destination was freed");
+	}
+}
+
+TEST_F(linked, many_come_back_in_order_however_they_are_released)
+{
+	static const unsigned int strides[] = { 1, 63, 5 };
+	struct ferry_op *ops[64];
+
+	for (size_t s = 0; s < ARRAY_SIZE(strides); s++) {
+		for (unsigned int i = 0; i < ARRAY_SIZE(ops); i++) {
+			const char *key = i % 5 ? "x" : "y";
+
+			ops[i] = post_recv(TO_A, key, NULL, NULL);
+			post_send(TO_B, key, VECTOR(&i, sizeof(i)), NULL);
+			SYNC();
+		}
+		for (unsigned int i = 0; i < ARRAY_SIZE(ops); i++)
+			ferry_op_release(ops[i * strides[s] % ARRAY_SIZE(ops)]);
+		for (unsigned int i = 0, number = 0; i < ARRAY_SIZE(ops); i++) {
+			EXPECT_DONE(post_recv_any(B, "", VECTOR(&number, sizeof(number)), NULL));
+			ASSERT_EQ(i, number);
+		}
+	}
+}
+
 TEST_F(linked, blocks_and_dead_tensors_come_back_as_they_were_sent)
 {
 	const struct ferry_blocks blocks = { sizeof(blocks), 0, 3, INDICES(4, 0, 2) };
@@ -139,6 +253,22 @@ TEST_F(linked, it_does_not_come_back_into_a_step_that_has_ended)
 	EXPECT_EQ(0, ferry_peer_unreceived(TO_A));
 }
 
+TEST_F(linked, nor_does_one_that_was_being_copied_when_its_step_ended)
+{
+	const size_t bytes = 32 * MIB;
+	const struct ferry_op_options *in_step = OPTIONS(.step = 3);
+	struct ferry_op *op = post_recv(TO_A, "x", NULL, in_step);
+	void *data = pattern_new(bytes, 1);
+
+	EXPECT_DONE(post_send(TO_B, "x", VECTOR(data, bytes), in_step));
+	ferry_op_release(op);
+	op = post_recv(TO_A, "x", VECTOR(data, bytes), in_step);
+	ferry_op_done(op);
+	ferry_step_cleanup(B, 3);
+	ferry_op_release(op);
+	EXPECT_EQ(0, ferry_peer_unreceived(TO_A));
+}
+
 TEST_F(linked, it_comes_back_after_its_sender_has_gone)
 {
 	struct ferry_op *op = receive(TO_A, 0, true);
@@ -150,6 +280,31 @@ TEST_F(linked, it_comes_back_after_its_sender_has_gone)
 	ferry_op_release(post_recv_any(B, "", NULL, NULL));
 	EXPECT_TRUE(got(receive(TO_A, LARGE, false), LARGE, 1));
 	EXPECT_OUTCOME(FERRY_UNAVAILABLE, receive(TO_A, 0, true));
+}
+
+TEST_F(linked, and_after_its_sender_was_closed_if_it_came_from_any_peer)
+{
+	struct ferry_op *op = post_recv_any(B, "", NULL, NULL);
+
+	EXPECT_DONE(send_pattern(TO_B, LARGE, 1));
+	ferry_node_shutdown(self->nodes.a);
+	ASSERT_TRUE(in_time(ferry_peer_check(TO_A, NULL)));
+	ferry_peer_close(TO_A);
+	ferry_op_release(op);
+	ASSERT_TRUE(in_time(!peers_of(B) && dormant_peers_of(B) == 1));
+	EXPECT_TRUE(got(post_recv_any(B, "", NULL, NULL), LARGE, 1));
+}
+
+TEST_F(linked, a_step_ends_at_departed_peers_too)
+{
+	ferry_op_release(post_recv_any(B, "", NULL, NULL));
+	EXPECT_DONE(send_pattern(TO_B, SMALL, 1));
+	ferry_node_shutdown(self->nodes.a);
+	ASSERT_TRUE(in_time(ferry_peer_check(TO_A, NULL)));
+	ferry_peer_close(TO_A);
+	ASSERT_EQ(1, dormant_peers_of(B));
+	ferry_step_cleanup(B, 0);
+	EXPECT_TRUE(in_time(!peers_of(B) && !dormant_peers_of(B)));
 }
 
 TEST_F(linked, departed_peers_keep_what_they_sent_and_go_with_the_last_of_it)
@@ -179,7 +334,7 @@ TEST_F(linked, departed_peers_keep_what_they_sent_and_go_with_the_last_of_it)
 		ASSERT_TRUE(in_time(ferry_peer_check(sender, NULL)));
 		ferry_peer_close(sender);
 	}
-	EXPECT_TRUE(in_time(peers_of(B) == 1));
+	EXPECT_TRUE(in_time(peers_of(B) == 1 && !dormant_peers_of(B)));
 }
 
 TEST_F(linked, a_misfit_fails_one_receive_from_any_peer_and_lets_the_others_pass)
@@ -199,6 +354,23 @@ TEST_F(linked, a_misfit_fails_one_receive_from_any_peer_and_lets_the_others_pass
 		send_pattern(TO_B, bytes, 2);
 		EXPECT_TRUE(got(third, bytes, 2));
 	}
+}
+
+static enum ferry_code refuse(struct ferry_tensor *tensor, size_t bytes, void *context)
+{
+	return FERRY_RESOURCE_EXHAUSTED;
+}
+
+TEST_F(linked, a_refusal_for_another_reason_fails_only_one_too)
+{
+	struct ferry_op *first = post_recv_any(B, "", NULL, OPTIONS(.allocator = refuse));
+	struct ferry_op *second = post_recv_any(B, "", NULL, OPTIONS(.allocator = refuse));
+
+	send_pattern(TO_B, SMALL, 1);
+	EXPECT_OUTCOME(FERRY_RESOURCE_EXHAUSTED, first);
+	SYNC();
+	EXPECT_FALSE(ferry_op_done(second));
+	EXPECT_TRUE(got(post_recv_any(B, "", NULL, NULL), SMALL, 1));
 }
 
 static void keep_line(enum ferry_log_level level, const char *line, void *kept)

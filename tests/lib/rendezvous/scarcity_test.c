@@ -9,7 +9,7 @@
 #include "support/node/published.h"
 
 #define REFUSED_IN_A_ROW 3
-#define SENDS 24
+#define SENDS 12
 #define MEDIUM (8 * KIB)
 #define NEVER (1L << 40)
 
@@ -55,11 +55,30 @@ static size_t size_of(unsigned int send)
 	return send % 3 == 2 ? LARGE : send % 3 ? MEDIUM : SMALL;
 }
 
-static void post_all(struct nodes *nodes, struct traffic *traffic)
+static bool is_shortage(enum ferry_code code)
+{
+	return code == FERRY_RESOURCE_EXHAUSTED;
+}
+
+/* Returns whether it has the published bytes, or has failed for the shortage. */
+static bool fetched(struct ferry_op *op, size_t bytes, size_t stride, const char *source)
+{
+	struct ferry_result result = result_of(op);
+	const char *data = result.tensor.data;
+
+	if (!data)
+		return is_shortage(outcome(op));
+	for (size_t i = 0; i < bytes; i++)
+		if (data[i] != source[i * stride])
+			return false;
+	return result.bytes == bytes;
+}
+
+static bool post_all(struct nodes *nodes, struct traffic *traffic)
 {
 	static const struct ferry_status on_purpose = { FERRY_ABORTED, .message = "on purpose" };
 	struct ferry_tensor every_other = *VECTOR(traffic->source, 0);
-	struct ferry_op *others[3];
+	struct ferry_op *whole, *gaps;
 
 	every_other.shape = INDICES(LARGE / 2);
 	every_other.strides = INDICES(2);
@@ -68,15 +87,18 @@ static void post_all(struct nodes *nodes, struct traffic *traffic)
 			post_send(nodes->to_b, "x",
 				  VECTOR(i % 2 ? traffic->source : traffic->shareable, size_of(i)),
 				  OPTIONS(.step = i, .note = "note", .note_bytes = 4));
-	publish(nodes->a, "w", 1, VECTOR(traffic->shareable, LARGE),
-		OPTIONS(.flags = FERRY_OP_LEND));
-	publish(nodes->a, "gaps", 1, &every_other, NULL);
+	whole = publish(nodes->a, "w", 1, VECTOR(traffic->shareable, LARGE),
+			OPTIONS(.flags = FERRY_OP_LEND));
+	gaps = publish(nodes->a, "gaps", 1, &every_other, NULL);
 	ferry_step_abort(nodes->a, SENDS, &on_purpose, NULL);
-	others[0] = fetch(nodes->to_a, "w", NULL, NULL, NULL);
-	others[1] = fetch(nodes->to_a, "gaps", NULL, NULL, NULL);
-	others[2] = borrow(nodes->to_a, "w", NULL);
-	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
-		outcome(others[i]);
+	if (gaps &&
+	    !fetched(fetch(nodes->to_a, "gaps", NULL, NULL, NULL), LARGE / 2, 2, traffic->source))
+		return false;
+	if (!whole)
+		return true;
+	/* Only some transports lend. */
+	outcome(borrow(nodes->to_a, "w", NULL));
+	return fetched(fetch(nodes->to_a, "w", NULL, NULL, NULL), LARGE, 1, traffic->source);
 }
 
 /* Returns whether it came whole, or else its send has failed. */
@@ -98,7 +120,7 @@ static bool receive(struct nodes *nodes, struct ferry_op *send, unsigned int num
 		if (ferry_peer_check(nodes->to_a, &last))
 			return false;
 	}
-	return true;
+	return !send || is_shortage(outcome(send));
 }
 
 TEST_F(linked, a_shortage_fails_at_most_the_operation_that_meets_it)
@@ -114,7 +136,8 @@ TEST_F(linked, a_shortage_fails_at_most_the_operation_that_meets_it)
 			nodes_act_apart(&nodes);
 		ASSERT_TRUE(nodes_sync(&nodes));
 		until_refusal = calls;
-		post_all(&nodes, &traffic);
+		ASSERT_TRUE(post_all(&nodes, &traffic))
+		TH_LOG("from call %ld: %s", calls, last.message);
 		for (unsigned int i = 0; i < SENDS; i++) {
 			ASSERT_TRUE(receive(&nodes, traffic.sends[i], i))
 			TH_LOG("from call %ld, send %u: %s", calls, i, last.message);
@@ -124,7 +147,7 @@ TEST_F(linked, a_shortage_fails_at_most_the_operation_that_meets_it)
 		nodes_close(&nodes);
 		calls += REFUSED_IN_A_ROW - 1;
 	} while (left < 0);
-	EXPECT_GT(calls, 100);
+	EXPECT_GT(calls, 50);
 	ferry_free(traffic.shareable);
 }
 

@@ -264,6 +264,13 @@ TEST_F(streams, a_stream_is_ordered_behind_a_receive)
 	EXPECT_DONE(recv);
 	EXPECT_EQ(FERRY_INVALID_ARGUMENT, ferry_op_order_stream(send, self->stream, 0, &last));
 
+	/* A wait that has timed out here leaves the tensor, as any other does. */
+	recv = post_recv(TO_A, "x", TENSOR(to), NULL);
+	EXPECT_EQ(FERRY_DEADLINE_EXCEEDED, ferry_op_order_stream(recv, self->stream, 0, &last));
+	EXPECT_DONE(post_send(TO_B, "x", TENSOR(from), NULL));
+	ferry_op_release(recv);
+	EXPECT_DONE(post_recv(TO_A, "x", TENSOR(to), NULL));
+
 	recv = post_recv(TO_A, "x", TENSOR(to), NULL);
 	ferry_op_cancel(recv);
 	EXPECT_EQ(FERRY_CANCELLED, ferry_op_order_stream(recv, self->stream, PATIENCE_NS, &last));

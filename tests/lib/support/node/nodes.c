@@ -70,16 +70,26 @@ bool await_signal(struct ferry_peer *peer, const char *key)
 	return finish(post_recv(peer, key, VECTOR(NULL, 0), OPTIONS(.step = UINT64_MAX)));
 }
 
-unsigned int peers_of(struct ferry_node *node)
+static unsigned int count_peers(struct ferry_node *node, struct ferry_list *list)
 {
 	struct ferry_peer *peer;
 	unsigned int count = 0;
 
 	ferry_node_lock(node);
-	ferry_list_for_each(peer, &node->peers, in_node)
+	ferry_list_for_each(peer, list, in_node)
 		count++;
 	ferry_node_unlock(node);
 	return count;
+}
+
+unsigned int peers_of(struct ferry_node *node)
+{
+	return count_peers(node, &node->peers);
+}
+
+unsigned int dormant_peers_of(struct ferry_node *node)
+{
+	return count_peers(node, &node->dormant);
 }
 
 void hold_node_for(struct ferry_node *node, uint64_t ns)

@@ -24,6 +24,7 @@ void nodes_act_apart(struct nodes *nodes);
 
 /* How many peers a node keeps, lost ones included. */
 unsigned int peers_of(struct ferry_node *node);
+unsigned int dormant_peers_of(struct ferry_node *node);
 
 /* Keeps a node from doing anything for that long. */
 void hold_node_for(struct ferry_node *node, uint64_t ns);
