@@ -2,8 +2,11 @@
 """A tensor whose send has succeeded is received exactly once, whatever happens to the receive."""
 
 import asyncio
+import concurrent.futures
+import contextlib
 import os
 import random
+import sys
 import threading
 import time
 
@@ -124,6 +127,145 @@ def test_a_task_that_is_cancelled_as_its_tensor_arrives_leaves_it(pair, size, in
         return [value_of(await receive()) for _ in "ab"]
 
     assert asyncio.run(main()) == [1, 2]
+
+
+@destinations
+def test_a_task_that_is_cancelled_before_its_first_step_takes_nothing(pair, into):
+    to_b, to_a = pair
+    receive = receiver(to_a, 4, into)
+
+    async def main():
+        task = asyncio.ensure_future(receive())
+        task.cancel()
+        await asyncio.wait([task])
+        send_and_flush(to_b, 4, 1)
+        return task.cancelled(), value_of(await asyncio.wait_for(receive(), LONG))
+
+    assert asyncio.run(main()) == (True, 1)
+
+
+def test_two_tasks_can_run_one_receive(pair):
+    to_b, to_a = pair
+
+    async def main():
+        op = to_a.recv("x", np.zeros(4))
+        tasks = [asyncio.ensure_future(op) for _ in range(2)]
+        await asyncio.sleep(0)
+        send_and_flush(to_b, 4, 1)
+        return [value_of(each) for each in await asyncio.gather(*tasks)]
+
+    assert asyncio.run(main()) == [1, 1]
+
+
+def test_consumer_threads_share_the_tensors_between_them(pair):
+    to_b, to_a = pair
+    count, got = 600, []
+    deadline = time.monotonic() + LONG
+
+    def consume():
+        while len(got) < count and time.monotonic() < deadline:
+            op = to_a.recv("x", np.zeros(4))
+            with contextlib.suppress(TimeoutError):
+                got.append(value_of(op.wait(random.uniform(0, 2e-4))))
+            time.sleep(random.uniform(0, 2e-4))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            consumers = [pool.submit(consume) for _ in range(4)]
+            for value in range(count):
+                to_b.send("x", np.full(4, float(value))).wait(LONG)
+                time.sleep(random.uniform(0, 3e-4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert [each.exception() for each in consumers] == [None] * 4
+    assert sorted(got) == list(range(count))
+
+
+def test_a_timeout_that_is_kept_does_not_keep_its_receive(pair):
+    to_b, to_a = pair
+
+    def get(timeout):
+        op = to_a.recv("x", framework="numpy")
+        return value_of(op.wait(timeout))
+
+    with pytest.raises(TimeoutError) as kept:
+        get(0)
+    send_and_flush(to_b, 4, 1, 2)
+    assert [get(LONG), get(LONG)] == [1, 2]
+    assert "still pending" in str(kept.value)
+
+
+def test_a_coroutine_that_keeps_a_timeout_goes_on(pair):
+    to_b, to_a = pair
+
+    def keeper():
+        try:
+            to_a.recv("x").wait(0)
+        except TimeoutError as error:
+            yield error
+        yield "went on"
+
+    steps = keeper()
+    next(steps)
+    to_a.recv("y").cancel()
+    assert next(steps) == "went on"
+
+
+def test_a_destination_is_the_callers_again_once_they_have_cancelled(pair):
+    to_b, to_a = pair
+    into = np.zeros(4)
+    op = times_out(to_a.recv("x", into))
+    send_and_flush(to_b, 4, 7)
+    op.cancel()
+    into[:] = -1
+    assert value_of(to_a.recv("x", framework="numpy").wait(LONG)) == 7
+
+
+def test_a_successor_may_overlap_the_destination(pair):
+    to_b, to_a = pair
+    ring = np.zeros(8)
+    op = times_out(to_a.recv("x", ring[:4]))
+    send_and_flush(to_b, 4, 1, 2)
+    op = to_a.recv("x", ring[2:6])
+    assert value_of(op.wait(LONG)) == 1
+
+
+def test_a_successor_gets_the_last_tensor_of_a_peer_that_has_gone(pair):
+    to_b, to_a = pair
+    op = times_out(to_a.recv("x"))
+    to_b.send("x", np.ones(4)).wait(LONG)
+    to_b.node.close()
+    with pytest.raises(ferry.Unavailable):
+        to_a.recv("other").wait(LONG)
+    op = to_a.recv("x", np.zeros(4))
+    assert value_of(op.wait(LONG)) == 1
+
+
+def test_a_successor_does_not_fail_on_a_later_tensor(pair):
+    to_b, to_a = pair
+    op = times_out(to_a.recv("x"))
+    send_and_flush(to_b, 4, 1)
+    send_and_flush(to_b, 9, 2)
+    op = to_a.recv("x", np.zeros(4))
+    assert value_of(op.wait(LONG)) == 1
+
+
+def test_a_key_that_was_read_does_not_come_again(pair):
+    to_b, to_a = pair
+    op = to_a.node.recv_any("x")
+    send_and_flush(to_b, 4, 1, 2)
+    assert op.key == "x"
+    del op
+    assert value_of(to_a.recv("x", framework="numpy").wait(LONG)) == 2
+
+
+def test_wait_all_raises_a_failed_conversion_at_once(pair):
+    to_b, to_a = pair
+    to_b.send("odd", ferry.empty(4, "float4_e2m1fn_x2"))
+    with pytest.raises(ferry.InvalidArgument, match="numpy cannot represent"):
+        ferry.wait_all([to_a.recv("never"), to_a.recv("odd", framework="numpy")], LONG)
 
 
 def test_wait_all_raises_the_first_failure_and_leaves_the_rest_pending(pair):

@@ -199,3 +199,10 @@ def test_what_is_borrowed_is_read_only_and_outlives_both_nodes(node, spawn):
     node.close()
     assert not view.flags.writeable
     assert np.array_equal(view, np.arange(100_000).reshape(1000, 100)[:, 10:20])
+
+
+def test_keep_goes_by_the_order_of_publishing(pair):
+    to_b, to_a = pair
+    for version in (7, 8, 5):
+        to_b.node.publish("w", np.full(4, version), version)
+    assert to_a.fetch("w", version=5, framework="numpy").wait(LONG)[0] == 5

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Storage that is freed, resized or moved under an operation, and writes to what is borrowed."""
 
+import mmap
+
 import ferry
 import numpy as np
 import pytest
@@ -77,6 +79,38 @@ def test_numpy_cannot_resize_what_is_pending_and_sees_a_tensor_move(pair):
     tensor.share_memory_()
     with pytest.raises(ferry.FailedPrecondition, match="moved"):
         to_a.recv("y").wait(LONG)
+
+
+def test_an_array_whose_memory_went_before_is_refused(pair):
+    to_b, _ = pair
+    tensor = torch.ones(HUGE)
+    array = np.lib.stride_tricks.as_strided(tensor.numpy(), (HUGE,), (4,))
+    tensor.share_memory_()
+    with pytest.raises(ferry.FailedPrecondition, match="has moved since"):
+        to_b.send("x", array)
+
+
+def test_a_mapping_cannot_be_closed_under_a_pending_array(pair):
+    to_b, to_a = pair
+    mapping = mmap.mmap(-1, 8 * LARGE)
+    array = np.ndarray(LARGE, buffer=mapping)
+    sent = to_b.send("x", array)
+    with pytest.raises(BufferError):
+        mapping.close()
+    ferry.wait_all([to_a.recv("x"), sent], LONG)
+    mapping.close()
+    with pytest.raises(ferry.FailedPrecondition, match="buffer is gone"):
+        to_b.send("x", array)
+
+
+def test_a_destination_that_is_shared_after_its_tensor_came_has_it(pair):
+    to_b, to_a = pair
+    into = torch.zeros(4)
+    op = to_a.recv("x", into)
+    to_b.send("x", torch.ones(4)).wait(LONG)
+    to_b.flush(LONG)
+    into.share_memory_()
+    assert op.wait(LONG).tolist() == [1] * 4
 
 
 def test_a_write_to_a_borrowed_tensor_changes_only_that_one(pair):

@@ -58,6 +58,14 @@ struct peer_object {
 	bool closed;
 };
 
+/* Whether the caller has the tensor of a receive, a fetch or a borrow. */
+enum claim {
+	CLAIM_SETTLED, /* it has, the tensor was given back, or there is none to have */
+	CLAIM_OPEN,
+	CLAIM_RESERVED, /* a thread is about to return it, so no other may recall it */
+	CLAIM_RECALLED, /* to be posted again */
+};
+
 struct op_object {
 	PyObject base;
 	struct node_object *node;
@@ -65,9 +73,8 @@ struct op_object {
 	/* Held until it is known to have completed, and a receive's until it is claimed too. */
 	PyObject *buffer, *guard;
 	struct place place;
+	enum claim claim; /* changes only under the GIL, before any call that lets go of that */
 	bool done, cancelled;
-	bool unclaimed; /* a receive, a fetch or a borrow whose caller does not have the tensor yet */
-	bool recalled; /* to be posted again */
 	bool is_heir; /* of one that was dropped */
 	bool unwanted; /* dropping it cancels it */
 };

@@ -5,15 +5,21 @@
 /* Signal handlers run only between two waits, so this is how long Ctrl-C can take. */
 #define SLICE_NS 50000000u
 
+static bool is_unclaimed(const struct op_object *self)
+{
+	return self->claim == CLAIM_OPEN || self->claim == CLAIM_RESERVED;
+}
+
 /* Once this has returned, nothing writes the caller's destination. Returns the library's answer. */
-static enum ferry_code end_unclaimed(struct op_object *self, const struct ferry_status *misfit)
+static enum ferry_code end_unclaimed(struct op_object *self, const struct ferry_status *misfit,
+				     bool has_buffer)
 {
 	enum ferry_code code = ferry_op_give_back(self->op, misfit, NULL);
 
 	/* A fetch takes nothing away. */
 	if (code == FERRY_INVALID_ARGUMENT) {
 		ferry_op_cancel(self->op);
-		if (self->buffer)
+		if (has_buffer)
 			ferry_op_wait(self->op, FERRY_FOREVER, NULL);
 	}
 	return code;
@@ -22,15 +28,21 @@ static enum ferry_code end_unclaimed(struct op_object *self, const struct ferry_
 /* Returns whether it had a tensor, which the next receive now gets. */
 static bool give_back(struct op_object *self, const struct ferry_status *misfit)
 {
+	PyObject *buffer = self->buffer, *guard = self->guard;
 	enum ferry_code code;
 
-	if (!self->unclaimed)
+	if (!is_unclaimed(self))
 		return false;
+	self->claim = CLAIM_SETTLED;
 	line_leave(self);
-	WITHOUT_GIL(code = end_unclaimed(self, misfit));
-	self->unclaimed = false;
+	/* Another thread that sees it complete lets go of these. */
+	Py_XINCREF(buffer);
+	Py_XINCREF(guard);
+	WITHOUT_GIL(code = end_unclaimed(self, misfit, buffer));
 	if (!code)
 		line_count_return(self);
+	Py_XDECREF(buffer);
+	Py_XDECREF(guard);
 	return !code;
 }
 
@@ -72,7 +84,7 @@ static void bequeath(struct op_object *self)
 static void op_dealloc(struct op_object *self)
 {
 	PyObject *type, *value, *traceback;
-	bool settled = !self->op || self->done || self->is_heir || self->recalled;
+	bool settled = !self->op || self->done || self->is_heir || self->claim == CLAIM_RECALLED;
 
 	line_leave(self);
 	if (self->op && self->unwanted)
@@ -93,7 +105,7 @@ static void op_dealloc(struct op_object *self)
 
 static void let_go(struct op_object *self)
 {
-	if (!self->done || self->unclaimed)
+	if (!self->done || self->claim != CLAIM_SETTLED)
 		return;
 	Py_CLEAR(self->buffer);
 	Py_CLEAR(self->guard);
@@ -151,8 +163,28 @@ static PyObject *op_cancel(struct op_object *self, PyObject *unused)
 
 static PyObject *op_cancel_if_dropped(struct op_object *self, PyObject *unused)
 {
-	self->unwanted |= self->unclaimed;
-	return PyBool_FromLong(self->unclaimed);
+	self->unwanted |= is_unclaimed(self);
+	return PyBool_FromLong(is_unclaimed(self));
+}
+
+/* Returns false if its line has to be put in order first. */
+static PyObject *op_reserve(struct op_object *self, PyObject *unused)
+{
+	if (self->claim == CLAIM_OPEN && !line_has_changed(self))
+		self->claim = CLAIM_RESERVED;
+	return PyBool_FromLong(self->claim == CLAIM_RESERVED || self->claim == CLAIM_SETTLED);
+}
+
+static PyObject *op_unreserve(struct op_object *self, PyObject *unused)
+{
+	if (self->claim == CLAIM_RESERVED)
+		self->claim = CLAIM_OPEN;
+	Py_RETURN_NONE;
+}
+
+static PyObject *op_is_open(struct op_object *self, PyObject *unused)
+{
+	return PyBool_FromLong(self->claim == CLAIM_OPEN);
 }
 
 static PyObject *op_is_unwanted(struct op_object *self, PyObject *unused)
@@ -162,7 +194,8 @@ static PyObject *op_is_unwanted(struct op_object *self, PyObject *unused)
 
 static PyObject *op_claim(struct op_object *self, PyObject *unused)
 {
-	self->unclaimed = self->unwanted = false;
+	self->claim = CLAIM_SETTLED;
+	self->unwanted = false;
 	line_leave(self);
 	let_go(self);
 	Py_RETURN_NONE;
@@ -181,25 +214,34 @@ static PyObject *op_give_back(struct op_object *self, PyObject *reason)
 
 static PyObject *op_is_overtaken(struct op_object *self, PyObject *unused)
 {
-	return PyBool_FromLong(self->recalled || line_has_changed(self));
+	return PyBool_FromLong(self->claim == CLAIM_RECALLED ||
+			       (self->claim == CLAIM_OPEN && line_has_changed(self)));
+}
+
+/* A misfit or a lost peer may have failed it only because an earlier tensor was out of its line. */
+static bool deserves_another_turn(enum ferry_code failure, bool was_waiting)
+{
+	return failure == FERRY_CANCELLED ?
+		       was_waiting :
+		       failure == FERRY_INVALID_ARGUMENT || failure == FERRY_UNAVAILABLE;
 }
 
 /* Ends a receive so that it can be posted again. Returns false if it is to stay as it is. */
 static PyObject *op_recall(struct op_object *self, PyObject *unused)
 {
-	bool was_waiting = !self->done && !self->cancelled;
+	bool was_waiting = !self->done;
 	enum ferry_code code;
 
-	if (!self->unclaimed)
+	if (self->claim != CLAIM_OPEN)
 		Py_RETURN_FALSE;
-	self->recalled = true;
+	self->claim = CLAIM_RECALLED;
 	WITHOUT_GIL(code = ferry_op_give_back(self->op, NULL, NULL));
-	self->recalled = !code || (code == FERRY_CANCELLED && was_waiting);
-	if (self->recalled) {
-		self->unclaimed = false;
-		line_leave(self);
+	if (code && (self->cancelled || !deserves_another_turn(code, was_waiting))) {
+		self->claim = CLAIM_OPEN;
+		Py_RETURN_FALSE;
 	}
-	return PyBool_FromLong(self->recalled);
+	line_leave(self);
+	Py_RETURN_TRUE;
 }
 
 static PyObject *op_has_failed(struct op_object *self, PyObject *unused)
@@ -292,7 +334,7 @@ static PyObject *op_take_tensor(struct op_object *self, PyObject *unused)
 	owner = data ? memory_adopt(data) : Py_NewRef(&self->base);
 	if (!owner)
 		return NULL;
-	if (data && self->unclaimed && !self->buffer)
+	if (data && is_unclaimed(self) && !self->buffer)
 		self->buffer = Py_NewRef(owner);
 	view = from_tensor(owner, &result.tensor, false);
 	Py_DECREF(owner);
@@ -320,6 +362,9 @@ static PyMethodDef methods[] = {
 	{ "cancel", (PyCFunction)op_cancel, METH_NOARGS },
 	{ "cancel_if_dropped", (PyCFunction)op_cancel_if_dropped, METH_NOARGS },
 	{ "is_unwanted", (PyCFunction)op_is_unwanted, METH_NOARGS },
+	{ "reserve", (PyCFunction)op_reserve, METH_NOARGS },
+	{ "unreserve", (PyCFunction)op_unreserve, METH_NOARGS },
+	{ "is_open", (PyCFunction)op_is_open, METH_NOARGS },
 	{ "claim", (PyCFunction)op_claim, METH_NOARGS },
 	{ "give_back", (PyCFunction)op_give_back, METH_O },
 	{ "join_line", (PyCFunction)(void (*)(void))op_join_line, METH_FASTCALL },

@@ -107,7 +107,8 @@ static PyObject *start(const struct request *request, struct node_object *node,
 	self->node = (void *)Py_NewRef(&node->base);
 	self->buffer = request->tensor ? Py_NewRef(request->view.owner) : NULL;
 	self->guard = Py_NewRef(request->guard);
-	self->unclaimed = request->verb >= RECV && request->verb <= RECV_ANY;
+	self->claim =
+		request->verb >= RECV && request->verb <= RECV_ANY ? CLAIM_OPEN : CLAIM_SETTLED;
 	/* Nobody else could see a receive's own memory, or withdraw a publication. */
 	self->unwanted = !request->tensor || request->verb >= PUBLISH;
 	if (peer && !peer_enter(peer)) {

@@ -3,15 +3,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import threading
 from collections.abc import Callable
 from typing import Generic
 
-from ._arguments import FOREVER
-from ._errors import Error, FailedPrecondition, ResourceExhausted
-from ._operation import T, call_each
+from ._arguments import FOREVER, Deadline, Timeout, wait_ns
+from ._errors import DeadlineExceeded, Error, FailedPrecondition, ResourceExhausted
+from ._operation import SLICE_NS, T, call_each
 
 
 class Call(Generic[T]):
@@ -66,3 +67,13 @@ def interruptibly(function: Callable[[], T]) -> T:
     if threading.current_thread() is not threading.main_thread():
         return function()
     return Call(function).result()
+
+
+def briefly_or_interruptibly(wait: Callable[[int], None], timeout: Timeout) -> None:
+    """The same for one that raises DeadlineExceeded and is mostly short, so is tried here first."""
+    deadline = Deadline(timeout)
+    if wait_ns(timeout) <= SLICE_NS:
+        return wait(wait_ns(timeout))
+    with contextlib.suppress(DeadlineExceeded):
+        return wait(SLICE_NS)
+    return interruptibly(lambda: wait(wait_ns(deadline.left())))

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any, Literal, overload
@@ -12,7 +11,7 @@ from typing import Any, Literal, overload
 from . import _core, _dtypes, _snapshot, _storage, _streams, _views
 from ._arguments import device_number
 from ._array import Array, Framework, View, check_framework, convert
-from ._errors import FailedPrecondition, InvalidArgument
+from ._errors import InvalidArgument
 
 
 @overload
@@ -69,7 +68,7 @@ class Registration:
         if self._stands:
             _core.deregister(self._view.data)
             self._stands = False
-            registered.remove(self)
+            del registered[bisect.bisect_left(registered, self._view.data, key=_start)]
             self._view, self._guard = self._view._replace(owner=None), None
 
     def __enter__(self) -> Registration:
@@ -79,10 +78,11 @@ class Registration:
         self.close()
 
 
-def end_if_stale(address: int) -> None:
+def end_if_stale(address: int, nbytes: int = 1) -> None:
     """A NIC would reach the old pages of a storage that was freed, whatever lies there now."""
     at = bisect.bisect(registered, address, key=_start)
-    for each in registered[max(at - 1, 0) : at]:
+    end = bisect.bisect_left(registered, address + nbytes, at, key=_start)
+    for each in registered[max(at - 1, 0) : end]:
         if not _core.is_intact(each._guard) and address < _start(each) + each._view.nbytes:
             each.close()
 
@@ -92,9 +92,7 @@ def register(tensor: Any) -> Registration:
     operand = _views.operand(tensor, False)
     if not operand.view.is_dense or _views.is_temporary(operand):
         raise InvalidArgument("only an array without gaps can be registered: pass its base")
-    for each in registered.copy():
-        with contextlib.suppress(FailedPrecondition):
-            end_if_stale(_start(each))
+    end_if_stale(operand.view.data, operand.view.nbytes)
     return Registration(operand.view, _storage.guard(operand))
 
 

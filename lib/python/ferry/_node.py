@@ -15,12 +15,13 @@ from typing import Any, TypeAlias
 from . import _core, _snapshot, _state, _streams, _views
 from ._arguments import TRANSPORTS, Deadline, Timeout, device_number, option_ns, wait_ns
 from ._array import Framework, check_framework
-from ._background import Call, interruptibly
+from ._background import Call, briefly_or_interruptibly, interruptibly
 from ._errors import Aborted, DeadlineExceeded, Error, InvalidArgument
-from ._operation import SLICE_NS, T, called_back, in_slices
+from ._given_up import GivenUp
+from ._operation import SLICE_NS, T, called_back
 from ._peer import Peer
 from ._publication import Content, Publication, Publications, Terms
-from ._receive import Receive, destination, post
+from ._receive import destination, post
 from ._transfer import Transfer, Verb
 from ._watcher import Watcher
 
@@ -89,8 +90,7 @@ class Node:
         self._is_closing = False
         # Held while a receive hands its tensor over, or receives are put back in order.
         self._ordering = threading.RLock()
-        # The receives whose wait was cut short, by their destination.
-        self._cut_short = weakref.WeakValueDictionary[object, Receive[Any]]()
+        self._given_up = GivenUp()
         self._peers: weakref.WeakValueDictionary[int, Peer] = weakref.WeakValueDictionary()
         # Dropping a Peer must not disconnect it, or discard what it has sent.
         self._held: set[Peer] = set()
@@ -260,7 +260,7 @@ class Node:
 
     def flush(self, timeout: Timeout = None) -> None:
         """Peer.flush() for all peers at once. One that was lost too soon is reported once."""
-        in_slices(self._handle.flush, timeout)
+        briefly_or_interruptibly(self._handle.flush, timeout)
 
     def abort_step(self, step: int, cause: str | BaseException = "the step was aborted") -> None:
         """Fail a step's operations, here and at every peer, until cleanup_step().

@@ -6,10 +6,10 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
-import traceback
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
 
+from . import _given_up
 from ._arguments import Deadline, Timeout, wait_ns
 from ._errors import Cancelled, DeadlineExceeded
 
@@ -23,11 +23,15 @@ _FIRST_LOOK_NS = 2_000_000
 class Operation(Generic[T]):
     """Work that has begun. Wait for it, or await it. It holds its tensors until it completes."""
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_steps")
 
     def _wait(self, timeout_ns: int) -> bool:
         """Whether it has completed."""
         raise NotImplementedError
+
+    def _reserve(self, timeout_ns: int) -> bool:
+        """As _wait(). Its value then stays until _claim() or _wait_was_cut_short()."""
+        return self._wait(timeout_ns)
 
     def _has_failed(self) -> bool:
         """Whether it has completed, and not well. Never waits."""
@@ -46,7 +50,7 @@ class Operation(Generic[T]):
     def _claim(self) -> None:
         """Its value is about to reach the caller."""
 
-    def _give_back(self) -> None:
+    def _give_back(self) -> object:
         """Nobody will take its value, so what it has received goes to the next receive."""
 
     def _why_pending(self) -> str:
@@ -73,15 +77,14 @@ class Operation(Generic[T]):
         DeadlineExceeded from this timeout, and KeyboardInterrupt, leave it pending.
         """
         try:
-            if not self._wait(wait_ns(timeout)):
+            if not self._reserve(wait_ns(timeout)):
                 raise self._timed_out(timeout)
             value = self._value()
             self._claim()
             return value
         except BaseException as error:
             self._wait_was_cut_short()
-            # Or the traceback would keep a receive going that its caller is about to post anew.
-            traceback.clear_frames(error.__traceback__)
+            _given_up.note_error(error)
             del self
             raise
 
@@ -102,8 +105,37 @@ class Operation(Generic[T]):
             raise
         return self.wait()
 
+    # These three make it a coroutine to asyncio. A mere awaitable is never told that its task was
+    # cancelled before the first step, as by wait_for(operation, 0), and would take a tensor.
+    def send(self, value: None) -> Any:
+        return self._step(None)
+
+    def throw(self, error: Any, *details: Any) -> Any:
+        return self._step(error)
+
+    def close(self) -> None:
+        self._wait_was_cut_short()
+
+    def _step(self, error: Any) -> Any:
+        import asyncio
+
+        # Several tasks may run it, as through shield().
+        self._steps: dict[object, Generator[Any, None, T]] = getattr(self, "_steps", {})
+        task = asyncio.current_task()
+        steps = self._steps.pop(task, None)
+        if steps is None:
+            steps = self.__await__() if error is None else self._abandon_and_raise(error)
+            error = None
+        awaited = steps.send(None) if error is None else steps.throw(error)
+        self._steps[task] = steps
+        return awaited
+
+    def _abandon_and_raise(self, error: Any) -> Generator[Any, None, T]:
+        yield from self._abandon().__await__()
+        raise error
+
     async def _completion(self) -> None:
-        while not self._wait(0):
+        while not self._reserve(0):
             await called_back(self._when_done)
 
     async def _abandon(self) -> None:
@@ -142,15 +174,6 @@ def call_each(callbacks: list[Callable[[], None]]) -> None:
         callback()
 
 
-def in_slices(wait: Callable[[int], None], timeout: Timeout) -> None:
-    """Repeats a wait that raises DeadlineExceeded, so that Ctrl-C is heard in between."""
-    deadline = Deadline(timeout)
-    while (left_ns := wait_ns(deadline.left())) > SLICE_NS:
-        with contextlib.suppress(DeadlineExceeded):
-            return wait(SLICE_NS)
-    wait(left_ns)
-
-
 def report_unseen(error: BaseException) -> None:
     if not isinstance(error, Cancelled):
         logging.getLogger("ferry").warning("an operation that was dropped has failed: %s", error)
@@ -169,7 +192,7 @@ def _await_all(operations: list[Operation[T]], timeout: Timeout) -> None:
     for index, operation in enumerate(operations):
         while True:
             left_ns = wait_ns(deadline.left())
-            done = operation._wait(min(left_ns, max(look_at - time.monotonic_ns(), 0)))
+            done = operation._reserve(min(left_ns, max(look_at - time.monotonic_ns(), 0)))
             is_late = not done and not left_ns
             if (now := time.monotonic_ns()) >= look_at or is_late:
                 _raise_any_failure(operations[index:])
@@ -196,8 +219,7 @@ def wait_all(operations: Iterable[Operation[T]], timeout: Timeout = None) -> lis
     except BaseException as error:
         while operations:
             operations.pop()._wait_was_cut_short()
-        # Its frames would keep receives going that the caller has dropped.
-        traceback.clear_frames(error.__traceback__)
+        _given_up.note_error(error)
         raise
     for operation in operations:
         operation._claim()

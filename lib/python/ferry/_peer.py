@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from . import _core, _state, _tickets, _views
 from ._arguments import Part, Timeout, selection
 from ._array import Framework
+from ._background import briefly_or_interruptibly
 from ._errors import Error
-from ._operation import in_slices
 from ._receive import destination, post
 from ._state import Destination, StateTransfer
 from ._transfer import Transfer, Verb
@@ -221,7 +221,7 @@ class Peer:
 
         A small send completes before it arrives. Closing and exiting wait for that too.
         """
-        in_slices(self._handle.flush, timeout)
+        briefly_or_interruptibly(self._handle.flush, timeout)
 
     def _is_needed(self) -> bool:
         return self.connected or self._handle.unreceived() > 0 or self._inbox.holds_any()

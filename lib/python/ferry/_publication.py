@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import itertools
 import operator
 import threading
 import weakref
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A server may publish under a new name for every request.
 _MAX_COUNTED_NAMES = 65536
+# `keep` goes by these, since a version that is published to roll back has a lower number.
+_serials = itertools.count()
 
 
 class Content(NamedTuple):
@@ -56,6 +58,7 @@ class Version:
     def __init__(self, node: Node, name: str, number: int, content: Content, terms: Terms) -> None:
         self.name = name
         self.number = number
+        self.serial = next(_serials)
         self._node = node
         self._is_withdrawn = False
         self._public: list[_core.Op] = []
@@ -180,7 +183,7 @@ class _Name:
             self.dropped.add(version)
         if self.keep is not None:
             standing = [each for each in self.dropped.copy() if each.stands]
-            newest_first = sorted(standing, key=lambda each: -each.number)
+            newest_first = sorted(standing, key=lambda each: -each.serial)
             for old in newest_first[self.keep :]:
                 self.dropped.discard(old)
                 old.withdraw()
@@ -248,8 +251,9 @@ class Publications:
     def _remove(self, version: Version) -> None:
         """When a lease runs out, a state dict's tensors go with its manifest."""
         version.withdraw()
-        with self.lock, contextlib.suppress(KeyError):
-            versions = self._names[version.name]
+        with self.lock:
+            if (versions := self._names.get(version.name)) is None:
+                return
             versions.held.pop(version, None)
             versions.dropped.discard(version)
             if not (versions.held or versions.dropped):

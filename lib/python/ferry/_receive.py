@@ -9,15 +9,22 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import traceback
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _core, _storage, _streams, _views
+from . import _core, _given_up, _storage, _streams, _views
 from ._arguments import HOST, Deadline, Selection, Timeout, device_name, device_number, wait_ns
 from ._array import Array, Framework, View, check_framework, convert
-from ._errors import DeadlineExceeded, Error, FailedPrecondition, InvalidArgument, from_status
+from ._errors import (
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    ResourceExhausted,
+    Unavailable,
+    from_status,
+)
 from ._operation import SLICE_NS, T, called_back
-from ._transfer import Transfer, Verb, arguments
+from ._transfer import BLOCKS, DEVICE, GUARD, TIMEOUT, Transfer, Verb, arguments
 from ._views import Operand
 
 if TYPE_CHECKING:
@@ -28,12 +35,14 @@ _NOT_YET: Any = object()
 _DOING: dict[int, str] = {Verb.FETCH: "fetching", Verb.BORROW: "borrowing"}
 _SENDING = frozenset((Verb.SEND, Verb.SEND_DEAD))
 _IN_LINE = frozenset((Verb.RECV, Verb.RECV_ANY))
+# An event loop can afford to copy this much.
+_QUICK_BYTES = 4 << 20
 
 
 class Receive(Transfer[T]):
     """A transfer that gives a tensor."""
 
-    __slots__ = ("_arguments", "_error", "_framework", "_into", "_tensor")
+    __slots__ = ("_arguments", "_deadline", "_error", "_framework", "_into", "_tensor")
 
     def __init__(
         self,
@@ -48,26 +57,45 @@ class Receive(Transfer[T]):
         self._framework = framework
         self._tensor = _NOT_YET
         self._error: Error | None = None
-        if into is not None and node._cut_short:
-            self._supersede(node)
-        Transfer.__init__(self, posted, node, peer)
+        self._deadline = Deadline(posted[TIMEOUT] / 1e9) if posted[TIMEOUT] else None
+        if _given_up.errors:
+            _given_up.release_frames()
+        if into is not None and node._given_up.has_destinations:
+            node._given_up.clear_destination(self)
+        try:
+            Transfer.__init__(self, posted, node, peer)
+        except Unavailable:
+            # A lost peer's last tensor may be with the receive that this one replaces.
+            if not node._given_up.give_back_line(self):
+                raise
+            Transfer.__init__(self, posted, node, peer)
         self._join_line()
 
-    def _join_line(self) -> None:
+    def _line(self) -> object:
         verb, target, key, _, step = self._arguments[:5]
-        if verb in _IN_LINE:
-            self._op.join_line((target, key, step), self)
+        return verb, target, key, step
+
+    def _join_line(self) -> None:
+        if self._verb in _IN_LINE:
+            self._op.join_line(self._line(), self)
         if self._into is not None and _views.is_temporary(self._into):
             self._op.cancel_if_dropped()
 
     def _destination(self) -> object:
-        view, blocks = self._arguments[3], self._arguments[9]
-        return view and view[1], blocks
+        """None unless it writes the caller's memory."""
+        if self._into is None or 0 in self._into.view.shape:
+            return None
+        return self._into.view.data, self._arguments[BLOCKS]
 
-    def _supersede(self, node: Node) -> None:
-        """One that was given up, and not yet dropped, may have its tensor in this destination."""
-        if (earlier := node._cut_short.pop(self._destination(), None)) is not None:
-            earlier._give_back()
+    def _extent(self) -> range:
+        """Empty unless it writes all of one range of the caller's."""
+        if self._into is None or self._arguments[BLOCKS] or not self._into.view.is_dense:
+            return range(0)
+        return range(self._into.view.data, self._into.view.data + self._into.view.nbytes)
+
+    def _overlaps(self, other: Receive[Any]) -> bool:
+        own, others = self._extent(), other._extent()
+        return max(own.start, others.start) < min(own.stop, others.stop)
 
     def _restore_order(self) -> None:
         """Posts this receive's line again, now that an earlier tensor has come back to it."""
@@ -77,8 +105,11 @@ class Receive(Transfer[T]):
 
     def _post_again(self) -> None:
         unwanted, self._tensor = self._op.is_unwanted(), _NOT_YET
+        posted: list[Any] = list(self._arguments)
+        if self._deadline:
+            posted[TIMEOUT] = max(wait_ns(self._deadline.left()), 1)
         try:
-            self._op = _core.post(*self._arguments)
+            self._op = _core.post(*posted)
         except Error as error:
             self._error = error.with_traceback(None)
             return
@@ -88,16 +119,33 @@ class Receive(Transfer[T]):
         if unwanted:
             self._op.cancel_if_dropped()
 
+    def _stays(self, op: _core.Op) -> bool:
+        """Puts the line of an overtaken operation in order. False if that has replaced it."""
+        with self._node._ordering:
+            if op is self._op and not self._error and op.is_overtaken():
+                self._restore_order()
+            return op is self._op
+
     def _wait(self, timeout_ns: int) -> bool:
         while (op := self._op).wait(timeout_ns):
-            if not op.is_overtaken():
+            if not op.is_overtaken() or self._stays(op):
                 return True
-            with self._node._ordering:
-                if op is self._op and not self._error and op.is_overtaken():
-                    self._restore_order()
-                if op is self._op:
-                    return True
         return False
+
+    def _reserve(self, timeout_ns: int) -> bool:
+        while (op := self._op).wait(timeout_ns):
+            if op.reserve() or (self._stays(op) and self._error):
+                return True
+        return False
+
+    def _accept(self) -> bool:
+        """The caller learns enough of its tensor to act on it, so that is not received again."""
+        if not self._reserve(0):
+            return False
+        with contextlib.suppress(Error):
+            self._value()
+            self._claim()
+        return True
 
     def done(self) -> bool:
         if not self._wait(0):
@@ -105,8 +153,7 @@ class Receive(Transfer[T]):
         # The caller now knows where the tensor is, or that it has no bytes.
         with contextlib.suppress(Error):
             if self._into is not None or not self._op.result()[2]:
-                self._value()
-                self._claim()
+                return self._accept()
         return True
 
     def _result(self) -> _core.Result:
@@ -118,12 +165,16 @@ class Receive(Transfer[T]):
     @property
     def note(self) -> bytes:
         """What the sender gave as its note."""
-        note = self._result()[3]
-        self._claim()
-        return note
+        self._accept()
+        return self._result()[3]
 
     def _has_failed(self) -> bool:
-        return self._wait(0) and (self._error is not None or self._op.has_failed())
+        try:
+            if self._reserve(0):
+                self._value()
+        except Error:
+            return True
+        return False
 
     def _value(self) -> Any:
         if self._tensor is _NOT_YET:
@@ -142,10 +193,10 @@ class Receive(Transfer[T]):
                     Array(view._replace(readonly=True), private=True) if borrows else Array(view)
                 )
                 return convert(array, self._framework)
-            _storage.check_in_place(into)
+            _storage.check_landed(into, self._arguments[GUARD])
             if not _views.is_temporary(into):
                 return into.tensor
-            axis, indices = self._arguments[9] or (0, None)
+            axis, indices = self._arguments[BLOCKS] or (0, None)
             blocks = None if indices is None else memoryview(indices).cast("q")
             return _views.deliver(into, blocks, axis)
         except Error as error:
@@ -159,25 +210,43 @@ class Receive(Transfer[T]):
 
     def cancel(self) -> None:
         with self._node._ordering:
-            self._op.cancel()
-        self._wait_was_cut_short()
+            op = self._op
+            # Whoever cancels after a timeout takes the destination for theirs again.
+            if (
+                self._into is not None
+                and self in self._node._given_up
+                and op.wait(0)
+                and op.is_open()
+            ):
+                self._give_back()
+            op.cancel()
+            self._give_up()
+
+    def _give_up(self) -> None:
+        if self._op.cancel_if_dropped():
+            self._node._given_up.add(self)
 
     def _wait_was_cut_short(self) -> None:
-        if self._op.cancel_if_dropped() and self._into is not None:
-            self._node._cut_short[self._destination()] = self
+        with self._node._ordering:
+            self._op.unreserve()
+            self._give_up()
 
-    def _give_back(self) -> None:
-        if self._op.give_back(None):
-            self._tensor = _NOT_YET
+    def _give_back(self) -> bool:
+        with self._node._ordering:
+            if had_tensor := self._op.give_back(None):
+                self._tensor = _NOT_YET
+        return had_tensor
 
     async def _abandon(self) -> None:
         """Giving back stops it too, but lets a transfer finish that cancelling would fail."""
         self._wait_was_cut_short()
-        is_private = self._into is None and self._arguments[7] == HOST
-        if is_private:
-            self._give_back()
-        else:
-            await called_back(self._node._start(self._give_back).when_done)
+        into = self._into
+        is_quick = into.view.nbytes <= _QUICK_BYTES if into else self._arguments[DEVICE] == HOST
+        if not is_quick:
+            with contextlib.suppress(ResourceExhausted):
+                await called_back(self._node._start(self._give_back).when_done)
+                return
+        self._give_back()
 
     def order_stream(self, stream: Any = None, timeout: Timeout = None) -> T:
         into = self._into
@@ -191,16 +260,16 @@ class Receive(Transfer[T]):
             self._await_last_copy(waiter, Deadline(timeout))
         except BaseException as error:
             self._wait_was_cut_short()
-            traceback.clear_frames(error.__traceback__)
+            _given_up.note_error(error)
             del self
             raise
         self._claim()
         return cast(T, into.tensor)
 
     def _await_last_copy(self, waiter: _streams.Stream, deadline: Deadline) -> None:
-        if self._op.is_overtaken():
-            with self._node._ordering:
-                self._restore_order()
+        while not (op := self._op).reserve():
+            if self._stays(op) and self._error:
+                raise copy.copy(self._error)
         while not self._op.order_stream(waiter.handle, min(wait_ns(deadline.left()), SLICE_NS)):
             if self._wait(0):
                 self._value()
@@ -211,13 +280,13 @@ class Receive(Transfer[T]):
     @property
     def key(self) -> str:
         """For recv_any(), the whole key of the send that it has met."""
-        return self._op.key() if self._verb is Verb.RECV_ANY and self._wait(0) else self._key
+        return self._op.key() if self._verb is Verb.RECV_ANY and self._accept() else self._key
 
     @property
     def peer(self) -> Peer:
         """The other end. For recv_any() that is known once it has met a send."""
         if self._peer is None:
-            handle = self._op.peer() if self._wait(0) else None
+            handle = self._op.peer() if self._accept() else None
             if handle is None:
                 raise FailedPrecondition(f"{self._title()}: it has met no send")
             self._peer = self._node._adopt(handle)

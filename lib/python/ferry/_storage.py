@@ -41,14 +41,34 @@ def _torch_guard(tensor: Any) -> object:
     return _core.make_guard(storage, address + data, address + size)
 
 
+def _check_within(array: Any, tensor: Any) -> None:
+    """An array that was made from a tensor keeps the address that the storage had then."""
+    storage = tensor.untyped_storage()
+    offset = array.__array_interface__["data"][0] - storage.data_ptr()
+    if array.size and not 0 <= offset < storage.nbytes():
+        raise FailedPrecondition("the array was made from a tensor whose storage has moved since")
+
+
+def _buffer_guard(exporter: Any) -> object:
+    """NumPy does not always keep the export, without which an mmap can be closed."""
+    try:
+        return memoryview(exporter)
+    except ValueError as error:
+        raise FailedPrecondition(f"the array's buffer is gone: {error}") from None
+    except TypeError:
+        return None
+
+
 def _numpy_guard(array: Any) -> object:
-    while (base := array.base) is not None:
-        framework = _views.framework_of(base)
-        if framework != "numpy":
-            return _torch_guard(base) if framework == "torch" else None
-        array = base
+    owner = array
+    while (base := getattr(owner, "base", None)) is not None:
+        owner = base
+    framework = _views.framework_of(owner)
+    if framework == "torch":
+        _check_within(array, owner)
+        return _torch_guard(owner)
     # NumPy does not resize an array while there is a weak reference to it.
-    return weakref.ref(array)
+    return weakref.ref(owner) if framework == "numpy" else _buffer_guard(owner)
 
 
 def guard(operand: Operand) -> object:
@@ -72,3 +92,13 @@ def check_in_place(operand: Operand) -> None:
     is_torch = _views.framework_of(tensor) == "torch"
     if is_torch and tensor.data_ptr() != view.data and 0 not in view.shape:
         raise FailedPrecondition(MOVED)
+
+
+def check_landed(operand: Operand, guard: object) -> None:
+    """The same once the bytes have arrived, which share_memory_() then takes along."""
+    if _core.is_intact(guard) or not _is_in_shared_memory(operand.tensor):
+        check_in_place(operand)
+
+
+def _is_in_shared_memory(tensor: Any) -> bool:
+    return _views.framework_of(tensor) == "torch" and tensor.is_cpu and tensor.is_shared()

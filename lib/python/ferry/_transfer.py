@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from . import _core, _memory, _storage
 from ._arguments import PATHS, Selection, Timeout, block_list, option_ns
@@ -25,6 +25,13 @@ class Verb(IntEnum):
     BORROW = 4
     RECV_ANY = 5
     PUBLISH = 6
+
+
+# Places in what arguments() gives.
+TIMEOUT: Final = 5
+DEVICE: Final = 7
+BLOCKS: Final = 9
+GUARD: Final = 13
 
 
 class Transfer(Operation[T]):
@@ -92,6 +99,8 @@ class Transfer(Operation[T]):
 
     def _wait(self, timeout_ns: int) -> bool:
         return self._op.wait(timeout_ns)
+
+    _reserve = _wait
 
     def _has_failed(self) -> bool:
         return self._op.wait(0) and self._op.has_failed()
