@@ -99,11 +99,11 @@ static enum promise judge_address(const struct ifaddrs *interface, const struct 
 
 /* Raises the addresses that @name stands for to @promise. Returns what speaks for the name. */
 static enum promise judge_by_name(const char *name, enum promise promise, struct choice *choices,
-				  size_t count)
+				  size_t count, uint64_t deadline)
 {
 	struct ferry_endpoints found;
 
-	if (!ferry_host_look_up(name, ferry_deadline(HINT_NS), &found))
+	if (!ferry_host_look_up(name, MIN(deadline, ferry_deadline(HINT_NS)), &found))
 		return IS_UNREACHABLE;
 	for (struct choice *choice = choices; choice < choices + count; choice++)
 		for (unsigned int i = 0; i < found.count; i++)
@@ -113,7 +113,7 @@ static enum promise judge_by_name(const char *name, enum promise promise, struct
 	return ferry_endpoint_is_local(found.at) ? IS_OURS : IS_FOUND;
 }
 
-static void judge(struct choice *choices, size_t count, const char *landmark)
+static void judge(struct choice *choices, size_t count, const char *landmark, uint64_t deadline)
 {
 	struct ifaddrs *interfaces;
 	bool is_here = true;
@@ -132,11 +132,13 @@ static void judge(struct choice *choices, size_t count, const char *landmark)
 		return;
 	for (struct choice *choice = choices; choice < choices + count; choice++)
 		if (choice->is_name)
-			choice->promise = judge_by_name(choice->host, IS_NAMED, choices, count);
-	judge_by_name(landmark, IS_LANDMARK, choices, count);
+			choice->promise =
+				judge_by_name(choice->host, IS_NAMED, choices, count, deadline);
+	judge_by_name(landmark, IS_LANDMARK, choices, count, deadline);
 }
 
-bool ferry_card_choose(struct ferry_card *card, const char *landmark, unsigned int nth)
+bool ferry_card_choose(struct ferry_card *card, const char *landmark, unsigned int nth,
+		       uint64_t deadline)
 {
 	struct ferry_hosts others = card->others;
 	struct choice choices[MAX_CHOICES];
@@ -150,7 +152,7 @@ bool ferry_card_choose(struct ferry_card *card, const char *landmark, unsigned i
 	for (char *word = strtok_r(others.text, " ", &rest); word && count < MAX_CHOICES;
 	     word = strtok_r(NULL, " ", &rest))
 		choices[count++].host = word;
-	judge(choices, count, landmark);
+	judge(choices, count, landmark, deadline);
 
 	/* Among equals, the member's own order holds. */
 	for (enum promise promise = 0; promise <= IS_UNREACHABLE; promise++)

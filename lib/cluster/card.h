@@ -39,6 +39,7 @@ enum ferry_code ferry_card_read(const char *text, struct ferry_card *card,
  * Makes the member's address the one of its hosts that is @nth most likely to be reached from here,
  * counting from 0, and returns whether that was the last. @landmark may be empty.
  */
-bool ferry_card_choose(struct ferry_card *card, const char *landmark, unsigned int nth);
+bool ferry_card_choose(struct ferry_card *card, const char *landmark, unsigned int nth,
+		       uint64_t deadline);
 
 #endif

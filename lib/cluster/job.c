@@ -230,7 +230,7 @@ enum ferry_code ferry_job_describe(struct ferry_job *job, uint32_t rank, uint64_
 		ferry_job_blame(job, rank, &failure);
 		return ferry_job_leave(job, code, &failure, why);
 	}
-	ferry_card_choose(&card, job->landmark, 0);
+	ferry_card_choose(&card, job->landmark, 0, deadline);
 	code = ferry_options_write(member, &card.member, sizeof(card.member), "ferry_member",
 				   &failure);
 	return ferry_job_leave(job, code, &failure, why);

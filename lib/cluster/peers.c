@@ -120,7 +120,7 @@ static enum ferry_code dial(struct search *search, struct ferry_peer **peer,
 	if (!*card.member.address)
 		return ferry_fail(why, FERRY_UNAVAILABLE,
 				  "it has no address, and has not connected to this node");
-	last = ferry_card_choose(&card, job->landmark, search->choice);
+	last = ferry_card_choose(&card, job->landmark, search->choice, search->deadline);
 	search->choice = last ? 0 : search->choice + 1;
 	code = ferry_node_connect(job->node, card.member.address,
 				  MIN(search->turn_ns, ferry_time_left(search->deadline)), &dialled,

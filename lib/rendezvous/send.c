@@ -227,7 +227,8 @@ void ferry_send_stop(struct ferry_op *op)
 		return;
 	}
 	/* If its message is in the backlog, that leaves unless the link is cut. */
-	if (!ferry_list_empty(&op->notice.link) && !op->peer->lost && !op->peer->link->failure.code)
+	if (!ferry_list_empty(&op->notice.link) && !op->peer->lost &&
+	    !op->peer->link->failure.code && !op->peer->link->ending)
 		succeed_after_all(op);
 	ferry_list_remove(&op->notice.link);
 	ferry_op_complete(op);

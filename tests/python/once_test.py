@@ -198,7 +198,7 @@ def test_a_timeout_that_is_kept_does_not_keep_its_receive(pair):
 
 
 def test_a_coroutine_that_keeps_a_timeout_goes_on(pair):
-    to_b, to_a = pair
+    _, to_a = pair
 
     def keeper():
         try:

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any, Literal, overload
@@ -11,7 +12,7 @@ from typing import Any, Literal, overload
 from . import _core, _dtypes, _snapshot, _storage, _streams, _views
 from ._arguments import device_number
 from ._array import Array, Framework, View, check_framework, convert
-from ._errors import InvalidArgument
+from ._errors import FailedPrecondition, InvalidArgument
 
 
 @overload
@@ -93,6 +94,10 @@ def register(tensor: Any) -> Registration:
     if not operand.view.is_dense or _views.is_temporary(operand):
         raise InvalidArgument("only an array without gaps can be registered: pass its base")
     end_if_stale(operand.view.data, operand.view.nbytes)
+    # The others keep pages pinned. Looking at them whenever their count has doubled stays linear.
+    for each in registered.copy() if len(registered).bit_count() == 1 else ():
+        with contextlib.suppress(FailedPrecondition):
+            end_if_stale(_start(each))
     return Registration(operand.view, _storage.guard(operand))
 
 
