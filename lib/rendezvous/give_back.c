@@ -249,7 +249,7 @@ enum ferry_code ferry_give_back(struct ferry_op *op, const struct ferry_status *
 {
 	/* At once, so that no other thread is told of a success while the lock is dropped. */
 	enum ferry_op_claim before = atomic_exchange(&op->claim, FERRY_OP_GIVEN_BACK);
-	enum ferry_code code;
+	enum ferry_code code = FERRY_OK;
 
 	if (before == FERRY_OP_GIVEN_BACK)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION, "it was given back before");
@@ -260,13 +260,12 @@ enum ferry_code ferry_give_back(struct ferry_op *op, const struct ferry_status *
 	}
 	if (has_met_send(op)) {
 		code = return_tensor(op, misfit, why);
-	} else {
-		ferry_op_end_now(op);
-		code = ferry_cause_tell(op->failure, why);
+		if (!code)
+			return FERRY_OK;
 	}
-	if (code)
-		op->claim = before;
-	return code;
+	ferry_op_end_now(op);
+	op->claim = before;
+	return code ?: ferry_cause_tell(op->failure, why);
 }
 
 void ferry_give_back_unowned(struct ferry_op *op)

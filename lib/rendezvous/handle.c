@@ -197,7 +197,7 @@ static void abandon(struct ferry_op *op)
 {
 	if (ferry_op_can_be_given_back(op) && !op->options.callback && !op->options.queue)
 		ferry_give_back(op, NULL, NULL);
-	if (op->claim != FERRY_OP_GIVEN_BACK)
+	else if (op->claim != FERRY_OP_GIVEN_BACK)
 		ferry_op_end_now(op);
 }
 

@@ -290,12 +290,13 @@ static struct ferry_peer *find_unused(struct ferry_node *node)
 	return NULL;
 }
 
-/* One that is awaited needs only what has arrived, so it gives its transport back. */
+/* One that is awaited needs only what has arrived, so it gives its transport back and leaves the passes. */
 static void put_to_sleep(struct ferry_peer *peer)
 {
 	if (!ferry_list_empty(&peer->receiving.returns) ||
 	    (peer->link->transport && !ferry_peer_strip(peer)))
 		return;
+	ferry_shared_hold_drop(&peer->receiving.hold);
 	peer->dormant = true;
 	ferry_list_move(&peer->node->dormant, &peer->in_node);
 }

@@ -115,12 +115,17 @@ void ferry_import_put(struct ferry_import *import)
 	free(import);
 }
 
-static void drop(struct ferry_route *route, struct ferry_import *import)
+static void unlist(struct ferry_route *route, struct ferry_import *import)
 {
 	if (import->state == FERRY_IMPORT_ASKED)
 		import->state = FERRY_IMPORT_ASK_AGAIN;
 	ferry_hash_remove(&route->imports, &import->node);
 	ferry_list_remove(&import->link);
+}
+
+static void drop(struct ferry_route *route, struct ferry_import *import)
+{
+	unlist(route, import);
 	import->users++;
 	ferry_import_put(import);
 }
@@ -128,7 +133,7 @@ static void drop(struct ferry_route *route, struct ferry_import *import)
 void ferry_import_put_descriptor(struct ferry_route *route, struct ferry_import *import)
 {
 	if (import && import->users == 1 && !ferry_list_empty(&import->link))
-		drop(route, import);
+		unlist(route, import);
 	ferry_import_put(import);
 }
 

@@ -6,6 +6,7 @@ import concurrent.futures
 import contextlib
 import os
 import random
+import signal
 import sys
 import threading
 import time
@@ -227,8 +228,34 @@ def test_a_successor_may_overlap_the_destination(pair):
     to_b, to_a = pair
     ring = np.zeros(8)
     op = times_out(to_a.recv("x", ring[:4]))
+    other = times_out(to_a.recv("y", np.zeros(4)))
     send_and_flush(to_b, 4, 1, 2)
     op = to_a.recv("x", ring[2:6])
+    assert value_of(op.wait(LONG)) == 1
+    assert not other.done()
+
+
+def test_a_receive_whose_failure_was_raised_is_not_posted_again(pair):
+    to_b, to_a = pair
+    into = np.zeros(4)
+    dropped, failed = to_a.recv("x"), to_a.recv("x", into)
+    send_and_flush(to_b, 4, 1)
+    send_and_flush(to_b, 9, 2)
+    with pytest.raises(ferry.InvalidArgument):
+        failed.wait(LONG)
+    op = to_a.recv("x", framework="numpy")
+    del dropped
+    assert (value_of(op.wait(LONG)), value_of(into)) == (1, 0)
+
+
+def test_an_interrupt_while_a_line_is_put_in_order_loses_nothing(pair, monkeypatch):
+    to_b, to_a = pair
+    dropped, op = to_a.recv("x"), to_a.recv("x", np.zeros(4))
+    send_and_flush(to_b, 4, 1, 2)
+    del dropped
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(type(op), "_post_again", lambda _: signal.raise_signal(signal.SIGINT))
+        op.wait(LONG)
     assert value_of(op.wait(LONG)) == 1
 
 
@@ -383,7 +410,7 @@ def test_what_a_receive_allocates_is_private_and_costs_no_descriptor(pair, size)
     for _ in range(3):
         to_b.send("x", np.ones(size))
         got.append(to_a.recv("x", framework="numpy").wait(LONG))
-    assert len(os.listdir("/proc/self/fd")) == descriptors
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
     if not (child := os.fork()):
         got[0][:] = 2
         os._exit(0)

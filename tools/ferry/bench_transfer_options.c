@@ -33,8 +33,7 @@ static const struct {
 	[BENCH_BLOCKS] = { "blocks",
 			   "Measure bytes per second for blocks in random order, by default 65536 x 4K.",
 			   "--size 16K --blocks 4096 --memory cuda", 4 * KIB, 1 },
-	[BENCH_BORROW] = { "borrow",
-			   "Measure the time to borrow a tensor, by default of 1M.",
+	[BENCH_BORROW] = { "borrow", "Measure the time to borrow a tensor, by default of 1M.",
 			   "--size 1G", MIB, 1 },
 };
 

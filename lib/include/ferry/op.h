@@ -168,6 +168,7 @@ FERRY_API enum ferry_code ferry_recv(struct ferry_peer *peer, const char *key,
  * Sends are taken in the order in which they came. A receive that names the peer and the key is
  * served first, and otherwise the oldest whose prefix matches. A send that does not fit fails one
  * receive and stays. Other peers' sends pass it, and so do later receives that it does not fit.
+ * One that was refused for anything but its type and shape waits for a receive that is posted later.
  */
 FERRY_API enum ferry_code ferry_recv_any(struct ferry_node *node, const char *prefix,
 					 const struct ferry_tensor *into,

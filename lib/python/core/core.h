@@ -63,6 +63,7 @@ enum claim {
 	CLAIM_SETTLED, /* it has, the tensor was given back, or there is none to have */
 	CLAIM_OPEN,
 	CLAIM_RESERVED, /* a thread is about to return it, so no other may recall it */
+	CLAIM_RETURNING, /* a thread is giving it back */
 	CLAIM_RECALLED, /* to be posted again */
 };
 

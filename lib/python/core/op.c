@@ -11,15 +11,14 @@ static bool is_unclaimed(const struct op_object *self)
 }
 
 /* Once this has returned, nothing writes the caller's destination. Returns the library's answer. */
-static enum ferry_code end_unclaimed(struct op_object *self, const struct ferry_status *misfit,
-				     bool has_buffer)
+static enum ferry_code end_unclaimed(struct op_object *self, const struct ferry_status *misfit)
 {
 	enum ferry_code code = ferry_op_give_back(self->op, misfit, NULL);
 
 	/* A fetch takes nothing away. */
 	if (code == FERRY_INVALID_ARGUMENT) {
 		ferry_op_cancel(self->op);
-		if (has_buffer)
+		if (self->buffer)
 			ferry_op_wait(self->op, FERRY_FOREVER, NULL);
 	}
 	return code;
@@ -28,21 +27,16 @@ static enum ferry_code end_unclaimed(struct op_object *self, const struct ferry_
 /* Returns whether it had a tensor, which the next receive now gets. */
 static bool give_back(struct op_object *self, const struct ferry_status *misfit)
 {
-	PyObject *buffer = self->buffer, *guard = self->guard;
 	enum ferry_code code;
 
 	if (!is_unclaimed(self))
 		return false;
-	self->claim = CLAIM_SETTLED;
+	self->claim = CLAIM_RETURNING;
 	line_leave(self);
-	/* Another thread that sees it complete lets go of these. */
-	Py_XINCREF(buffer);
-	Py_XINCREF(guard);
-	WITHOUT_GIL(code = end_unclaimed(self, misfit, buffer));
+	WITHOUT_GIL(code = end_unclaimed(self, misfit));
+	self->claim = CLAIM_SETTLED;
 	if (!code)
 		line_count_return(self);
-	Py_XDECREF(buffer);
-	Py_XDECREF(guard);
 	return !code;
 }
 
@@ -182,9 +176,9 @@ static PyObject *op_unreserve(struct op_object *self, PyObject *unused)
 	Py_RETURN_NONE;
 }
 
-static PyObject *op_is_open(struct op_object *self, PyObject *unused)
+static PyObject *op_is_recalled(struct op_object *self, PyObject *unused)
 {
-	return PyBool_FromLong(self->claim == CLAIM_OPEN);
+	return PyBool_FromLong(self->claim == CLAIM_RECALLED);
 }
 
 static PyObject *op_is_unwanted(struct op_object *self, PyObject *unused)
@@ -206,6 +200,9 @@ static PyObject *op_give_back(struct op_object *self, PyObject *reason)
 	struct ferry_status misfit = { 0 };
 	const char *message = "";
 
+	/* Only the thread that has reserved it knows a reason. */
+	if (reason == Py_None && self->claim == CLAIM_RESERVED)
+		Py_RETURN_FALSE;
 	if (reason != Py_None && !PyArg_ParseTuple(reason, "is", &misfit.code, &message))
 		return NULL;
 	snprintf(misfit.message, sizeof(misfit.message), "%s", message);
@@ -364,7 +361,7 @@ static PyMethodDef methods[] = {
 	{ "is_unwanted", (PyCFunction)op_is_unwanted, METH_NOARGS },
 	{ "reserve", (PyCFunction)op_reserve, METH_NOARGS },
 	{ "unreserve", (PyCFunction)op_unreserve, METH_NOARGS },
-	{ "is_open", (PyCFunction)op_is_open, METH_NOARGS },
+	{ "is_recalled", (PyCFunction)op_is_recalled, METH_NOARGS },
 	{ "claim", (PyCFunction)op_claim, METH_NOARGS },
 	{ "give_back", (PyCFunction)op_give_back, METH_O },
 	{ "join_line", (PyCFunction)(void (*)(void))op_join_line, METH_FASTCALL },

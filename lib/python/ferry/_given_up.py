@@ -6,11 +6,16 @@ Such a one lives until its last reference goes, and that is often after its succ
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import inspect
+import operator
+import threading
+import time
 import traceback
 import weakref
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import Error
 
@@ -19,54 +24,88 @@ if TYPE_CHECKING:
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
-# Those that waits have raised since the last receive was posted, and that are still alive.
-errors: set[weakref.ref[Error]] = set()
+# An error in another thread may still be on its way up for this long.
+_RISING_SECONDS = 1
+
+# The live errors of waits whose frames have yet to be released, with their thread and time.
+errors: dict[weakref.ref[Error], tuple[int, float]] = {}
+
+
+def _forget(reference: weakref.ref[Error]) -> None:
+    errors.pop(reference, None)
 
 
 def note_error(error: BaseException) -> None:
     """Keeps the traceback from holding receives that the caller has dropped."""
     traceback.clear_frames(error.__traceback__)
     if isinstance(error, Error):
-        errors.add(weakref.ref(error, errors.discard))
+        errors[weakref.ref(error, _forget)] = threading.get_ident(), time.monotonic()
+
+
+def _clear_if_ended(frame: FrameType) -> None:
+    with contextlib.suppress(RuntimeError):  # It is running.
+        if not frame.f_code.co_flags & _RESUMABLE:
+            frame.clear()
+            return
+        # Clearing would close a suspended coroutine, which has no caller. This tests and clears
+        # without bytecode in between, so no other thread can suspend it meanwhile.
+        any(map(FrameType.clear, filter(operator.attrgetter("f_back"), [frame])))
 
 
 def release_frames() -> None:
     """The same for the caller's own functions that the errors have ended since."""
-    for reference in errors.copy():
-        errors.discard(reference)
+    for reference, (thread, raised_at) in errors.copy().items():
+        if thread == threading.get_ident() or time.monotonic() > raised_at + _RISING_SECONDS:
+            _forget(reference)
         error = reference()
         for frame, _ in traceback.walk_tb(error.__traceback__ if error else None):
-            # Clearing would close a suspended coroutine, which has no caller. A running one raises.
-            if frame.f_back or not frame.f_code.co_flags & _RESUMABLE:
-                with contextlib.suppress(RuntimeError):
-                    frame.clear()
+            _clear_if_ended(frame)
+
+
+class _Extent(NamedTuple):
+    start: int
+    stop: int
+    receive: weakref.ref[Receive[Any]]
 
 
 class GivenUp:
-    """One node's."""
+    """One node's. The first two methods need its `_ordering`."""
 
     def __init__(self) -> None:
         self.has_destinations = False
         self._all = weakref.WeakKeyDictionary["Receive[Any]", None]()
-        self._by_destination = weakref.WeakValueDictionary[object, "Receive[Any]"]()
-        self._last: weakref.ref[Receive[Any]] | None = None
-
-    def __contains__(self, receive: Receive[Any]) -> bool:
-        return receive in self._all
+        # Those that write a whole range, sorted and disjoint, and those that write with gaps.
+        self._extents: list[_Extent] = []
+        self._with_gaps = weakref.WeakValueDictionary[object, "Receive[Any]"]()
 
     def add(self, receive: Receive[Any]) -> None:
         self._all[receive] = None
-        if (destination := receive._destination()) is not None:
-            self.has_destinations = True
-            self._by_destination[destination] = receive
-            self._last = weakref.ref(receive)
+        if extent := receive._extent():
+            if len(self._extents) > 2 * len(self._all):
+                self._extents = [each for each in self._extents if each.receive()]
+            entry = _Extent(extent.start, extent.stop, weakref.ref(receive))
+            self._extents[self._within(extent)] = [entry]
+        elif (destination := receive._destination()) is not None:
+            self._with_gaps[destination] = receive
+        self.has_destinations = bool(self._extents or self._with_gaps)
 
-    def clear_destination(self, successor: Receive[Any]) -> None:
-        """One of them may have its tensor in the memory that `successor` is about to write."""
-        if (earlier := self._by_destination.pop(successor._destination(), None)) is not None:
-            earlier._give_back()
-        if self._last and (last := self._last()) and last._overlaps(successor):
-            last._give_back()
+    def take_overlapping(self, successor: Receive[Any]) -> list[Receive[Any]]:
+        """Those that may have their tensor in the memory that `successor` is about to write."""
+        found = [self._with_gaps.pop(successor._destination(), None)]
+        if extent := successor._extent():
+            within = self._within(extent)
+            found += [each.receive() for each in self._extents[within]]
+            del self._extents[within]
+        self.has_destinations = bool(self._extents or self._with_gaps)
+        return [each for each in found if each]
+
+    def _within(self, extent: range) -> slice:
+        first = bisect.bisect(self._extents, extent.start, key=operator.attrgetter("stop"))
+        end = bisect.bisect_left(self._extents, extent.stop, key=operator.attrgetter("start"))
+        return slice(first, end)
+
+    def __contains__(self, receive: Receive[Any]) -> bool:
+        return receive in self._all
 
     def give_back_line(self, successor: Receive[Any]) -> bool:
         """Whether one that came before `successor` had a tensor."""

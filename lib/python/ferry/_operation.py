@@ -114,7 +114,7 @@ class Operation(Generic[T]):
         return self._step(error)
 
     def close(self) -> None:
-        self._wait_was_cut_short()
+        self.cancel()
 
     def _step(self, error: Any) -> Any:
         import asyncio

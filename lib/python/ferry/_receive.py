@@ -61,7 +61,10 @@ class Receive(Transfer[T]):
         if _given_up.errors:
             _given_up.release_frames()
         if into is not None and node._given_up.has_destinations:
-            node._given_up.clear_destination(self)
+            with node._ordering:
+                earlier = node._given_up.take_overlapping(self)
+            while earlier:
+                earlier.pop()._give_back()
         try:
             Transfer.__init__(self, posted, node, peer)
         except Unavailable:
@@ -93,10 +96,6 @@ class Receive(Transfer[T]):
             return range(0)
         return range(self._into.view.data, self._into.view.data + self._into.view.nbytes)
 
-    def _overlaps(self, other: Receive[Any]) -> bool:
-        own, others = self._extent(), other._extent()
-        return max(own.start, others.start) < min(own.stop, others.stop)
-
     def _restore_order(self) -> None:
         """Posts this receive's line again, now that an earlier tensor has come back to it."""
         line = [receive for owner in self._op.line() if (receive := owner())]
@@ -124,6 +123,9 @@ class Receive(Transfer[T]):
         with self._node._ordering:
             if op is self._op and not self._error and op.is_overtaken():
                 self._restore_order()
+                # Ctrl-C has come between an earlier recall and its posting.
+                if op is self._op and not self._error and op.is_recalled():
+                    self._post_again()
             return op is self._op
 
     def _wait(self, timeout_ns: int) -> bool:
@@ -152,7 +154,7 @@ class Receive(Transfer[T]):
             return False
         # The caller now knows where the tensor is, or that it has no bytes.
         with contextlib.suppress(Error):
-            if self._into is not None or not self._op.result()[2]:
+            if self._into is not None or self._op.has_failed() or not self._op.result()[2]:
                 return self._accept()
         return True
 
@@ -177,13 +179,19 @@ class Receive(Transfer[T]):
         return False
 
     def _value(self) -> Any:
-        if self._tensor is _NOT_YET:
-            with self._node._ordering:
+        with self._node._ordering:
+            try:
                 if self._error:
                     raise copy.copy(self._error)
                 if self._tensor is _NOT_YET:
                     self._tensor = None if self._op.is_dead() else self._take()
-        return self._tensor
+                else:
+                    self._op.check()
+            except Error:
+                # One whose failure is known must not be posted again.
+                self._claim()
+                raise
+            return self._tensor
 
     def _take(self) -> Any:
         try:
@@ -210,17 +218,12 @@ class Receive(Transfer[T]):
 
     def cancel(self) -> None:
         with self._node._ordering:
-            op = self._op
-            # Whoever cancels after a timeout takes the destination for theirs again.
-            if (
-                self._into is not None
-                and self in self._node._given_up
-                and op.wait(0)
-                and op.is_open()
-            ):
-                self._give_back()
-            op.cancel()
+            was_given_up = self in self._node._given_up
+            self._op.cancel()
             self._give_up()
+        # Whoever cancels after a timeout takes the destination for theirs again.
+        if was_given_up and self._into is not None and self._op.wait(0):
+            self._give_back()
 
     def _give_up(self) -> None:
         if self._op.cancel_if_dropped():
@@ -232,17 +235,21 @@ class Receive(Transfer[T]):
             self._give_up()
 
     def _give_back(self) -> bool:
-        with self._node._ordering:
-            if had_tensor := self._op.give_back(None):
-                self._tensor = _NOT_YET
-        return had_tensor
+        while not (op := self._op).give_back(None):
+            with self._node._ordering:
+                if op is self._op:
+                    return False
+        return True
+
+    def _gives_back_quickly(self) -> bool:
+        if self._into is None:
+            return self._arguments[DEVICE] == HOST
+        return self._into.view.nbytes <= _QUICK_BYTES and self._op.wait(0)
 
     async def _abandon(self) -> None:
         """Giving back stops it too, but lets a transfer finish that cancelling would fail."""
         self._wait_was_cut_short()
-        into = self._into
-        is_quick = into.view.nbytes <= _QUICK_BYTES if into else self._arguments[DEVICE] == HOST
-        if not is_quick:
+        if not self._gives_back_quickly():
             with contextlib.suppress(ResourceExhausted):
                 await called_back(self._node._start(self._give_back).when_done)
                 return
@@ -259,6 +266,8 @@ class Receive(Transfer[T]):
         try:
             self._await_last_copy(waiter, Deadline(timeout))
         except BaseException as error:
+            if self._op.wait(0) and self._op.has_failed():
+                self._claim()
             self._wait_was_cut_short()
             _given_up.note_error(error)
             del self

@@ -201,7 +201,7 @@ TEST_F(linked, a_destination_that_was_freed_is_not_read_back)
 TEST_F(linked, many_come_back_in_order_however_they_are_released)
 {
 	static const unsigned int strides[] = { 1, 63, 5 };
-	struct ferry_op *ops[64];
+	struct ferry_op *ops[64] = { 0 };
 
 	for (size_t s = 0; s < ARRAY_SIZE(strides); s++) {
 		for (unsigned int i = 0; i < ARRAY_SIZE(ops); i++) {
