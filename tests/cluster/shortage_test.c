@@ -140,7 +140,8 @@ TEST_F(shortage, a_listener_without_descriptors_rests_and_recovers)
 		EXPECT_EQ(0, connect(visitor, &at.at->any, at.at->length));
 		nanosleep(&shortage, NULL);
 		ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &usual));
-		EXPECT_GT(20 + (ferry_now() - began) / NS_PER_MS, polls + accepts);
+		/* Each thread tries once a millisecond, where spinning would make hundreds. */
+		EXPECT_GT(10 * (ferry_now() - began) / NS_PER_MS, polls + accepts);
 		close(visitor);
 	}
 	EXPECT_TRUE(can_tell(JOB(0), JOB(1)));

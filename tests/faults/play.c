@@ -71,8 +71,10 @@ static void release(struct round *round, struct transfer *victim)
 		world_pause(roll_scale(&round->dice, NS_PER_US, round->side->pace_ns));
 	victim->told_to_end = true;
 	ferry_op_release(victim->op);
-	if (!victim->is_send && !victim->published)
+	if (!victim->is_send && !victim->published) {
+		round_record(round);
 		round->record.before_release[victim->lane] = round->record.receive_count;
+	}
 	transfer_abandon(victim, victim->is_send || victim->published ? UNKNOWN : GIVEN_BACK);
 }
 
