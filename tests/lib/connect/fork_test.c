@@ -9,13 +9,17 @@
 
 #define SCANNED 256
 
+/* By name, since fstat() would race with the threads that close their descriptors. */
 static int count_sockets(void)
 {
 	struct stat file;
+	char name[32];
 	int count = 0;
 
-	for (int fd = 0; fd < SCANNED; fd++)
-		count += !fstat(fd, &file) && S_ISSOCK(file.st_mode);
+	for (int fd = 0; fd < SCANNED; fd++) {
+		snprintf(name, sizeof(name), "/proc/self/fd/%d", fd);
+		count += !stat(name, &file) && S_ISSOCK(file.st_mode);
+	}
 	return count;
 }
 
