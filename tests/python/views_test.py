@@ -151,6 +151,15 @@ def test_a_tensor_of_narrow_integers_does_not_arrive_as_bytes(pair):
         pair[0].send("x", torch.empty(4, dtype=torch.uint4))
 
 
+@pytest.mark.filterwarnings("ignore:Named tensors")
+def test_a_named_tensor_is_refused(pair):
+    torch = need("torch")
+    if not hasattr(torch.Tensor, "has_names"):
+        pytest.skip("needs torch: this release has no named tensors")
+    with pytest.raises(ferry.InvalidArgument, match="a named tensor"):
+        pair[0].send("x", torch.zeros(2, names=["row"]))
+
+
 def test_a_tensor_that_means_more_than_its_memory_is_refused_by_name(pair):
     torch = need("torch")
     to_b, to_a = pair

@@ -142,6 +142,12 @@ def _torch_element_type(dtype: Any) -> _dtypes.DType:
     return _dtypes.BY_NAME[name]
 
 
+@functools.cache
+def _torch_has_names(torch: Any) -> bool:
+    """Named tensors are a prototype, which a release may drop."""
+    return hasattr(torch.Tensor, "has_names")
+
+
 def _view_torch(tensor: Any, written: bool) -> View:
     """Asking the tensor is quicker than its DLPack export, which does not check the storage."""
     torch = sys.modules["torch"]
@@ -149,6 +155,8 @@ def _view_torch(tensor: Any, written: bool) -> View:
         _check_torch_subclass(tensor, torch.Tensor)
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
         raise InvalidArgument("a sparse, quantized or nested tensor has parts: pass each of them")
+    if _torch_has_names(torch) and tensor.has_names():
+        raise InvalidArgument("a named tensor would lose its names: pass tensor.rename(None)")
     if not ((on_host := tensor.is_cpu) or tensor.is_cuda):
         raise InvalidArgument(
             f"the tensor is on {tensor.device}, which is neither the CPU nor CUDA"

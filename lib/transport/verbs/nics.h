@@ -24,6 +24,11 @@ struct ferry_nic {
 	bool takes_dmabuf;
 };
 
+static inline bool ferry_nic_is_soft_roce(const struct ferry_nic *nic)
+{
+	return nic->limits.vendor_id == 0xffffff;
+}
+
 struct ferry_nics {
 	unsigned int fork_generation;
 	struct ferry_monitor *monitor; /* there from the first NIC on */

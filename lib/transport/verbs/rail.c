@@ -14,7 +14,6 @@
 #define MAX_READS 16
 /* A request, and the fence that may follow it. */
 #define PLACES_PER_REQUEST 2
-#define SOFT_ROCE_VENDOR_ID 0xffffff
 #define HOP_LIMIT 255
 #define RNR_TIMER_640_US 12
 #define RNR_RETRY_FOREVER 7
@@ -122,8 +121,7 @@ static struct ibv_ah_attr path_to_peer(const struct ferry_rail *rail,
 static bool never_gives_up(const struct ferry_rail *rail,
 			   const struct ferry_verbs_settings *settings)
 {
-	return rail->port.nic->limits.vendor_id == SOFT_ROCE_VENDOR_ID &&
-	       settings->retry_count == 7;
+	return ferry_nic_is_soft_roce(rail->port.nic) && settings->retry_count == 7;
 }
 
 enum ferry_code ferry_rail_connect(struct ferry_rail *rail, struct ferry_rail_name peer,

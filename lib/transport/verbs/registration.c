@@ -11,6 +11,9 @@
 #include "base/tensor.h"
 #include "base/thread.h"
 
+/* Some kernels take Soft-RoCE's list of pages from one kmalloc(), which warns past 4 MiB. */
+#define SOFT_ROCE_MAX_BYTES (1000 * MIB)
+
 enum {
 	SLOT_SOURCE,
 	SLOT_DESTINATION
@@ -71,6 +74,10 @@ static enum ferry_code register_host(struct ferry_nic *nic, struct ferry_region 
 {
 	enum ferry_code code = ferry_region_check_memlock(region, why);
 
+	if (!code && ferry_nic_is_soft_roce(nic) && region->bytes > SOFT_ROCE_MAX_BYTES)
+		return ferry_fail(why, FERRY_RESOURCE_EXHAUSTED,
+				  "%s is Soft-RoCE, with which at most %zu bytes are registered",
+				  nic->name, (size_t)SOFT_ROCE_MAX_BYTES);
 	return code ? code : register_range(nic, region->base, region->bytes, access, mr, why);
 }
 
