@@ -100,15 +100,13 @@ struct ferry_op *ferry_any_find(struct ferry_node *node, const struct ferry_labe
 	struct ferry_op *oldest = NULL;
 
 	for (size_t i = 0; i < node->any.length_count; i++) {
-		struct ferry_entry *entry;
 		struct ferry_op *op;
 
 		if (lengths[i].length > sent->key_length)
 			continue;
 		prefix.key_length = lengths[i].length;
 		ferry_label_hash(&prefix);
-		entry = ferry_match_first(&node->any.receives, &prefix);
-		op = entry ? container_of(entry, struct ferry_op, entry) : NULL;
+		op = ferry_op_first(&node->any.receives, &prefix);
 		if (op && (!oldest || op->turn < oldest->turn))
 			oldest = op;
 	}

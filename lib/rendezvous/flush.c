@@ -11,16 +11,6 @@ struct flush {
 	uint64_t announcements;
 };
 
-void ferry_flush_ask(struct ferry_peer *peer)
-{
-	struct ferry_peer_sending *sending = &peer->sending;
-
-	if (MAX(sending->asked, sending->confirmed) >= sending->last_inline)
-		return;
-	sending->asked = sending->announcements;
-	ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_FLUSH });
-}
-
 void ferry_flush_answer(struct ferry_peer *peer)
 {
 	ferry_peer_send_number(peer, FERRY_MESSAGE_FLUSHED, peer->receiving.announcements, NULL);
@@ -43,9 +33,15 @@ static bool is_over(void *argument)
 	return flush->peer->sending.confirmed >= flush->announcements || flush->peer->lost;
 }
 
+/* Asks the peer to confirm the inline sends so far, unless it has been asked. */
 static void ask_now(struct ferry_peer *peer)
 {
-	ferry_flush_ask(peer);
+	struct ferry_peer_sending *sending = &peer->sending;
+
+	if (MAX(sending->asked, sending->confirmed) < sending->last_inline) {
+		sending->asked = sending->announcements;
+		ferry_peer_send(peer, &(struct ferry_message){ FERRY_MESSAGE_FLUSH });
+	}
 	ferry_peer_settle(peer);
 }
 

@@ -121,13 +121,19 @@ static inline bool ferry_op_can_be_given_back(const struct ferry_op *op)
 	return !op->is_send && op->role <= FERRY_ROLE_ANY;
 }
 
-/* The oldest that waits under a step and key, or NULL. */
+/* The oldest that waits in a table under a step and key, or NULL. */
+static inline struct ferry_op *ferry_op_first(struct ferry_hash *table,
+					      const struct ferry_label *label)
+{
+	struct ferry_entry *entry = ferry_match_first(table, label);
+
+	return entry ? container_of(entry, struct ferry_op, entry) : NULL;
+}
+
 static inline struct ferry_op *ferry_recv_first(struct ferry_peer *peer,
 						const struct ferry_label *label)
 {
-	struct ferry_entry *entry = ferry_match_first(&peer->receiving.receives, label);
-
-	return entry ? container_of(entry, struct ferry_op, entry) : NULL;
+	return ferry_op_first(&peer->receiving.receives, label);
 }
 
 /* ferry_gate_enter(), for where it is seldom true. */

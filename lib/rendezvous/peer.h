@@ -204,8 +204,6 @@ static inline enum ferry_code ferry_peer_make_room(struct ferry_peer *peer,
 
 /* flush.c */
 
-/* Asks the peer to confirm the inline sends so far, unless it has been asked. */
-void ferry_flush_ask(struct ferry_peer *peer);
 void ferry_flush_answer(struct ferry_peer *peer);
 enum ferry_code ferry_flush_answered(struct ferry_peer *peer, uint64_t announcements,
 				     struct ferry_status *why);
