@@ -224,13 +224,14 @@ def test_a_destination_is_the_callers_again_once_they_have_cancelled(pair):
     assert value_of(to_a.recv("x", framework="numpy").wait(LONG)) == 7
 
 
-def test_a_successor_may_overlap_the_destination(pair):
+@pytest.mark.parametrize("part", [slice(2, 6), slice(0, 8, 2), slice(1, 8, 2)], ids=str)
+def test_a_successor_may_overlap_the_destination(pair, part):
     to_b, to_a = pair
     ring = np.zeros(8)
     op = times_out(to_a.recv("x", ring[:4]))
     other = times_out(to_a.recv("y", np.zeros(4)))
     send_and_flush(to_b, 4, 1, 2)
-    op = to_a.recv("x", ring[2:6])
+    op = to_a.recv("x", ring[part])
     assert value_of(op.wait(LONG)) == 1
     assert not other.done()
 

@@ -92,7 +92,7 @@ class GivenUp:
     def take_overlapping(self, successor: Receive[Any]) -> list[Receive[Any]]:
         """Those that may have their tensor in the memory that `successor` is about to write."""
         found = [self._with_gaps.pop(successor._destination(), None)]
-        if extent := successor._extent():
+        if extent := successor._extent() or successor._first_byte():
             within = self._within(extent)
             found += [each.receive() for each in self._extents[within]]
             del self._extents[within]

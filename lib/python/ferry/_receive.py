@@ -96,6 +96,12 @@ class Receive(Transfer[T]):
             return range(0)
         return range(self._into.view.data, self._into.view.data + self._into.view.nbytes)
 
+    def _first_byte(self) -> range:
+        """What a destination with strides is sure to write. Empty for a list of blocks."""
+        if self._into is None or self._arguments[BLOCKS] or 0 in self._into.view.shape:
+            return range(0)
+        return range(self._into.view.data, self._into.view.data + 1)
+
     def _restore_order(self) -> None:
         """Posts this receive's line again, now that an earlier tensor has come back to it."""
         line = [receive for owner in self._op.line() if (receive := owner())]
