@@ -2,7 +2,7 @@
 """Bundles on GPUs, and tables of blocks there, on the stand-in libcuda."""
 
 import pytest
-from standin_test import run_on_standin
+from standin_test import CUPY, run_on_standin
 
 GPU = """
 def upload(host, device=1):
@@ -102,13 +102,14 @@ except (ferry.InvalidArgument, ferry.OutOfRange) as error:
     assert printed == "True [1]\n"
 
 
-def test_receives_that_turn_out_to_share_a_block_give_no_wrong_value(run):
-    printed = run("""
+@pytest.mark.parametrize("wait", ["op.wait(60)", "op.order_stream(stream.value, 60), op.wait(60)"])
+def test_receives_that_turn_out_to_share_a_block_give_no_wrong_value(run, wait):
+    printed = run(f"""
 ops = [receive(str(turn), turn, 2) for turn in range(2)]
 ferry.wait_all([send(str(turn), turn + 1) for turn in range(2)], 60)
 for op in ops:
     try:
-        op.wait(60)
+        {wait}
     except ferry.DataLoss as error:
         print("the same blocks" in str(error))
 del op, ops
@@ -128,6 +129,23 @@ del old
 print(column(), np.unique(me.recv("old").wait(60)))
 """)
     assert printed == "[0, 0, 2, 0] [1]\n"
+
+
+def test_a_table_that_gets_ready_while_one_is_given_up_gives_no_wrong_value(run):
+    printed = run("""
+old = me.recv("old", into, blocks=[2])
+send("old", 1).wait(60)
+new, step_aside = receive("new", 0, 2), type(old)._step_aside
+type(old)._step_aside = lambda op: (send("new", 2), new._op.wait(60 * 10**9), step_aside(op))
+old.cancel()
+try:
+    print(old.wait(60) and column())
+except ferry.DataLoss:
+    del old
+    send("old", 7)
+    print(np.unique(me.recv("old").wait(60)))
+""")
+    assert printed == "[7]\n"
 
 
 def test_a_receive_that_is_posted_again_has_the_table_that_it_was_given(run):
@@ -156,3 +174,43 @@ op = me.recv("s", into := {"w": pools[0]})
 print(op.order_stream(stream.value, 60) is op.wait(60) is into, column())
 """
     assert run_on_standin(GPU + code) == "[0, 0, 0, 0] 1\nTrue [1, 1, 1, 1]\n"
+
+
+@pytest.mark.parametrize("verb", ["send", "send_state_dict"])
+def test_a_temporary_follows_the_stream_that_fills_it(verb):
+    code = f"""
+from ferry import _temporaries
+
+_temporaries.empty_like = lambda *_: ndarray(values, array._view.data)
+_temporaries.assign = lambda *_: count_up_on(stream.value)
+plain, swapped = (ndarray(values.view(t), pools[0]._view.data) for t in ("u4", ">u4"))
+plain.layout = plain.layout[:10]
+me.{verb}("x", [swapped, plain], stream=False)
+print(np.unique(me.recv("x").wait(60)[0]))
+"""
+    assert run_on_standin(GPU + CUPY + code) == "[40]\n"
+
+
+def test_a_table_is_held_until_its_stream_has_read_it():
+    code = """
+import contextlib, weakref
+
+streams.Device = streams.ExternalStream = lambda *_: contextlib.nullcontext()
+sys.modules["cupy"].int32 = np.int32
+ndarray.astype = lambda self, *_, **__: ndarray(self.layout, self.data.ptr)
+table = ndarray(np.zeros(1, np.int32), fill_late(tables[0], 2)._view.data)
+held, op = weakref.ref(table), me.recv("x", pools[0], blocks=table, stream=stream.value)
+del table
+print(held() is not None)
+"""
+    assert run_on_standin(GPU + CUPY + code) == "True\n"
+
+
+def test_an_array_of_cupys_that_is_reshaped_in_place_is_prepared_again():
+    code = """
+bundle = ferry.Bundle([member := ndarray(values, array._view.data)])
+member.layout = values.reshape(1000, 100)
+me.send("x", bundle)
+print(me.recv("x").wait(60)[0].shape)
+"""
+    assert run_on_standin(CUPY + code, delay_us=0) == "(1000, 100)\n"

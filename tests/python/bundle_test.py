@@ -131,6 +131,14 @@ def test_a_quarter_of_a_million_members_move_and_too_many_are_refused_at_once(pa
     assert time.thread_time() - start < 0.2
 
 
+@pytest.mark.parametrize("verb", ["send_state_dict", "recv_state_dict"])
+def test_a_state_dict_with_too_many_tensors_is_refused_at_once(pair, verb):
+    state, start = {"experts": [X] * (2**20 + 1)}, time.thread_time()
+    with pytest.raises(ferry.InvalidArgument, match="the limit is 1048576"):
+        getattr(pair[0], verb)("b", state)
+    assert time.thread_time() - start < 2
+
+
 def test_an_array_that_is_changed_in_place_is_prepared_again(pair):
     to_b, to_a = pair
     bundle = ferry.Bundle([pattern(2), array := np.arange(6)])
@@ -140,6 +148,11 @@ def test_an_array_that_is_changed_in_place_is_prepared_again(pair):
     array.flags.writeable = False
     with pytest.raises(ferry.InvalidArgument, match=r"member 1: .* read-only"):
         to_a.recv("b", bundle)
+    to_b.send("b", bundle)
+    to_a.recv("b").wait(LONG)
+    array.flags.writeable = True
+    ferry.wait_all([to_b.send("b", [pattern(2), array + 1]), to_a.recv("b", bundle)], LONG)
+    assert array[0, 0] == 1
 
 
 def test_its_members_are_held_only_as_long_as_it_or_an_operation_is(pair, make):
@@ -165,6 +178,30 @@ def test_parts_are_in_place_in_order(pair, make):
         op.wait_parts(count, LONG)
         assert (into[count - 1] == 1).all()
     op.wait(LONG)
+
+
+def test_one_that_is_cancelled_after_its_parts_goes_to_the_next_receive_in_order(pair):
+    to_b, to_a = pair
+    sends = [to_b.send("b", layers(value)) for value in (1, 2)]
+    old = to_a.recv("b", into := layers(0))
+    old.wait_parts(1, LONG)
+    sends[0].wait(LONG)
+    eventually(lambda: old._op.wait(0))
+    old.cancel()
+    assert [values(to_a.recv("b", into).wait(LONG)) for _ in sends] == [[1], [2]]
+
+
+def test_parts_that_were_shown_stay_those_of_its_tensor_after_a_timeout(pair):
+    to_b, to_a = pair
+    earlier, later = to_a.recv("b", layers(0)), to_a.recv("b", into := layers(0))
+    ferry.wait_all([to_b.send("b", layers(value)) for value in (1, 2)], LONG)
+    later.wait_parts(3, LONG)
+    assert values(into) == [2]
+    with pytest.raises(ferry.DeadlineExceeded):
+        ferry.wait_all([earlier, later, to_a.recv("never")], 0.05)
+    del earlier
+    following = to_a.recv("b", framework="numpy")
+    assert (values(later.wait(LONG)), values(following.wait(LONG))) == ([2], [1])
 
 
 def test_waiting_for_parts_raises_the_failure_and_serves_a_lone_tensor(pair):

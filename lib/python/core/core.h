@@ -69,6 +69,7 @@ struct op_object {
 	struct place place;
 	enum claim claim; /* changes only under the GIL, before any call that lets go of that */
 	bool done, cancelled;
+	bool has_returned; /* its tensor, when it was recalled */
 	bool is_queued; /* its node's queue gets it when it completes */
 	bool is_heir; /* of one that was dropped */
 	bool unwanted; /* dropping it cancels it */
@@ -84,12 +85,14 @@ enum form_kind {
 	FORM_FIXED,
 	FORM_NUMPY,
 	FORM_TORCH,
+	FORM_CUPY,
 	FORM_UNKNOWN, /* it never holds */
 };
 
 struct form {
 	PyObject *array; /* borrowed */
 	const char *impl, *counter; /* where a tensor's were, only for prefetching */
+	PyObject *shape; /* of a CuPy array, in which nothing else can be assigned to */
 	uintptr_t *words;
 	uint32_t size; /* of those, in bytes */
 	enum form_kind kind;

@@ -9,6 +9,7 @@ it is of a subclass and "attributes" if it has any.
 
 from __future__ import annotations
 
+import collections
 import json
 import logging
 import math
@@ -81,6 +82,14 @@ def check_depth(path: Path) -> None:
         raise InvalidArgument(f"{entry(path[:4])} nests deeper than {MAX_DEPTH} levels")
 
 
+def check_size(container: Any) -> None:
+    """Refuses one that has too many tensors by itself, before the work that each of them takes."""
+    if len(container) > _core.MAX_MEMBERS:
+        values = container.values() if isinstance(container, Mapping) else container
+        counts = collections.Counter(map(type, values))
+        check_count(sum(count for cls, count in counts.items() if hasattr(cls, "__dlpack__")))
+
+
 def _is_json(value: object) -> bool:
     if type(value) is int:
         return value.bit_length() <= 64
@@ -97,6 +106,8 @@ class Writer:
         self._members: dict[str, tuple[str, Member, int]] = {}
         self._tensor_paths: set[Path] = set()
         self._entry_paths: list[Path] = []
+        self._bare: set[Path] = set()
+        self._namespaces: set[Path] = set()
         # Whether a receiver has to read the manifest before it can know that it fits.
         self._is_irregular = False
         is_container = isinstance(state, Mapping | list | tuple | Bundle)
@@ -112,7 +123,9 @@ class Writer:
         text = json.dumps(manifest, ensure_ascii=False).encode(errors="surrogatepass")
         marker: str | None = _structure.IRREGULAR
         if not self._is_irregular:
-            marker = _structure.marker(self._tensor_paths, self._entry_paths)
+            marker = _structure.marker(
+                self._tensor_paths, self._entry_paths, self._bare, self._namespaces
+            )
         # The library moves each run of one device's members at once.
         members.sort(key=lambda each: -each[1].view.device)
         return _structure.prepare(members, marker, text)
@@ -134,6 +147,8 @@ class Writer:
             return value
         if isinstance(value, Bundle):
             value = value._tensors
+        if type(value) in (list, dict):
+            check_size(value)
         if type(value) is list:
             return [self._encode(item, (*path, i), is_key) for i, item in enumerate(value)]
         if type(value) is dict:
@@ -151,6 +166,10 @@ class Writer:
             if not has_method(state, "state_dict"):
                 return self._encode(state, path)
             value = state
+        if _structure.is_bare(value):
+            self._bare.add(path)
+        elif kind in _values.NAMESPACES:
+            self._namespaces.add(path)
         return self._encode_kind(value, path, is_key)
 
     def _encode_kind(self, value: Any, path: Path, is_key: bool = False) -> Any:

@@ -23,7 +23,8 @@ class Form(IntEnum):
     FIXED = 0
     NUMPY = 1
     TORCH = 2
-    UNKNOWN = 3
+    CUPY = 3
+    UNKNOWN = 4
 
 
 class Member(NamedTuple):
@@ -40,6 +41,8 @@ def member(operand: Operand) -> Member:
         form = Form.TORCH if _probes.knows_tensors() else Form.UNKNOWN
     elif framework == "numpy":
         form = Form.NUMPY
+    elif framework == "cupy":
+        form = Form.CUPY
     if _registration.registered:
         _registration.end_if_stale(view.data)
     return Member(tensor, view, _storage.guard(operand), form)
@@ -68,12 +71,19 @@ def _stream_group(each: Member) -> object:
     """Members that have the same follow the same stream. Another producer has to be asked."""
     framework = _views.framework_of(each.tensor)
     is_foreign = framework in ("ferry", "jax") and not isinstance(each.tensor, Array)
-    return id(each.tensor) if is_foreign else (framework, each.view.device)
+    return id(each.tensor) if is_foreign else (framework, each.view.device, _is_temporary(each))
+
+
+def _is_temporary(each: Member) -> bool:
+    return _views.is_temporary(Operand(each.tensor, each.view, None))
 
 
 def _stream_of(each: Member, stream: Any) -> Stream | None:
     if each.view.device != HOST and isinstance(_stream_group(each), int):
         return _views.operand(each.tensor, stream).stream
+    # The current stream fills it, whichever the caller has named.
+    if _is_temporary(each):
+        stream = None
     return _views.stream_of(_views.framework_of(each.tensor), each.view.device, stream)
 
 

@@ -63,6 +63,8 @@ _MOVING_STEP = secrets.randbits(62) | 1 << 62
 # And one in which nothing is ever sent.
 _EMPTY_STEP = _MOVING_STEP + 1
 
+_SHARED_BLOCKS = "another receive, whose table was on a GPU, has some of the same blocks"
+
 _serials = itertools.count()
 
 
@@ -76,8 +78,10 @@ class Receive(Transfer[T]):
         "_error",
         "_framework",
         "_giving_back",
+        "_has_shown_parts",
         "_into",
         "_is_aside",
+        "_is_awaited",
         "_line",
         "_place",
         "_serial",
@@ -105,6 +109,10 @@ class Receive(Transfer[T]):
         # Whether it receives into memory of its own, since a later one has its destination.
         self._is_aside = False
         self._place: object = None
+        # The caller computes on its parts, so it stays reserved until it gives its tensor back.
+        self._has_shown_parts = False
+        # Whether a wait has it reserved too.
+        self._is_awaited = False
         # Those that wait while it is recalled.
         self._callbacks: tuple[Callable[[], None], ...] = ()
         if _tracebacks.errors:
@@ -173,8 +181,7 @@ class Receive(Transfer[T]):
         with self._node._ordering:
             if self._place is None:
                 return
-            reason = "another receive, whose table was on a GPU, has some of the same blocks"
-            self._error = DataLoss(f"{self._title()}: {reason}")
+            self._error = DataLoss(f"{self._title()}: {_SHARED_BLOCKS}")
             self._leave_backlog()
             self._op.cancel()
             self._claim()
@@ -245,6 +252,7 @@ class Receive(Transfer[T]):
 
     def _post_again(self) -> None:
         unwanted, self._tensor = self._op.is_unwanted(), NOT_YET
+        self._has_shown_parts = False
         posted: list[Any] = list(self._arguments)
         if self._deadline:
             posted[TIMEOUT] = max(wait_ns(self._deadline.left()), 1)
@@ -284,6 +292,7 @@ class Receive(Transfer[T]):
 
     def _reserve(self, timeout_ns: int) -> bool:
         while (op := self._op).wait(timeout_ns):
+            self._is_awaited = True
             if self._try_reserve(op):
                 return True
         return False
@@ -448,11 +457,29 @@ class Receive(Transfer[T]):
             self._giving_back = threading.RLock()
             # Dropping it now reads its destination, and runs no code that could check that first.
             if self._read_tables():
-                self._stand_back()
+                self._stand_back_from_tables()
+
+    def _stand_back_from_tables(self) -> None:
+        """One may get ready, and its receive write these blocks, while they are being read."""
+        op, lease = self._op, cast(_occupancy.Lease, self._place)
+        self._stand_back()
+        lease.pool.read_tables()
+        if not (lease.is_spoiled and self._is_aside):
+            return
+        self._error = DataLoss(f"{self._title()}: {_SHARED_BLOCKS}")
+        # It has to take what it has returned, so that no other receive gets those bytes.
+        if op.has_returned():
+            self._node._given_up.restore_order(self._node, self)
+        else:
+            self._leave_backlog()
+            self._op.cancel()
+        self._claim()
 
     def _wait_was_cut_short(self) -> None:
         with self._node._ordering:
-            self._op.unreserve()
+            self._is_awaited = False
+            if not self._has_shown_parts:
+                self._op.unreserve()
             self._give_up()
 
     def _keeps_from(self, key: str, peer: int) -> bool:
@@ -466,6 +493,8 @@ class Receive(Transfer[T]):
         """If another thread is doing so, this too returns only once the destination is free."""
         lock = None if self._node.closed else self._giving_back
         with lock or contextlib.nullcontext():
+            if self._has_shown_parts and not self._is_awaited:
+                self._op.unreserve()
             while not (returned := (op := self._op).give_back(None)):
                 with self._node._ordering:
                     if op is self._op:
@@ -499,6 +528,9 @@ class Receive(Transfer[T]):
             waiter = _streams.named(stream, into.view.device)
         try:
             self._await_last_copy(waiter, Deadline(timeout))
+            self._read_tables()
+            if self._error:
+                raise copy.copy(self._error)
             # A bundle that was diverted has ended without writing its destination.
             if isinstance(into, Bundled) and self._op.wait(0):
                 self._value()
@@ -555,6 +587,7 @@ class Receive(Transfer[T]):
             if has_landed and self._try_reserve(op):
                 if op.wait(0):
                     self._value()
+                self._has_shown_parts, self._is_awaited = True, False
                 break
             if not has_landed and deadline.left() == 0:
                 return False
