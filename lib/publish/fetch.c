@@ -103,8 +103,8 @@ void ferry_fetch_prepared(struct ferry_incoming *incoming, const struct ferry_st
 #define FETCH_OPS                                                                 \
 	.op.preposition = " from ", .op.nobody = "a peer", .op.key_noun = "name", \
 	.op.max_key_length = FERRY_MAX_PUBLISHED_NAME_LENGTH, .op.start = start,  \
-	.op.stop = ferry_fetch_stop, .op.recycle = ferry_incoming_recycle,  \
-	.op.discard = ferry_incoming_recycle,                 \
+	.op.stop = ferry_fetch_stop, .op.recycle = ferry_incoming_recycle,        \
+	.op.discard = ferry_incoming_recycle,                                     \
 	.op.waits_for = " before the peer had such a version to give",            \
 	.op.amend_result = amend_result, .prepared = ferry_fetch_prepared
 

@@ -8,8 +8,7 @@
 static enum ferry_code check_selection(const struct ferry_selection *selection,
 				       struct ferry_status *why)
 {
-	if (selection->flags &
-	    ~(FERRY_SELECT_WAIT | FERRY_SELECT_OR_NEWER | FERRY_SELECT_BLOCKS))
+	if (selection->flags & ~(FERRY_SELECT_WAIT | FERRY_SELECT_OR_NEWER | FERRY_SELECT_BLOCKS))
 		return ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown selection flags %#x",
 				  selection->flags);
 	if (selection->rank > FERRY_MAX_RANK)

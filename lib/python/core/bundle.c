@@ -120,7 +120,8 @@ static PyObject *make_bundle(PyObject *module, PyObject *args)
 	size_t count;
 
 	if (!PyArg_ParseTuple(args, "O!OOy#O&", &PyTuple_Type, &held, &draft.names, &draft.flags,
-			      &options.metadata, &options.metadata_bytes, to_uint64, &options.flags))
+			      &options.metadata, &options.metadata_bytes, to_uint64,
+			      &options.flags))
 		return NULL;
 	self = (void *)PyType_GenericAlloc(bundle_type, 0);
 	if (!self)

@@ -103,7 +103,10 @@ PyMODINIT_FUNC PyInit__core(void)
 	    ADD_CONSTANT(module, WITH_CUDA) || ADD_CONSTANT(module, WITH_VERBS) ||
 	    ADD_CONSTANT(module, NODE_FORCE_COPY) || ADD_CONSTANT(module, NODE_TLS) ||
 	    ADD_CONSTANT(module, NODE_MAP_GPU) || ADD_CONSTANT(module, SELECT_WAIT) ||
-	    ADD_CONSTANT(module, BUNDLE_ONE_USE) || ADD_CONSTANT(module, MAX_RANGES) || ADD_CONSTANT(module, OP_READABLE) || ADD_CONSTANT(module, OP_WRITABLE) || PyModule_AddIntConstant(module, "TOKEN_BYTES", sizeof(struct ferry_token)) || ADD_CONSTANT(module, OP_CONFIRM) || ADD_CONSTANT(module, OP_PARTIAL) ||
+	    ADD_CONSTANT(module, BUNDLE_ONE_USE) || ADD_CONSTANT(module, MAX_RANGES) ||
+	    ADD_CONSTANT(module, OP_READABLE) || ADD_CONSTANT(module, OP_WRITABLE) ||
+	    PyModule_AddIntConstant(module, "TOKEN_BYTES", sizeof(struct ferry_token)) ||
+	    ADD_CONSTANT(module, OP_CONFIRM) || ADD_CONSTANT(module, OP_PARTIAL) ||
 	    ADD_CONSTANT(module, MEMBER_CONVERTIBLE) || ADD_CONSTANT(module, MEMBER_OPTIONAL) ||
 	    ADD_CONSTANT(module, MAX_MEMBERS) || ADD_CONSTANT(module, MAX_BLOCKS) ||
 	    ADD_CONSTANT(module, MAX_MEMBER_NAME_LENGTH) || ADD_CONSTANT(module, OP_LEND) ||

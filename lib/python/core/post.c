@@ -87,7 +87,8 @@ static int to_ranges(PyObject *object, struct ferry_ranges *ranges)
 	const char *token;
 
 	*ranges = (struct ferry_ranges){ sizeof(*ranges) };
-	if (!PyArg_ParseTuple(object, "y#y#z", &token, &token_bytes, &ranges->ranges, &bytes, &ranges->notify))
+	if (!PyArg_ParseTuple(object, "y#y#z", &token, &token_bytes, &ranges->ranges, &bytes,
+			      &ranges->notify))
 		return 0;
 	if (token_bytes != sizeof(ranges->token))
 		return PyErr_BadArgument();
