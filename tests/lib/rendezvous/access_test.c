@@ -37,6 +37,16 @@ static struct ferry_op *post(access_fn call, struct ferry_peer *peer,
 	return op;
 }
 
+/*
+ * An access orders one node's memory by the other's operation. ThreadSanitizer cannot see that in a
+ * ring which they map at two addresses, but does in their locks. No message is waited for.
+ */
+static void show_order(struct nodes *nodes)
+{
+	hold_node_for(nodes->a, 0);
+	hold_node_for(nodes->b, 0);
+}
+
 static void expect_written_and_read(struct __test_metadata *_metadata, struct nodes *nodes,
 				    enum kind exposed_kind, enum kind local_kind, size_t bytes)
 {
@@ -56,6 +66,7 @@ static void expect_written_and_read(struct __test_metadata *_metadata, struct no
 			 ACCESS(it, RANGES({ 3 * bytes, 0, bytes }, { 4 * bytes, 0, 0 },
 					   { 1, bytes, bytes - 1 })),
 			 &own, NULL));
+	show_order(nodes);
 	EXPECT_TRUE(holds(exposed_kind, exposed.data, 1, 0) &&
 		    holds(exposed_kind, exposed.data + 1, bytes - 1, 2));
 	EXPECT_TRUE(holds(exposed_kind, exposed.data + bytes, 2 * bytes, 0) &&
@@ -200,11 +211,13 @@ TEST_F(linked, a_notification_comes_after_the_bytes)
 		bool writes = seed % 2;
 
 		pattern_fill(writes ? local : exposed, EXPOSED, seed);
+		show_order(&self->nodes);
 		op = post(writes ? ferry_write : ferry_read, self->to_a,
 			  ACCESS(it, RANGES({ 0, 0, EXPOSED }), "done"), VECTOR(local, EXPOSED),
 			  OPTIONS(.note = &seed, .note_bytes = sizeof(seed)));
 		ASSERT_EQ(sizeof(seed), result_of(notified).note_bytes) TH_LOG("%s", last.message);
 		EXPECT_EQ(0, memcmp(result_of(notified).note, &seed, sizeof(seed)));
+		show_order(&self->nodes);
 		EXPECT_TRUE(pattern_holds(writes ? exposed : local, EXPOSED, seed));
 		EXPECT_DONE(op);
 	}
@@ -324,6 +337,7 @@ TEST_F(linked, reads_and_writes_wait_for_the_stream_of_their_exposure)
 	go = true;
 	EXPECT_DONE(writing);
 	EXPECT_DONE(reading);
+	show_order(&self->nodes);
 	EXPECT_TRUE(pattern_holds(exposed, LARGE, 1) && pattern_holds(local + LARGE, LARGE, 2));
 	ferry_stream_destroy(stream);
 }
@@ -343,6 +357,7 @@ TEST_F(linked, many_ranges_move_in_one_operation)
 	EXPOSE(it, VECTOR(exposed, count * width), .flags = BOTH);
 	EXPECT_DONE(post(ferry_write, self->to_a, ACCESS(it, ranges, count),
 			 VECTOR(from, count * width), NULL));
+	show_order(&self->nodes);
 	EXPECT_EQ(0, memcmp(exposed + ranges[7].remote, from + 7 * width, width));
 	EXPECT_DONE(post(ferry_read, self->to_a, ACCESS(it, ranges, count),
 			 VECTOR(to, count * width), NULL));
