@@ -93,13 +93,23 @@ static void *start(void *run)
 	return NULL;
 }
 
+static uint64_t bytes_moved(void)
+{
+	return ferry_counter_read(FERRY_COUNTER_BYTES_SENT) +
+	       ferry_counter_read(FERRY_COUNTER_BYTES_RECEIVED);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct run run = { { data, size } };
 	unsigned int seed = take(&run.input, 1);
+	uint64_t moved_before = bytes_moved();
 
 	sim_network = (struct sim_network){ seed & 1, INLINE_LIMIT, 8 * MIB, .hostile_peer = true };
 	sim_offloads = seed / 2 % SIM_OFFLOAD_KINDS;
 	sim_run(seed, start, &run);
+	/* A change in how inputs are read would otherwise leave the seeds without a meaning. */
+	if (getenv("FUZZ_CHECK_SEEDS"))
+		require(bytes_moved() - moved_before == MAX_BYTES);
 	return 0;
 }
