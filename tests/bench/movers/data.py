@@ -15,6 +15,8 @@ ODD = 0x9E3779B97F4A7C15
 WORD_BYTES = 8
 # More words than any one tensor has.
 TENSOR_WORDS = 1 << 40
+# Clears a bit of each exponent, since PyTorch's copy of a list does not keep a NaN's bits.
+NO_NAN = 0xBFFF_BFFF_BFFF_BFFF
 
 
 def signed(value: int) -> int:
@@ -26,7 +28,7 @@ def words_of(tensor: Tensor) -> Tensor:
 
 
 class Pattern:
-    """No two words of a seed are the same. They are made on the GPU if there is one, for speed."""
+    """Words that differ by seed, tensor and place. They are made on any GPU, for speed."""
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -36,7 +38,8 @@ class Pattern:
         count = torch.Size(shape).numel()
         if len(self.steps) < count:
             self.steps = torch.arange(count, device=self.device).mul_(signed(ODD))
-        return (self.steps[:count] + signed((seed + index * TENSOR_WORDS) * ODD)).view(shape)
+        words = self.steps[:count] + signed((seed + index * TENSOR_WORDS) * ODD)
+        return words.bitwise_and_(signed(NO_NAN)).view(shape)
 
     def fill(self, tensors: list[Tensor], seed: int) -> None:
         for index, words in enumerate(map(words_of, tensors)):
