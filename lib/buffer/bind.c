@@ -73,18 +73,29 @@ static enum ferry_code check_kinds(const struct ferry_bundle *sent, const struct
 	return FERRY_OK;
 }
 
+/* A sender alone must not make a receive succeed that has left its destination as it was. */
+static bool is_optional(const struct ferry_binding *binding, const struct ferry_bundle *bundle,
+			uint32_t index)
+{
+	const struct ferry_bundle *own = binding->destination.bundle;
+
+	return bundle->members[index].flags & FERRY_MEMBER_OPTIONAL &&
+	       (bundle == own || own->options.flags & FERRY_BUNDLE_DIVERTIBLE);
+}
+
 /* For a member of one end's view that the other end lacks. */
 static enum ferry_code do_without(struct ferry_binding *binding, struct ferry_bundle_view view,
 				  uint32_t index, struct ferry_status *why)
 {
-	const struct ferry_bundle_member *member = &view.bundle->members[index];
 	char text[FERRY_TENSOR_TEXT_SIZE];
 	int64_t shape[FERRY_MAX_RANK];
 	struct ferry_tensor tensor;
 
-	binding->is_diverted |= !!(member->flags & FERRY_MEMBER_OPTIONAL);
-	if (member->flags & FERRY_MEMBER_OPTIONAL ||
-	    (binding->terms & FERRY_BIND_PARTLY && member->name))
+	if (is_optional(binding, view.bundle, index)) {
+		binding->is_diverted = true;
+		return FERRY_OK;
+	}
+	if (binding->terms & FERRY_BIND_PARTLY && view.bundle->has_names)
 		return FERRY_OK;
 	tensor = picked(view, index, shape);
 	ferry_tensor_format(&tensor, text, sizeof(text));
@@ -205,9 +216,8 @@ static enum ferry_code place_the_rest(struct ferry_binding *binding, struct ferr
 	binding->allocates_all = true;
 	for (uint32_t i = 0; i < binding->sent.bundle->count; i++) {
 		struct ferry_member_binding *member = &binding->members[i];
-		bool is_unwanted =
-			member->own == FERRY_NO_MEMBER && binding->destination.bundle &&
-			!(binding->sent.bundle->members[i].flags & FERRY_MEMBER_OPTIONAL);
+		bool is_unwanted = member->own == FERRY_NO_MEMBER && binding->destination.bundle &&
+				   !is_optional(binding, binding->sent.bundle, i);
 
 		if (is_unwanted && binding->terms & FERRY_BIND_SKIPPING)
 			member->stays = true;

@@ -261,7 +261,7 @@ enum ferry_code ferry_bundle_create(const struct ferry_bundle_member *members, s
 	    (!created || (count && !members) || (options.metadata_bytes && !options.metadata)))
 		code = ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "the members, the metadata or the bundle's place is NULL");
-	if (!code && options.flags & ~(uint64_t)FERRY_BUNDLE_ONE_USE)
+	if (!code && options.flags & ~(uint64_t)(FERRY_BUNDLE_ONE_USE | FERRY_BUNDLE_DIVERTIBLE))
 		code = ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown flags %#llx",
 				  (unsigned long long)options.flags);
 	code = code ?: ferry_bundle_new(members, count, &options, &bundle, why);

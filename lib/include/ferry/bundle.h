@@ -28,7 +28,10 @@ struct ferry_bundle;
  * it may be a vector of one.
  */
 #define FERRY_MEMBER_CONVERTIBLE 0x1u
-/* The other end may lack it. That diverts even with FERRY_OP_PARTIAL, and it is never passed over. */
+/*
+ * The other end may lack it. That diverts even with FERRY_OP_PARTIAL, and it is never passed over. In a
+ * source it counts only for a destination that has FERRY_BUNDLE_DIVERTIBLE.
+ */
 #define FERRY_MEMBER_OPTIONAL 0x2u
 
 /**
@@ -54,8 +57,10 @@ struct ferry_bundle_member {
  */
 typedef bool ferry_member_intact_fn(void *context, size_t index);
 
-/* It serves one operation, so a whole pool is not registered with a NIC for the sake of a few blocks. */
+/* It keeps no registration with a NIC, so a whole pool is not registered for the sake of a few blocks. */
 #define FERRY_BUNDLE_ONE_USE 0x1u
+/* As a destination, it may be diverted by a source's optional members. */
+#define FERRY_BUNDLE_DIVERTIBLE 0x2u
 
 /**
  * struct ferry_bundle_options - What else a bundle has. Zero means the default.
@@ -63,9 +68,10 @@ typedef bool ferry_member_intact_fn(void *context, size_t index);
  * @metadata: A source's own bytes for its receivers. They are copied, and reach each peer once.
  * @metadata_bytes: How many.
  * @intact: For members whose memory a framework may free or move. It is asked only on behalf of
- *          an operation that has not been released.
+ *          an operation that has not been released. Unless it also tells of memory that was freed
+ *          and allocated again at the same address, the bundle needs FERRY_BUNDLE_ONE_USE.
  * @context: Passed to @intact.
- * @flags: FERRY_BUNDLE_ONE_USE or 0.
+ * @flags: FERRY_BUNDLE_ONE_USE and FERRY_BUNDLE_DIVERTIBLE.
  */
 struct ferry_bundle_options {
 	size_t size;

@@ -106,6 +106,7 @@ static bool create(struct bundle_object *self, struct draft *draft,
 			return false;
 	options->intact = draft->has_guards ? member_is_intact : NULL;
 	options->context = self;
+	options->flags |= FERRY_BUNDLE_DIVERTIBLE;
 	WITHOUT_GIL(code = ferry_bundle_create(draft->members, self->count, options, &self->bundle,
 					       &why));
 	return !code || raise_status(&why);

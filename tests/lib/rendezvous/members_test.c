@@ -272,7 +272,7 @@ TEST_F(linked, an_optional_member_diverts_a_partial_fetch_and_is_not_passed_over
 	struct layers from = {
 		3, 1, { NAMED(LARGE, "a"), NAMED(8, "b"), NAMED(8, "c", FERRY_MEMBER_OPTIONAL) }
 	};
-	struct layers to = { 1, 1, { NAMED(LARGE, "a") } };
+	struct layers to = { 1, 1, { NAMED(LARGE, "a") }, FERRY_BUNDLE_DIVERTIBLE };
 	struct ferry_op *op, *publication;
 
 	MAKE(from, to);
@@ -283,6 +283,23 @@ TEST_F(linked, an_optional_member_diverts_a_partial_fetch_and_is_not_passed_over
 	EXPECT_EQ(NULL, members_of(op, 3)[1].tensor.data);
 	EXPECT_TRUE(member_has(&members_of(op, 3)[0], 0) && member_has(&members_of(op, 3)[2], 2));
 	EXPECT_TRUE(layers_are_untouched(&to));
+}
+
+TEST_F(linked, a_sender_alone_cannot_divert_a_receive)
+{
+	struct layers from = { 2, 1, { NAMED(LARGE, "a"), NAMED(8, "b", FERRY_MEMBER_OPTIONAL) } };
+	struct layers to = { 1, 1, { NAMED(LARGE, "a") } };
+	struct ferry_op *send, *recv;
+
+	MAKE(from, to);
+	send = post_send(self->to_b, "x", BUNDLE(from));
+	recv = post_recv(self->to_a, "x", BUNDLE(to));
+	EXPECT_EQ(FERRY_INVALID_ARGUMENT, ferry_op_wait(recv, PATIENCE_NS, &last));
+	EXPECT_TOLD("the destination has no such member");
+	recv = post_recv(self->to_a, "x", BUNDLE(to, .flags = FERRY_OP_PARTIAL));
+	EXPECT_EQ(0, result_of(recv).flags);
+	EXPECT_TRUE(layers_have_all(&to));
+	EXPECT_DONE(send);
 }
 
 TEST_F(linked, a_partial_receive_keeps_the_rest_and_a_partial_fetch_leaves_it)
@@ -478,7 +495,7 @@ TEST_F(linked, a_diverted_receive_that_is_released_asks_its_caller_nothing_more)
 	struct layers from = { 2,
 			       1,
 			       { NAMED(32 * MIB, "a"), NAMED(8, "b", FERRY_MEMBER_OPTIONAL) } };
-	struct layers to = { 1, 1, { NAMED(32 * MIB, "a") } };
+	struct layers to = { 1, 1, { NAMED(32 * MIB, "a") }, FERRY_BUNDLE_DIVERTIBLE };
 	struct ferry_op *send, *recv;
 	static _Atomic size_t calls;
 

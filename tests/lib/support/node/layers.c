@@ -59,7 +59,11 @@ enum ferry_code layers_make(struct layers *layers, bool is_source)
 			layer->flags,
 		};
 	}
-	return ferry_bundle_create(members, layers->count, NULL, &layers->bundle, &last);
+	return ferry_bundle_create(
+		members, layers->count,
+		&(struct ferry_bundle_options){ sizeof(struct ferry_bundle_options),
+						.flags = layers->flags },
+		&layers->bundle, &last);
 }
 
 void layers_free(struct layers *layers)

@@ -20,6 +20,7 @@ struct layer {
 struct layers {
 	size_t count, blocks;
 	struct layer of[MAX_LAYERS];
+	uint64_t flags;
 	struct ferry_bundle *bundle;
 };
 
