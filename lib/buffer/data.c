@@ -146,7 +146,7 @@ void ferry_data_keep_region(const struct ferry_data *data, const struct ferry_ar
 {
 	struct ferry_region *none = NULL;
 
-	if (!data->members || !ferry_region_try_hold(area->region))
+	if (!ferry_data_lasting_bytes(data) || !ferry_region_try_hold(area->region))
 		return;
 	keeper_of(data)->keeps_regions = true;
 	if (!atomic_compare_exchange_strong(kept_region(data, area), &none, area->region))

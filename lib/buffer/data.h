@@ -164,7 +164,7 @@ void ferry_area_share_region(struct ferry_area *area, const struct ferry_area *f
 void ferry_data_share_regions(struct ferry_data *data, const struct ferry_data *from);
 /* The size of a bundle that outlasts this operation, and so can keep its regions; otherwise 0. */
 size_t ferry_data_lasting_bytes(const struct ferry_data *data);
-/* Has its bundle, if any, keep an area's region for the operations to come. */
+/* Has such a bundle keep an area's region for the operations to come. */
 void ferry_data_keep_region(const struct ferry_data *data, const struct ferry_area *area);
 
 /* Lets go of its regions, and with them of its paths. May block. */

@@ -26,7 +26,7 @@ struct draft {
 	struct ferry_bundle_member *members;
 	int64_t **numbers; /* each one's shape and strides */
 	PyObject *names, *flags; /* lists, or None */
-	bool has_guards;
+	bool has_guards, lacks_seal;
 };
 
 struct ferry_bundle *bundle_of(PyObject *object)
@@ -91,6 +91,7 @@ static bool add_member(struct bundle_object *self, struct draft *draft, size_t i
 		return false;
 	member->guard = guard_of(guard);
 	draft->has_guards |= !!member->guard;
+	draft->lacks_seal |= member->guard && !guard_is_sealed(member->guard);
 	return draft_tensor(draft, index, &view.tensor) && draft_name_and_flags(draft, index) &&
 	       form_take(&member->form, array, kind);
 }
@@ -106,7 +107,7 @@ static bool create(struct bundle_object *self, struct draft *draft,
 			return false;
 	options->intact = draft->has_guards ? member_is_intact : NULL;
 	options->context = self;
-	options->flags |= FERRY_BUNDLE_DIVERTIBLE;
+	options->flags |= FERRY_BUNDLE_DIVERTIBLE | (draft->lacks_seal ? FERRY_BUNDLE_ONE_USE : 0);
 	WITHOUT_GIL(code = ferry_bundle_create(draft->members, self->count, options, &self->bundle,
 					       &why));
 	return !code || raise_status(&why);

@@ -168,6 +168,8 @@ void form_note_write(const struct form *form);
 /* guard.c. NULL for any other object. */
 void *guard_of(PyObject *object);
 bool guard_holds(void *context);
+/* Whether it can tell that its storage was freed and allocated again at the same address. */
+bool guard_is_sealed(const void *guard);
 void guard_prefetch(const void *context);
 
 /* memory.c */

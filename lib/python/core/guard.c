@@ -55,6 +55,11 @@ bool guard_holds(void *context)
 	return !guard->broken;
 }
 
+bool guard_is_sealed(const void *context)
+{
+	return ((const struct guard *)context)->seal;
+}
+
 void guard_prefetch(const void *context)
 {
 	const struct guard *guard = context;
