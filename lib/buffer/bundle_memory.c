@@ -3,8 +3,9 @@
 #include "base/tensor.h"
 #include "buffer/bundle.h"
 
-/* Members with gaps can interleave without limit, so each is compared with only so many before it. */
-#define NEIGHBOURS 8
+/* Members with gaps can interleave without limit. Past so many pairs, each meets only its neighbours. */
+#define MOST_PAIRS (1u << 18)
+#define LEAST_NEIGHBOURS 8
 
 /* The areas that have been found so far. */
 struct survey {
@@ -107,8 +108,8 @@ enum ferry_code ferry_bundle_locate(struct ferry_bundle *bundle, struct ferry_st
 
 static int compare_addresses(const void *a, const void *b)
 {
-	const char *first = (*(const struct ferry_data_segment *const *)a)->data;
-	const char *second = (*(const struct ferry_data_segment *const *)b)->data;
+	const char *first = ((const struct ferry_data_segment *)a)->data;
+	const char *second = ((const struct ferry_data_segment *)b)->data;
 
 	return (first > second) - (first < second);
 }
@@ -129,14 +130,21 @@ static enum ferry_code refuse_overlap(const struct ferry_bundle *bundle, uint32_
 
 /* @sorted go by their addresses, so one without gaps that reaches any later one reaches the next. */
 static enum ferry_code check_pairs(const struct ferry_bundle *bundle,
-				   const struct ferry_data_segment **sorted, uint32_t count,
+				   const struct ferry_data_segment *sorted, uint32_t count,
 				   struct ferry_status *why)
 {
-	for (uint32_t i = 1; i < count; i++)
-		for (uint32_t j = i - MIN(i, NEIGHBOURS); j < i; j++)
-			if (ferry_segments_overlap(sorted[j], sorted[i]))
-				return refuse_overlap(bundle, sorted[j]->member, sorted[i]->member,
+	uint32_t neighbours = MAX(MOST_PAIRS / (count ?: 1), LEAST_NEIGHBOURS), first = 0;
+
+	for (uint32_t i = 1; i < count; i++) {
+		while (first < i && (i - first > neighbours ||
+				     sorted[first].data + ferry_data_segment_span(&sorted[first]) <=
+					     sorted[i].data))
+			first++;
+		for (uint32_t j = first; j < i; j++)
+			if (ferry_segments_overlap(&sorted[j], &sorted[i]))
+				return refuse_overlap(bundle, sorted[j].member, sorted[i].member,
 						      why);
+	}
 	return FERRY_OK;
 }
 
@@ -144,7 +152,7 @@ enum ferry_code ferry_bundle_check_disjoint(struct ferry_bundle *bundle, struct 
 {
 	const struct ferry_arrangement *whole = bundle->whole;
 	const struct ferry_layout *checked = NULL;
-	const struct ferry_data_segment **sorted;
+	struct ferry_data_segment *sorted;
 	enum ferry_code code = FERRY_OK;
 	uint32_t count = 0;
 
@@ -161,7 +169,7 @@ enum ferry_code ferry_bundle_check_disjoint(struct ferry_bundle *bundle, struct 
 				ferry_layout_check_disjoint(segment->layout, why), why);
 		checked = segment->layout;
 		if (bundle->facts[segment->member].tie == segment->member)
-			sorted[count++] = segment;
+			sorted[count++] = *segment;
 	}
 	qsort(sorted, count, sizeof(*sorted), compare_addresses);
 	code = code ?: check_pairs(bundle, sorted, count, why);

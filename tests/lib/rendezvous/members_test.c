@@ -581,6 +581,27 @@ TEST_F(linked, members_of_a_destination_may_interleave_and_not_overlap)
 	EXPECT_TOLD("member 1: it overlaps member 0 in the destination");
 }
 
+TEST_F(linked, an_overlap_is_found_across_many_interleaved_members)
+{
+	static char memory[4][64];
+	struct ferry_bundle_member members[41];
+	const int64_t shape[] = { 2, 1 }, strides[] = { 64, 1 };
+	struct ferry_bundle *bundle;
+	struct ferry_op *op;
+
+	for (size_t i = 0; i < ARRAY_SIZE(members); i++) {
+		members[i] = (struct ferry_bundle_member){ NULL, *POOL(&memory[0][i], 2, 1) };
+		members[i].tensor.shape = shape;
+		members[i].tensor.strides = strides;
+	}
+	members[40].tensor.data = &memory[1][0];
+	ASSERT_OK(ferry_bundle_create(members, ARRAY_SIZE(members), NULL, &bundle, &last));
+	EXPECT_EQ(FERRY_INVALID_ARGUMENT,
+		  ferry_recv(self->to_a, "x", NULL, OPTIONS(.bundle = bundle), &op, &last));
+	EXPECT_TOLD("member 40: it overlaps member 0 in the destination");
+	ferry_bundle_release(bundle);
+}
+
 TEST_F(linked, blocks_must_suit_each_member)
 {
 	struct ferry_bundle_member members[] = { { "big", *POOL(pattern_new(64, 0), 8, 8) },
