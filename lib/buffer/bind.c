@@ -48,13 +48,18 @@ static bool has_form_of(struct ferry_bundle_view sent, struct ferry_bundle_view 
 bool ferry_bundle_fits_in_order(struct ferry_bundle_view sent, struct ferry_bundle_view own)
 {
 	const struct ferry_bundle *a = sent.bundle, *b = own.bundle;
+	bool are_whole = sent.axis == FERRY_NO_AXIS && own.axis == FERRY_NO_AXIS;
 
+	if (are_whole && b->last_fitted == a->id)
+		return true;
 	if (a->count != b->count || a->has_names != b->has_names || b->has_ties)
 		return false;
 	for (uint32_t i = 0; i < a->count; i++)
 		if ((a->has_names && strcmp(a->members[i].name, b->members[i].name) != 0) ||
 		    !has_form_of(sent, own, i))
 			return false;
+	if (are_whole)
+		own.bundle->last_fitted = a->id;
 	return true;
 }
 

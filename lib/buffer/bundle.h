@@ -59,6 +59,7 @@ struct ferry_bundle {
 	/* For each area, a region that no cache would keep, and that is registered for this bundle. */
 	_Atomic(struct ferry_region *) *kept;
 	atomic_bool keeps_regions, is_disjoint;
+	_Atomic uint64_t last_fitted; /* the id of a peer's whose whole members it takes in order */
 
 	/* One whose members are ranges of another's, which keeps the regions for it. */
 	struct ferry_bundle *parent;

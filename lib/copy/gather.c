@@ -11,7 +11,7 @@
 #include "copy/gather_plan.h"
 
 /* So few blocks fill the bus to the host, and leave the rest of the GPU to other kernels. */
-#define BLOCKS_ACROSS_BUS 64
+#define BLOCKS_ACROSS_BUS 128
 #define SMALLEST_TABLE_BYTES (64 * KIB)
 
 void ferry_gatherer_init(struct ferry_gatherer *gatherer, struct ferry_executor *executor)

@@ -189,7 +189,8 @@ static enum ferry_code take_answer(struct ferry_fetch *fetch, const struct ferry
 	if (op->kind == &borrow_kind.op && sent->offer && sent->offer->flags & FERRY_OFFER_LENT &&
 	    !sent->header->description)
 		return ferry_borrow_begin(fetch, sent, why) ?: keep_answer(fetch, sent, why);
-	if (ferry_data_check(&op->data, why))
+	/* A transfer checks each member as its turn comes. */
+	if (!sent->offer && ferry_data_check(&op->data, why))
 		return why->code;
 	taken = ferry_incoming_take(&fetch->incoming, sent, why);
 	if (taken == FERRY_PREPARING)
