@@ -20,8 +20,8 @@ struct ferry_member_binding {
 /* A member of the destination. */
 struct place {
 	uint32_t sent; /* what it has met, plus 1 */
-	uint32_t
-		filler; /* for the first of some tied ones, what they get their bytes from, plus 1 */
+	/* For the first of some tied ones, what they get their bytes from, plus 1. */
+	uint32_t filler;
 };
 
 /* What travels of a member. The view has been measured, so its axis is there. */
@@ -298,7 +298,7 @@ static enum ferry_code new_bound(const struct ferry_binding *binding, char *bloc
 		struct ferry_tensor *tensor = &members[i].tensor;
 
 		members[i] = (struct ferry_bundle_member){ sent->members[i].name };
-		if (is_in_place(member)) {
+		if (own && is_in_place(member)) {
 			*tensor = own->members[member->own].tensor;
 			continue;
 		}
@@ -351,11 +351,14 @@ enum ferry_code ferry_binding_apply(struct ferry_binding *binding, char *block,
 				    struct ferry_status *why)
 {
 	bool has_place = binding->destination.bundle && !binding->is_diverted;
-	enum ferry_code code =
-		binding->bound ? FERRY_OK : new_bound(binding, block, device, &binding->bound, why);
 	struct ferry_bundle *bound = binding->bound;
+	enum ferry_code code = FERRY_OK;
 
-	if (!code && binding->members) {
+	if (!bound) {
+		code = new_bound(binding, block, device, &bound, why);
+		if (code)
+			return code;
+		binding->bound = bound;
 		for (uint32_t i = 0; i < bound->count; i++) {
 			const struct ferry_member_binding *member = &binding->members[i];
 

@@ -39,8 +39,7 @@ enum ferry_code ferry_bundle_check_member(const struct ferry_bundle *bundle, uin
 
 	if (origin == FERRY_NO_MEMBER || bundle->options.intact(bundle->options.context, origin))
 		return FERRY_OK;
-	ferry_fail(why, FERRY_FAILED_PRECONDITION,
-		   "the tensor's storage was freed, resized or moved after it was posted");
+	ferry_fail(why, FERRY_FAILED_PRECONDITION, FERRY_STORAGE_MOVED);
 	return ferry_fail_at_member(bundle, index, FERRY_FAILED_PRECONDITION, why);
 }
 
@@ -170,7 +169,7 @@ enum ferry_code ferry_bundle_new(const struct ferry_bundle_member *members, size
 					 ferry_region_new_id(),
 					 count,
 					 .has_names = count && members->name,
-					 .facts = malloc((count + 1) * sizeof(*bundle->facts)),
+					 .facts = calloc(count + 1, sizeof(*bundle->facts)),
 					 .options = *options,
 					 .lock = PTHREAD_MUTEX_INITIALIZER };
 	code = bundle->facts ? copy_members(bundle, members, why) :
@@ -265,10 +264,9 @@ enum ferry_code ferry_bundle_create(const struct ferry_bundle_member *members, s
 		code = ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown flags %#llx",
 				  (unsigned long long)options.flags);
 	code = code ?: ferry_bundle_new(members, count, &options, &bundle, why);
-	if (!code)
-		code = index_names(bundle, why)	      ?:
-			       find_ties(bundle, why) ?:
-							ferry_bundle_locate(bundle, why);
+	code = code ?: index_names(bundle, why);
+	code = code ?: find_ties(bundle, why);
+	code = code ?: ferry_bundle_locate(bundle, why);
 	if (code)
 		ferry_bundle_release(bundle);
 	else

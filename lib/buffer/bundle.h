@@ -15,6 +15,7 @@
 #include "memory/area.h"
 
 #define FERRY_NO_MEMBER UINT32_MAX
+#define FERRY_STORAGE_MOVED "the tensor's storage was freed, resized or moved after it was posted"
 
 struct ferry_engine;
 
@@ -68,8 +69,8 @@ struct ferry_bundle {
 	/* A bound one. */
 	uint64_t bound_to; /* the id of the peer's */
 	uint32_t terms;
-	uint32_t *
-		reach; /* for the destination's first n + 1 members, how many of its own hold them */
+	/* For the destination's first n + 1 members, how many of its own hold them. */
+	uint32_t *reach;
 
 	pthread_mutex_t lock;
 	struct ferry_bundle *last_bound; /* from this destination, under that lock */
@@ -87,7 +88,7 @@ struct ferry_bundle_view {
 /* Copies and checks the members. None is tied or stays, and it has no areas and no segments yet. */
 enum ferry_code ferry_bundle_new(const struct ferry_bundle_member *members, size_t count,
 				 const struct ferry_bundle_options *options,
-				 struct ferry_bundle **bundle, struct ferry_status *why);
+				 struct ferry_bundle **made, struct ferry_status *why);
 
 static inline struct ferry_bundle *ferry_bundle_get(struct ferry_bundle *bundle)
 {
@@ -117,11 +118,11 @@ enum ferry_code ferry_bundle_check_disjoint(struct ferry_bundle *bundle, struct 
 enum ferry_code ferry_bundle_check_pools(const struct ferry_bundle *bundle, uint32_t axis,
 					 uint64_t *pool_blocks, struct ferry_status *why);
 /* How many bytes travel. */
-enum ferry_code ferry_bundle_measure(struct ferry_bundle_view view, size_t *bytes,
+enum ferry_code ferry_bundle_measure(struct ferry_bundle_view view, size_t *total,
 				     struct ferry_status *why);
-/* *@made is for free(). The indices of @picks are not looked at. */
+/* *@made is for free(). The indices of @given are not looked at. */
 enum ferry_code ferry_bundle_arrange(const struct ferry_bundle *bundle,
-				     const struct ferry_picks *picks,
+				     const struct ferry_picks *given,
 				     struct ferry_arrangement **made, struct ferry_status *why);
 
 /* ranges.c. It crosses the wire. */
@@ -161,7 +162,7 @@ bool ferry_bundle_fits_in_order(struct ferry_bundle_view sent, struct ferry_bund
 enum ferry_code ferry_binding_plan(struct ferry_binding *binding, struct ferry_status *why);
 /* Makes the bound bundle, with @block for what is allocated. May block. */
 enum ferry_code ferry_binding_apply(struct ferry_binding *binding, char *block,
-				    struct ferry_device device, struct ferry_bundle **bound,
+				    struct ferry_device device, struct ferry_bundle **made,
 				    struct ferry_status *why);
 /* Accepts one whose plan has failed. May block. */
 void ferry_binding_destroy(struct ferry_binding *binding);
@@ -182,7 +183,7 @@ static inline void ferry_arrangement_move(struct ferry_arrangement *packed, cons
 bool ferry_bundle_encode(const struct ferry_bundle *bundle, const struct ferry_remote_area *areas,
 			 struct ferry_bytes *to, size_t *size);
 /* @from is 8-byte aligned, and does not change. */
-enum ferry_code ferry_bundle_decode(const void *from, size_t size, struct ferry_bundle **bundle,
+enum ferry_code ferry_bundle_decode(const void *from, size_t size, struct ferry_bundle **decoded,
 				    struct ferry_status *why);
 
 #endif

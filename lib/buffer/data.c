@@ -32,9 +32,7 @@ __out_of_line enum ferry_code ferry_data_ask_intact(const struct ferry_data *dat
 	struct ferry_extent range;
 
 	if (data->intact && !data->intact(data->context))
-		return ferry_fail(
-			why, FERRY_FAILED_PRECONDITION,
-			"the tensor's storage was freed, resized or moved after it was posted");
+		return ferry_fail(why, FERRY_FAILED_PRECONDITION, FERRY_STORAGE_MOVED);
 	if (!bundle || !bundle->options.intact || !bytes || !ferry_data_segments(data).count)
 		return FERRY_OK;
 	range = ferry_data_within(data, offset, bytes);
@@ -210,8 +208,7 @@ enum ferry_code ferry_data_hold(struct ferry_data *data, bool destination, struc
 	if (code || !data->bytes)
 		return data->bytes ? code : FERRY_OK;
 	measure_only_area(data);
-	ferry_data_for_each_area(area, data)
-	{
+	ferry_data_for_each_area(area, data) {
 		code = hold_area(data, area, destination, why);
 		if (code)
 			return fail_at_area(data, area, code, why);
@@ -226,9 +223,9 @@ bool ferry_data_try_hold(struct ferry_data *data)
 	bool all = true;
 
 	measure_only_area(data);
-	ferry_data_for_each_area(area, data) all &=
-		hold_if_kept(data, area) ||
-		ferry_region_try_get(area->data, area->bytes, area->device, &area->region);
+	ferry_data_for_each_area(area, data)
+		all &= hold_if_kept(data, area) ||
+		       ferry_region_try_get(area->data, area->bytes, area->device, &area->region);
 	return all;
 }
 

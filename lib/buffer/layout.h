@@ -86,7 +86,7 @@ enum ferry_code ferry_pool_check(const struct ferry_tensor *pool, uint32_t axis,
 				 uint64_t *pool_blocks, struct ferry_status *why);
 /* A store whose picks are those of @blocks, with the indices unless those are in a table. */
 enum ferry_code ferry_blocks_pick(const struct ferry_blocks *blocks, uint64_t pool_blocks,
-				  bool distinct, struct ferry_layout_store **store,
+				  bool distinct, struct ferry_layout_store **made,
 				  struct ferry_status *why);
 /* Copies and checks the indices for a store's picks. */
 enum ferry_code ferry_indices_read(struct ferry_layout_store *store, const int64_t *indices,

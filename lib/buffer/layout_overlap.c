@@ -14,8 +14,8 @@
 
 struct level {
 	int64_t distance, most_back, most_forward;
-	__int128 lowest,
-		highest; /* the offsets that the shorter strides and the runs can make up for */
+	/* The offsets that the shorter strides and the runs can make up for. */
+	__int128 lowest, highest;
 };
 
 struct search {

@@ -30,7 +30,7 @@ struct call {
 };
 
 /* The caller and the thread share it, and the last to let go frees it. */
-struct errand {
+struct access {
 	struct call call;
 	pthread_mutex_t lock;
 	pthread_cond_t done;
@@ -51,48 +51,48 @@ static struct ferry_pmix_api api;
 static struct ferry_pmix_proc own;
 static pid_t connected_pid;
 
-static void unlock_and_let_go(struct errand *errand)
+static void unlock_and_let_go(struct access *access)
 {
-	bool last = !--errand->holders;
+	bool last = !--access->holders;
 
-	pthread_cond_signal(&errand->done);
-	pthread_mutex_unlock(&errand->lock);
+	pthread_cond_signal(&access->done);
+	pthread_mutex_unlock(&access->lock);
 	if (last)
-		free(errand);
+		free(access);
 }
 
 static void *run(void *argument)
 {
-	struct errand *errand = argument;
+	struct access *access = argument;
 
-	errand->call.status = errand->call.make(&errand->call);
-	pthread_mutex_lock(&errand->lock);
-	unlock_and_let_go(errand);
+	access->call.status = access->call.make(&access->call);
+	pthread_mutex_lock(&access->lock);
+	unlock_and_let_go(access);
 	return NULL;
 }
 
 /* A rank that gave up between two exchanges would be out of step for good, so this waits. */
 static enum ferry_code start_errand(const struct call *call, uint64_t deadline,
-				    struct errand **started, struct ferry_status *why)
+				    struct access **started, struct ferry_status *why)
 {
 	const struct timespec pause = ferry_timespec(SHORTAGE_PAUSE_NS);
 	enum ferry_code code;
 
 	do {
-		struct errand *errand = malloc(sizeof(*errand));
+		struct access *access = malloc(sizeof(*access));
 		pthread_t thread;
 
-		if (errand)
-			*errand = (struct errand){ *call, PTHREAD_MUTEX_INITIALIZER,
+		if (access)
+			*access = (struct access){ *call, PTHREAD_MUTEX_INITIALIZER,
 						   PTHREAD_COND_INITIALIZER, 2 };
-		code = errand ? ferry_thread_start(&thread, "ferry-pmix", run, errand, why) :
+		code = access ? ferry_thread_start(&thread, "ferry-pmix", run, access, why) :
 				ferry_fail_no_memory(why, "a call of PMIx");
 		if (!code) {
 			pthread_detach(thread);
-			*started = errand;
+			*started = access;
 			break;
 		}
-		free(errand);
+		free(access);
 		nanosleep(&pause, NULL);
 	} while (ferry_time_left(deadline));
 	return code;
@@ -100,19 +100,19 @@ static enum ferry_code start_errand(const struct call *call, uint64_t deadline,
 
 static enum ferry_code call_until(struct call *call, uint64_t deadline, struct ferry_status *why)
 {
-	struct errand *errand = NULL;
-	enum ferry_code code = start_errand(call, deadline, &errand, why);
+	struct access *access = NULL;
+	enum ferry_code code = start_errand(call, deadline, &access, why);
 
 	if (code)
 		return code;
-	pthread_mutex_lock(&errand->lock);
-	while (errand->holders > 1 && ferry_cond_wait_until(&errand->done, &errand->lock, deadline))
+	pthread_mutex_lock(&access->lock);
+	while (access->holders > 1 && ferry_cond_wait_until(&access->done, &access->lock, deadline))
 		;
-	if (errand->holders == 1)
-		*call = errand->call;
+	if (access->holders == 1)
+		*call = access->call;
 	else
 		code = ferry_fail(why, FERRY_DEADLINE_EXCEEDED, "%s timed out", call->function);
-	unlock_and_let_go(errand);
+	unlock_and_let_go(access);
 	if (code || !call->status)
 		return code;
 	return ferry_fail(

@@ -34,8 +34,8 @@ struct ferry_gather_work {
 	uint64_t jobs;
 	uint64_t first_tiles; /* u32, and one more that is @tiles */
 	uint64_t tiles_done; /* u32, from 0 */
-	uint64_t
-		flags; /* u32 in pinned memory, set to 1 once the job's bytes can be seen; or 0 for none */
+	/* u32 in pinned memory, set to 1 once the job's bytes can be seen; or 0 for none. */
+	uint64_t flags;
 	uint32_t job_count, tiles;
 };
 

@@ -70,6 +70,6 @@ enum ferry_code ferry_peer_handle(struct ferry_peer_record *record, const void *
 	enum ferry_code code = ferry_message_decode(bytes, size, &message, &parts, why);
 
 	if (!code && message.header && header->description)
-		code = ferry_source_describe(&record->peer.transfers, header, why);
+		code = ferry_transfers_find_members(&record->peer.transfers, header, why);
 	return code ?: dispatch(record, &message, why);
 }

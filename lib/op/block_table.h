@@ -29,7 +29,7 @@ void ferry_block_tables_destroy(struct ferry_block_tables *tables);
 enum ferry_code ferry_block_table_queue(struct ferry_block_tables *tables,
 					const struct ferry_blocks *blocks,
 					struct ferry_stream *stream,
-					struct ferry_block_table **table, struct ferry_status *why);
+					struct ferry_block_table **made, struct ferry_status *why);
 /* Gives a store its indices, once the stream has done the copy. Needs no lock. */
 enum ferry_code ferry_block_table_read(struct ferry_block_table *table,
 				       struct ferry_layout_store *store, bool distinct,

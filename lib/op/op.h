@@ -43,7 +43,7 @@ struct ferry_op_kind {
 	const char *key_noun;
 	size_t max_key_length;
 	bool key_may_be_empty, sends, has_step;
-	bool offers_blocks; /* its data is the whole pool, and only its store has the list */
+	bool is_publication; /* it has readers; its data is the whole pool, and only its store has the list */
 	uint32_t flags; /* of the options, that it takes */
 
 	/* Its turn has come. */

@@ -76,7 +76,7 @@ enum ferry_code ferry_request_lay_out(struct ferry_op *op, const struct ferry_re
 {
 	const struct ferry_op_options *options = request->options;
 	enum ferry_code code = options->blocks ? pick(op, request, why) : FERRY_OK;
-	bool is_picked = op->data.store && !op->kind->offers_blocks;
+	bool is_picked = op->data.store && !op->kind->is_publication;
 	struct ferry_header header = op->entry.header;
 	int64_t shape[FERRY_MAX_RANK];
 

@@ -28,7 +28,7 @@ static __out_of_line enum ferry_code check_rare_options(const struct ferry_op_ki
 	if (misplaced)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "the flags %#x are for %s",
 				  misplaced, taker_of(misplaced));
-	if (options->readers && !kind->offers_blocks)
+	if (options->readers && !kind->is_publication)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "only a publication has readers");
 	if (options->path == FERRY_PATH_BORROWED)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,

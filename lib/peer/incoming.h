@@ -6,7 +6,7 @@
 #ifndef FERRY_PEER_INCOMING_H
 #define FERRY_PEER_INCOMING_H
 
-#include "peer/members.h"
+#include "peer/reception.h"
 #include "peer/peer.h"
 
 /* A send as it is met. Unless it is empty, one of @bytes, @offer and @returned is set. */

@@ -8,13 +8,13 @@
 
 struct write {
 	struct ferry_outgoing outgoing;
-	struct ferry_errand errand;
+	struct ferry_access access;
 	bool has_asked;
 };
 
 /* A call, once its arguments have been read. */
 struct call {
-	struct ferry_ranges access;
+	struct ferry_ranges given;
 	struct ferry_op_options options;
 	struct ferry_byte_range *ranges; /* the remote ones */
 	struct ferry_bundle *local; /* has the others as its members */
@@ -32,7 +32,7 @@ static const struct ferry_op_kind notification_kind = {
 
 /* It is made in advance, so that nothing can keep a success from being told. */
 static enum ferry_code make_notification(struct ferry_peer *peer, const struct call *call,
-					 struct ferry_errand *errand, struct ferry_status *why)
+					 struct ferry_access *access, struct ferry_status *why)
 {
 	const struct ferry_tensor empty = { .dtype = { FERRY_DTYPE_UINT, 8, 1 },
 					    1,
@@ -42,36 +42,36 @@ static enum ferry_code make_notification(struct ferry_peer *peer, const struct c
 	const struct ferry_request request = { &notification_kind,
 					       &peer->fetches->publisher->answers,
 					       &peer->session,
-					       call->access.notify,
+					       call->given.notify,
 					       &empty,
 					       &options };
 
-	if (call->access.notify)
-		return ferry_request_read(&request, &errand->notification, why);
+	if (call->given.notify)
+		return ferry_request_read(&request, &access->notification, why);
 	return options.note_bytes ? ferry_fail(why, FERRY_INVALID_ARGUMENT,
 					       "it has a note, and no key to notify") :
 				    FERRY_OK;
 }
 
-static void end_errand(struct ferry_errand *errand)
+static void end_access(struct ferry_access *access)
 {
-	if (errand->notification)
-		ferry_op_discard(errand->notification);
-	free(errand->ranges);
-	*errand = (struct ferry_errand){ 0 };
+	if (access->notification)
+		ferry_op_discard(access->notification);
+	free(access->ranges);
+	*access = (struct ferry_access){ 0 };
 }
 
-static void notify(struct ferry_errand *errand, struct ferry_peer *peer)
+static void notify(struct ferry_access *access, struct ferry_peer *peer)
 {
 	const struct ferry_op_options options = { sizeof(options) };
 	const struct ferry_request request = { &notification_kind, .session = &peer->session,
 					       .options = &options };
-	struct ferry_op *op = errand->notification;
+	struct ferry_op *op = access->notification;
 	uint32_t uncounted = 0;
 
 	if (!op || peer->session.lost || peer->session.leaving)
 		return;
-	errand->notification = NULL;
+	access->notification = NULL;
 	/* The limit on what is pending was kept by the operation that it follows. */
 	ferry_op_begin(op, &request, &uncounted, NULL);
 	op->pending = &peer->sends;
@@ -84,10 +84,10 @@ static void notify(struct ferry_errand *errand, struct ferry_peer *peer)
 }
 
 /* Returns false if the operation has failed instead. */
-static bool ask(struct ferry_op *op, struct ferry_errand *errand, enum ferry_message_type type)
+static bool ask(struct ferry_op *op, struct ferry_access *access, enum ferry_message_type type)
 {
-	size_t size = errand->asked.range_count * sizeof(*errand->ranges);
-	union ferry_message_body body = { .access = errand->asked };
+	size_t size = access->asked.range_count * sizeof(*access->ranges);
+	union ferry_message_body body = { .access = access->asked };
 	struct ferry_status failure;
 
 	if (ferry_session_make_room(op->session, size, &failure)) {
@@ -95,14 +95,14 @@ static bool ask(struct ferry_op *op, struct ferry_errand *errand, enum ferry_mes
 		return false;
 	}
 	body.access.number = op->entry.header.step;
-	ferry_session_send_parcel(op->session, errand->ranges, size);
+	ferry_session_send_parcel(op->session, access->ranges, size);
 	ferry_session_send(op->session, &(struct ferry_message){ type, &body });
 	return true;
 }
 
 static void start_read(struct ferry_op *op)
 {
-	if (ask(op, &ferry_fetch_of(op)->errand, FERRY_MESSAGE_READ))
+	if (ask(op, &ferry_fetch_of(op)->access, FERRY_MESSAGE_READ))
 		ferry_fetch_await_answer(ferry_fetch_of(op));
 }
 
@@ -111,23 +111,22 @@ static void finish_read(struct ferry_op *op)
 	struct ferry_fetch *fetch = ferry_fetch_of(op);
 
 	if (!op->failure)
-		notify(&fetch->errand, fetch->incoming.peer);
-	end_errand(&fetch->errand);
+		notify(&fetch->access, fetch->incoming.peer);
+	end_access(&fetch->access);
 }
 
 static void discard_read(struct ferry_op *op)
 {
-	end_errand(&ferry_fetch_of(op)->errand);
+	end_access(&ferry_fetch_of(op)->access);
 	ferry_incoming_recycle(op);
 }
 
-#define ACCESS_OPS(op) \
-	op.nobody = "a peer", op.key_noun = "token", op.max_key_length = FERRY_MAX_KEY_LENGTH
-
 static const struct ferry_incoming_kind read_kind = {
-	ACCESS_OPS(.op),
 	.op.verb = "reading",
 	.op.preposition = " from ",
+	.op.nobody = "a peer",
+	.op.key_noun = "token",
+	.op.max_key_length = FERRY_MAX_KEY_LENGTH,
 	.op.start = start_read,
 	.op.stop = ferry_fetch_stop,
 	.op.finish = finish_read,
@@ -150,7 +149,7 @@ static void start_write(struct ferry_op *op)
 {
 	struct write *write = write_of(op);
 
-	if (!ask(op, &write->errand, FERRY_MESSAGE_WRITE))
+	if (!ask(op, &write->access, FERRY_MESSAGE_WRITE))
 		return;
 	write->has_asked = true;
 	ferry_outgoing_announce(op);
@@ -162,25 +161,32 @@ static void finish_write(struct ferry_op *op)
 	struct ferry_status failure;
 
 	if (!op->failure) {
-		notify(&write->errand, write->outgoing.peer);
+		notify(&write->access, write->outgoing.peer);
 	} else if (write->has_asked && write->outgoing.stage != FERRY_OUTGOING_OFFERED) {
 		ferry_cause_tell(op->failure, &failure);
 		ferry_session_send_number(op->session, FERRY_MESSAGE_REFUSE, op->entry.header.step,
 					  &failure);
 	}
 	write->has_asked = false;
-	end_errand(&write->errand);
+	end_access(&write->access);
 }
 
 static void discard_write(struct ferry_op *op)
 {
-	end_errand(&write_of(op)->errand);
+	end_access(&write_of(op)->access);
 }
 
 static const struct ferry_op_kind write_kind = {
-	ACCESS_OPS(),		.verb = "writing",	  .preposition = " to ",
-	.sends = true,		.start = start_write,	  .stop = ferry_outgoing_stop,
-	.finish = finish_write, .discard = discard_write,
+	.verb = "writing",
+	.preposition = " to ",
+	.nobody = "a peer",
+	.key_noun = "token",
+	.max_key_length = FERRY_MAX_KEY_LENGTH,
+	.sends = true,
+	.start = start_write,
+	.stop = ferry_outgoing_stop,
+	.finish = finish_write,
+	.discard = discard_write,
 };
 
 enum ferry_code ferry_access_memory(const struct ferry_tensor *tensor, struct ferry_bundle *given,
@@ -201,15 +207,23 @@ enum ferry_code ferry_access_memory(const struct ferry_tensor *tensor, struct fe
 	return code ?: ferry_bundle_check_dense(*bundle, why);
 }
 
-static enum ferry_code check_call(const struct call *call, struct ferry_status *why)
+static enum ferry_code read_call(struct call *call, const struct ferry_ranges *ranges,
+				 const struct ferry_op_options *given, struct ferry_status *why)
 {
-	const struct ferry_op_options *options = &call->options;
+	struct ferry_op_options *options = &call->options;
+	enum ferry_code code =
+		ferry_options_read(&call->given, sizeof(call->given), ranges, "ferry_ranges", why);
 
-	if (call->access.count > FERRY_MAX_RANGES)
+	code = code  ?:
+		       ferry_options_read(options, sizeof(*options), given, "ferry_op_options",
+					  why);
+	if (code)
+		return code;
+	if (call->given.count > FERRY_MAX_RANGES)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
-				  "it has %zu ranges, and the limit is %u", call->access.count,
+				  "it has %zu ranges, and the limit is %u", call->given.count,
 				  FERRY_MAX_RANGES);
-	if (call->access.count && !call->access.ranges)
+	if (call->given.count && !call->given.ranges)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "its ranges are NULL");
 	if (options->step || options->allocator || options->blocks ||
 	    options->path == FERRY_PATH_INLINE)
@@ -221,21 +235,23 @@ static enum ferry_code check_call(const struct call *call, struct ferry_status *
 static enum ferry_code read_ranges(struct call *call, const struct ferry_tensor *tensor,
 				   struct ferry_status *why)
 {
-	const struct ferry_access_range *given = call->access.ranges;
-	size_t count = call->access.count;
-	struct ferry_bundle *whole = NULL;
+	const struct ferry_access_range *given = call->given.ranges;
+	size_t count = call->given.count;
+	struct ferry_byte_range *ranges = malloc((count + 1) * sizeof(*ranges));
+	struct ferry_bundle *whole = NULL, *local = NULL;
 	enum ferry_code code;
 
-	call->ranges = malloc((count + 1) * sizeof(*call->ranges));
-	if (!call->ranges)
+	call->ranges = ranges;
+	if (!ranges)
 		return ferry_fail_no_memory(why, "a list of ranges");
 	for (size_t i = 0; i < count; i++)
-		call->ranges[i] = (struct ferry_byte_range){ given[i].local, given[i].bytes };
+		ranges[i] = (struct ferry_byte_range){ given[i].local, given[i].bytes };
 	code = ferry_access_memory(tensor, call->options.bundle, FERRY_BUNDLE_ONE_USE, &whole, why);
-	code = code ?: ferry_bundle_of_ranges(whole, call->ranges, count, &call->local, why);
+	code = code ?: ferry_bundle_of_ranges(whole, ranges, count, &local, why);
+	call->local = local;
 	ferry_bundle_release(whole);
 	for (size_t i = 0; i < count; i++)
-		call->ranges[i].offset = given[i].remote;
+		ranges[i].offset = given[i].remote;
 	return ferry_while(code, why, "the local memory");
 }
 
@@ -262,9 +278,8 @@ static enum ferry_code begin_write(struct ferry_peer *peer, struct ferry_op *op,
 	ferry_engine_lock(op->engine);
 	op->entry.header.step = ++peer->fetches->last_number | FERRY_WRITE_NUMBER;
 	op->entry.header.version = 1;
-	code = code					  ?:
-		       ferry_peer_admit(peer, false, why) ?:
-		       ferry_op_begin(op, request, &peer->sends, why);
+	code = code ?: ferry_peer_admit(peer, false, why);
+	code = code ?: ferry_op_begin(op, request, &peer->sends, why);
 	if (code)
 		return code;
 	ferry_list_append(&peer->fetches->ops, &op->in_scope);
@@ -278,15 +293,14 @@ static enum ferry_code post(const struct ferry_op_kind *kind, struct ferry_peer 
 {
 	struct ferry_publisher *publisher = peer->fetches->publisher;
 	struct ferry_op_options options = call->options, room;
-	struct ferry_wire_access asked = { .range_count = call->access.count,
-					   .path = options.path };
+	struct ferry_wire_access asked = { .range_count = call->given.count, .path = options.path };
 	struct ferry_exposure_name name;
 	struct ferry_request request;
-	struct ferry_errand *errand;
+	struct ferry_access *access;
 	struct ferry_op *op;
 	enum ferry_code code;
 
-	memcpy(&asked.token, &call->access.token, sizeof(asked.token));
+	memcpy(&asked.token, &call->given.token, sizeof(asked.token));
 	name = ferry_exposure_name(&asked.token);
 	options.size = sizeof(options);
 	options.bundle = call->local;
@@ -300,10 +314,10 @@ static enum ferry_code post(const struct ferry_op_kind *kind, struct ferry_peer 
 	code = ferry_request_enter(&request, &room, &op, why);
 	if (code)
 		return code;
-	errand = kind->sends ? &write_of(op)->errand : &ferry_fetch_of(op)->errand;
-	*errand = (struct ferry_errand){ asked, call->ranges };
+	access = kind->sends ? &write_of(op)->access : &ferry_fetch_of(op)->access;
+	*access = (struct ferry_access){ asked, call->ranges };
 	call->ranges = NULL;
-	code = make_notification(peer, call, errand, why) ?:
+	code = make_notification(peer, call, access, why) ?:
 		       (kind->sends ? begin_write : begin_read)(peer, op, &request, why);
 	return ferry_request_leave(&request, op, code, why);
 }
@@ -320,12 +334,14 @@ static enum ferry_code access_peer(const struct ferry_op_kind *kind, struct ferr
 	if (!peer || !access)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "%s: the peer or the access is NULL",
 				  kind->verb);
-	code = ferry_engine_check_process(peer->session.engine, why) ?:
-		       ferry_options_read(&call.access, sizeof(call.access), access, "ferry_ranges", why) ?:
-		       ferry_options_read(&call.options, sizeof(call.options), options,
-					  "ferry_op_options", why);
-	code = code ?: check_call(&call, why) ?: read_ranges(&call, local, why);
-	code = ferry_while(code, why, "%s%s%s", kind->verb, kind->preposition, peer->session.identity.name) ?: post(kind, peer, &call, handle, why);
+	code = ferry_engine_check_process(peer->session.engine, why);
+	code = code ?: read_call(&call, access, options, why);
+	code = code ?: read_ranges(&call, local, why);
+	if (code)
+		ferry_status_prefix(why, "%s%s%s", kind->verb, kind->preposition,
+				    peer->session.identity.name);
+	else
+		code = post(kind, peer, &call, handle, why);
 	ferry_bundle_release(call.local);
 	free(call.ranges);
 	return code;

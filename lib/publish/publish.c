@@ -60,9 +60,9 @@ static void visit_lent(const struct ferry_publication *publication,
 {
 	const struct ferry_area *area;
 
-	ferry_data_for_each_area(
-		area, &publication->op.data) if (ferry_publication_lends(publication, area))
-		visit(area->region);
+	ferry_data_for_each_area(area, &publication->op.data)
+		if (ferry_publication_lends(publication, area))
+			visit(area->region);
 }
 
 static void start(struct ferry_op *op)
@@ -138,7 +138,7 @@ static const struct ferry_op_kind kind = {
 	.key_noun = "name",
 	.max_key_length = FERRY_MAX_PUBLISHED_NAME_LENGTH,
 	.sends = true,
-	.offers_blocks = true,
+	.is_publication = true,
 	.flags = FERRY_OP_NO_LENDING | FERRY_OP_LEND | FERRY_OP_FINISH_FETCHES,
 	.start = start,
 	.stop = stop,

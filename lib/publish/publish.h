@@ -77,11 +77,11 @@ enum ferry_code ferry_publisher_publish(struct ferry_publisher *publisher, const
 					const struct ferry_op_options *options,
 					struct ferry_op **handle, struct ferry_status *why);
 
-/* expose.c. As ferry_expose(). Takes the lock itself. */
+/* exposure.c. As ferry_expose(). Takes the lock itself. */
 enum ferry_code ferry_publisher_expose(struct ferry_publisher *publisher,
 				       const struct ferry_tensor *memory,
-				       const struct ferry_op_options *options,
-				       struct ferry_token *token, struct ferry_op **handle,
+				       const struct ferry_op_options *given,
+				       struct ferry_token *made, struct ferry_op **handle,
 				       struct ferry_status *why);
 
 /* borrow.c. Returns whether anything moved. */

@@ -76,7 +76,7 @@ enum ferry_code ferry_publication_begin(struct ferry_publisher *publisher, struc
 void ferry_publication_finish(struct ferry_op *op);
 void ferry_publication_end_lease(struct ferry_op *op);
 
-/* exposure.c. Fails unless a token stands, and has the flag that is @needed. */
+/* token.c. Fails unless a token stands, and has the flag that is @needed. */
 enum ferry_code ferry_exposure_find(struct ferry_publisher *publisher,
 				    const struct ferry_wire_token *token, uint32_t needed,
 				    struct ferry_publication **found, struct ferry_status *why);

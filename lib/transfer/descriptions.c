@@ -11,8 +11,8 @@
 #define LEAST_WEIGHT KIB
 
 struct description {
-	struct ferry_hash_node
-		node; /* one that was told, by its bundle and role; otherwise by its id */
+	/* One that was told, by its bundle and role; otherwise by its id. */
+	struct ferry_hash_node node;
 	struct ferry_list link;
 	uint64_t id;
 	size_t weight;

@@ -133,13 +133,14 @@ struct ferry_inbound *ferry_inbound_find(struct ferry_transfers *transfers, uint
 
 size_t ferry_inbound_landed(struct ferry_inbound *inbound)
 {
+	const struct ferry_piece *first =
+		ferry_list_first(&inbound->pieces, struct ferry_piece, link);
+
 	if (inbound->failure)
 		return 0;
 	if (inbound->state == FERRY_INBOUND_COPYING)
 		return ferry_copy_watch(&inbound->copy);
-	return ferry_list_empty(&inbound->pieces) ?
-		       inbound->next :
-		       ferry_list_first(&inbound->pieces, struct ferry_piece, link)->offset;
+	return first ? first->offset : inbound->next;
 }
 
 /* It lingers without its owner for as long as the sender may write a bounce buffer. */

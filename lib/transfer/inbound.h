@@ -66,15 +66,15 @@ struct ferry_inbound {
 	struct ferry_mapped_source mapped;
 	struct ferry_copy copy;
 	bool has_pulled, holds_commit_word, awaits_check, offloading;
-	struct ferry_offload offload;
 	int32_t source_gpu;
+	struct ferry_offload offload;
 	struct ferry_cause *unreachable;
 
 	/* A push. Its pieces are in the order of their bytes. */
 	struct ferry_list pieces, turn;
 	unsigned int windows; /* those of its pieces that are in the destination itself */
-	struct ferry_import *gpu_bounce;
 	bool has_scattered;
+	struct ferry_import *gpu_bounce;
 	uint64_t description;
 };
 

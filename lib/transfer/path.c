@@ -193,8 +193,7 @@ static const char *obstacle(const struct path *row, struct candidate *it)
 	if (!it->destination && FERRY_PATH_BIT(row->path) & FERRY_MAPPED_PATHS &&
 	    ferry_data_area_count(it->data) > FERRY_MAX_IMPORTS)
 		return "the source lies in more allocations than a process maps";
-	ferry_data_for_each_area(it->area, it->data)
-	{
+	ferry_data_for_each_area(it->area, it->data) {
 		if (found)
 			break;
 		if (ferry_device_is_host(it->area->device) == it->on_host)

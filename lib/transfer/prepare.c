@@ -35,10 +35,10 @@ static size_t mean_area_bytes(const struct ferry_data *data)
 static bool wants_registration(const struct part *it)
 {
 	const struct ferry_data *data = it->data;
+	uint32_t areas = ferry_data_area_count(data);
 
-	if (!it->area->region && !data->demand && ferry_data_area_count(data) > 1 &&
-	    MAX(ferry_data_lasting_bytes(data), data->bytes) / ferry_data_area_count(data) <
-		    REGISTER_MEAN_AREA_BYTES)
+	if (!it->area->region && !data->demand && areas > 1 &&
+	    MAX(ferry_data_lasting_bytes(data), data->bytes) / areas < REGISTER_MEAN_AREA_BYTES)
 		return false;
 	return ferry_session_can(it->transfers->session, FERRY_LINK_NEEDS_REGISTRATION) &&
 	       may_be_exposed(it) && ferry_data_allows(data, FERRY_PATH_VERBS) &&
@@ -96,9 +96,10 @@ static void keep_if_all_registered(const struct ferry_data *data)
 
 	if (!data->members || !(data->paths[false] & FERRY_PATH_BIT(FERRY_PATH_VERBS)))
 		return;
-	ferry_data_for_each_area(area, data) if (ferry_device_is_host(area->device) &&
-						 area->region->kind == FERRY_MEMORY_UNKNOWN)
-		ferry_data_keep_region(data, area);
+	ferry_data_for_each_area(area, data)
+		if (ferry_device_is_host(area->device) &&
+		    area->region->kind == FERRY_MEMORY_UNKNOWN)
+			ferry_data_keep_region(data, area);
 }
 
 /* Without a link, only what has arrived already can be received. */
@@ -120,8 +121,7 @@ enum ferry_code ferry_transfers_prepare(const struct ferry_transfers *transfers,
 		return code;
 	/* A failure here only rules out the paths that needed it. */
 	trouble.message[0] = '\0';
-	ferry_data_for_each_area(it.area, data)
-	{
+	ferry_data_for_each_area(it.area, data) {
 		bool *has_failed = &failed_on[!ferry_device_is_host(it.area->device)];
 
 		if (!*has_failed && wants_registration(&it))
@@ -156,8 +156,7 @@ enum ferry_code ferry_transfers_prepare_now(const struct ferry_transfers *transf
 	bool held = ferry_data_try_hold(data);
 
 	*whole = held;
-	ferry_data_for_each_area(it.area, data)
-	{
+	ferry_data_for_each_area(it.area, data) {
 		if (!code && destination)
 			code = ferry_region_check_writable(it.area->region, why);
 		if (held && needs_paths(transfers, data))

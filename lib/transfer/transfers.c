@@ -34,8 +34,8 @@ void ferry_transfers_init(struct ferry_transfers *transfers, struct ferry_sessio
 	ferry_descriptions_init(&transfers->descriptions, session);
 }
 
-enum ferry_code ferry_source_describe(struct ferry_transfers *transfers,
-				      struct ferry_header *header, struct ferry_status *why)
+enum ferry_code ferry_transfers_find_members(struct ferry_transfers *transfers,
+					     struct ferry_header *header, struct ferry_status *why)
 {
 	enum ferry_code code = ferry_description_find(&transfers->descriptions, header->description,
 						      &header->members, header->bytes, why);

@@ -129,8 +129,8 @@ static inline bool ferry_transfers_quiet(const struct ferry_transfers *transfers
 }
 
 /* Gives the header of an announcement the bundle that it names. A failure breaks the protocol. */
-enum ferry_code ferry_source_describe(struct ferry_transfers *transfers,
-				      struct ferry_header *header, struct ferry_status *why);
+enum ferry_code ferry_transfers_find_members(struct ferry_transfers *transfers,
+					     struct ferry_header *header, struct ferry_status *why);
 
 /* prepare.c. After a failure of any of these, the data may hold regions. */
 

@@ -52,9 +52,8 @@ static enum ferry_code learn_destination(struct ferry_outbound *outbound,
 		return code;
 	remote->view = view;
 	ferry_bundle_get(view.bundle);
-	return ferry_remote_arrange(remote, why) ?:
-		       remote->store		 ? ferry_remote_take_layout(remote, 0, why) :
-						   FERRY_OK;
+	code = ferry_remote_arrange(remote, why);
+	return code || !remote->store ? code : ferry_remote_take_layout(remote, 0, why);
 }
 
 static enum ferry_code check_scattered(struct ferry_outbound *outbound,

@@ -23,8 +23,9 @@ FERRY_BEGIN_DECLS
  *         bad index then fails the operation. Later work on that stream may change or free them.
  * @table_bits: Their width, 32 or 64.
  *
- * The operation's tensor is the pool, with any strides, as is each member of its bundle. What travels has the pool's shape with
- * @count in place of dimension @axis, so the other end may use other indices, or a plain tensor.
+ * The operation's tensor is the pool, with any strides, as is each member of its bundle. What
+ * travels has the pool's shape with @count in place of dimension @axis, so the other end may use
+ * other indices, or a plain tensor.
  */
 struct ferry_blocks {
 	size_t size;

@@ -10,7 +10,7 @@ bool ferry_mapped_source_begin(struct ferry_mapped_source *source)
 		source->imports = &source->only_import;
 		return true;
 	}
-	source->segments = malloc(count * (sizeof(*source->segments) + sizeof(*source->imports)));
+	source->segments = malloc(count * (sizeof(*source->segments) + sizeof(void *)));
 	if (source->segments)
 		source->imports = (void *)(source->segments + count);
 	return source->segments;

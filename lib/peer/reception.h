@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What an operation that takes a bundle does besides: finding each member a place, and telling of it. */
-#ifndef FERRY_PEER_MEMBERS_H
-#define FERRY_PEER_MEMBERS_H
+#ifndef FERRY_PEER_RECEPTION_H
+#define FERRY_PEER_RECEPTION_H
 
 #include "op/op.h"
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "peer/members.h"
+#include "peer/reception.h"
 
 #include <string.h>
 
