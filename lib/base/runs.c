@@ -75,7 +75,7 @@ static inline void skip(struct ferry_cursor *cursor, size_t bytes)
 		cursor->column = 0;
 		find_row(cursor);
 		find_run(cursor);
-	} else if (cursor->segment != cursor->last) {
+	} else if (cursor->segment && cursor->segment != cursor->last) {
 		enter(cursor, cursor->segment + 1, 0);
 	}
 }

@@ -24,12 +24,14 @@ static inline bool ferry_slots_init(struct ferry_slots *table, size_t count)
 }
 
 /* The slot whose index makes @is_it true, or else the empty one where that belongs. */
-#define ferry_slots_find(table, hash, index, is_it)                                              \
-	({                                                                                       \
-		size_t at_ = (hash) & (table)->mask;                                             \
-		for (uint32_t(index); ((index) = (table)->slots[at_]) && ((index)--, !(is_it));) \
-			at_ = (at_ + 1) & (table)->mask;                                         \
-		&(table)->slots[at_];                                                            \
+/* NOLINTBEGIN(bugprone-macro-parentheses): @index is the name that it declares. */
+#define ferry_slots_find(table, hash, index, is_it)                                         \
+	({                                                                                  \
+		size_t at_ = (hash) & (table)->mask;                                        \
+		for (uint32_t index; (index = (table)->slots[at_]) && (index--, !(is_it));) \
+			at_ = (at_ + 1) & (table)->mask;                                    \
+		&(table)->slots[at_];                                                       \
 	})
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

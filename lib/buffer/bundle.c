@@ -150,6 +150,7 @@ static enum ferry_code copy_members(struct ferry_bundle *bundle,
 	return FERRY_OK;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): the analyser does not follow atomic counts. */
 enum ferry_code ferry_bundle_new(const struct ferry_bundle_member *members, size_t count,
 				 const struct ferry_bundle_options *options,
 				 struct ferry_bundle **made, struct ferry_status *why)
@@ -273,6 +274,7 @@ enum ferry_code ferry_bundle_create(const struct ferry_bundle_member *members, s
 		*created = bundle;
 	return ferry_while(code, why, "making a bundle");
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 const struct ferry_bundle_member *ferry_bundle_members(const struct ferry_bundle *bundle,
 						       size_t *count)

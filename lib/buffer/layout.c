@@ -74,17 +74,19 @@ static enum ferry_code refuse_reach(struct ferry_status *why)
 /* Adds the next dimension outwards, as part of the last or of the run if it continues that. */
 static void add_dimension(struct ferry_layout *layout, uint64_t count, int64_t stride)
 {
-	struct ferry_dimension *last = layout->rank ? &layout->dimensions[layout->rank - 1] : NULL;
+	struct ferry_dimension *next = &layout->dimensions[layout->rank];
 
 	if (count == 1)
 		return;
-	if (!last && stride > 0 && (uint64_t)stride == layout->run_bytes)
+	if (!layout->rank && stride > 0 && (uint64_t)stride == layout->run_bytes) {
 		layout->run_bytes *= count;
-	else if (last && layout->axis != layout->rank - 1 &&
-		 (__int128)last->stride * (__int128)last->count == stride)
-		last->count *= count;
-	else
-		layout->dimensions[layout->rank++] = (struct ferry_dimension){ count, stride };
+	} else if (layout->rank && layout->axis != layout->rank - 1 &&
+		   (__int128)next[-1].stride * (__int128)next[-1].count == stride) {
+		next[-1].count *= count;
+	} else {
+		*next = (struct ferry_dimension){ count, stride };
+		layout->rank++;
+	}
 }
 
 static bool add_dimensions(struct draft *draft)

@@ -191,7 +191,7 @@ static uint64_t describe_job(struct plan *plan, size_t begin, size_t end,
 
 	job->begin = begin - base;
 	job->end = end - base;
-	job->run_bytes = common_divisor(job->to.run_bytes, job->from.run_bytes) ?: job->end;
+	job->run_bytes = common_divisor(job->to.run_bytes, job->from.run_bytes) ?: MAX(job->end, 1);
 	width_shift = __builtin_ctzll(bits | job->begin | job->end | WIDEST_LOAD);
 	while (lane_shift < WARP_SHIFT && 1u << (width_shift + lane_shift) < job->run_bytes)
 		lane_shift++;

@@ -16,17 +16,28 @@ static void on_withdraw(struct ferry_peer_record *record, const struct ferry_mes
 	ferry_fetches_handle(&record->fetches, &withdrawal, NULL);
 }
 
+static enum ferry_code on_announcement(struct ferry_peer_record *record,
+				       const struct ferry_message *message,
+				       struct ferry_header *header, struct ferry_status *why)
+{
+	if (unlikely(header->description) &&
+	    ferry_transfers_find_members(&record->peer.transfers, header, why))
+		return why->code;
+	if (header->version)
+		return ferry_fetches_handle(&record->fetches, message, why);
+	return ferry_match_handle(&record->match, message, why);
+}
+
 static enum ferry_code dispatch(struct ferry_peer_record *record,
-				const struct ferry_message *message, struct ferry_status *why)
+				const struct ferry_message *message, struct ferry_header *header,
+				struct ferry_status *why)
 {
 	struct ferry_peer *peer = &record->peer;
 
 	switch (message->type) {
 	case FERRY_MESSAGE_INLINE:
 	case FERRY_MESSAGE_OFFER:
-		if (message->header->version)
-			return ferry_fetches_handle(&record->fetches, message, why);
-		return ferry_match_handle(&record->match, message, why);
+		return on_announcement(record, message, header, why);
 	case FERRY_MESSAGE_RETRACTED:
 	case FERRY_MESSAGE_ABORT:
 	case FERRY_MESSAGE_ABORTED:
@@ -65,11 +76,8 @@ enum ferry_code ferry_peer_handle(struct ferry_peer_record *record, const void *
 				  struct ferry_status *why)
 {
 	struct ferry_message_parts parts;
-	struct ferry_header *header = &parts.header;
 	struct ferry_message message;
 	enum ferry_code code = ferry_message_decode(bytes, size, &message, &parts, why);
 
-	if (!code && message.header && header->description)
-		code = ferry_transfers_find_members(&record->peer.transfers, header, why);
-	return code ?: dispatch(record, &message, why);
+	return code ?: dispatch(record, &message, &parts.header, why);
 }
