@@ -229,4 +229,30 @@ static PyObject *post(PyObject *module, PyObject *args)
 	return start(&request, peer->node, peer);
 }
 
-PyMethodDef post_functions[] = { { "post", post, METH_VARARGS }, { 0 } };
+/* A list's items as int64, or None unless all are plain integers. Python takes ten times as long. */
+static PyObject *pack_indices(PyObject *module, PyObject *list)
+{
+	Py_ssize_t count = PyList_Size(list);
+	PyObject *packed =
+		count < 0 ? NULL : PyBytes_FromStringAndSize(NULL, count * sizeof(int64_t));
+	int64_t *indices = packed ? (int64_t *)PyBytes_AsString(packed) : NULL;
+	int overflow = 0;
+
+	for (Py_ssize_t i = 0; indices && i < count; i++) {
+		PyObject *item = PyList_GetItem(list, i);
+
+		if (PyLong_CheckExact(item))
+			indices[i] = PyLong_AsLongLongAndOverflow(item, &overflow);
+		if (!PyLong_CheckExact(item) || overflow) {
+			Py_DECREF(packed);
+			Py_RETURN_NONE;
+		}
+	}
+	return packed;
+}
+
+PyMethodDef post_functions[] = {
+	{ "post", post, METH_VARARGS },
+	{ "pack_indices", pack_indices, METH_O },
+	{ 0 },
+};

@@ -106,10 +106,11 @@ def _from_sequence(indices: Any) -> bytes:
             raise TypeError(f"there are more than {_core.MAX_BLOCKS}")
         if type(indices) is not list:
             indices = list(indices)
-        if operator.countOf(map(type, indices), int) < len(indices):
-            for each in indices:
-                if "bool" in str(getattr(each, "dtype", type(each).__name__)):
-                    raise TypeError("this is a mask")
+        if packed := _core.pack_indices(indices):
+            return packed
+        for each in indices:
+            if "bool" in str(getattr(each, "dtype", type(each).__name__)):
+                raise TypeError("this is a mask")
         return array.array("q", indices).tobytes()
     except (TypeError, OverflowError) as error:
         raise InvalidArgument(f"blocks are a sequence of indices: {error}") from None
