@@ -152,7 +152,8 @@ enum ferry_code ferry_transfers_prepare_now(const struct ferry_transfers *transf
 					    struct ferry_status *why)
 {
 	struct part it = { transfers, data, .destination = destination };
-	enum ferry_code code = ferry_data_check(data, why);
+	/* A bundle's members are asked about when it is offered or written. */
+	enum ferry_code code = ferry_data_check_range(data, 0, 0, why);
 	bool held = ferry_data_try_hold(data);
 
 	*whole = held;
