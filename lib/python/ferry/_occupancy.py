@@ -73,8 +73,8 @@ class Pool:
         self._leases: set[weakref.ref[Lease]] = set()
         # An entry that is dead stays until the block is occupied again, or the pool is empty.
         self._blocks: dict[int, weakref.ref[Lease]] = {}
-        # The newest occupant's, which are entered only once somebody asks.
-        self._newest: tuple[Iterable[int], weakref.ref[Lease]] | None = None
+        # By their leases' serials, the indices that are entered there only once somebody asks.
+        self._unentered: dict[int, tuple[Iterable[int], weakref.ref[Lease]]] = {}
         # The tables that have not been read, by the serials of their leases.
         self._unread: dict[int, tuple[weakref.ref[Lease], Table]] = {}
         # The pools that share memory with it, and whether a lone view may.
@@ -95,9 +95,9 @@ class Pool:
                     other._neighbours.add(weakref.ref(self, other._neighbours.discard))
 
     def _holders(self, indices: Iterable[int]) -> list[Lease]:
-        if newest := self._newest:
-            self._blocks.update(dict.fromkeys(*newest))
-            self._newest = None
+        for serial, entry in list(self._unentered.items()):
+            self._blocks.update(dict.fromkeys(*entry))
+            self._unentered.pop(serial, None)
         references = dict.fromkeys(filter(None, map(self._blocks.get, indices)))
         return [lease for each in references if (lease := each())]
 
@@ -173,7 +173,7 @@ class Pool:
             doubtful = (each.occupant() for each in leases if each)
             found |= {each: False for each in doubtful if each and each._giving_back}
         else:
-            self._newest = None
+            self._unentered.clear()
             self._blocks.clear()
             self._unread.clear()
         if self.may_have_guests or self._neighbours:
@@ -183,7 +183,7 @@ class Pool:
         if table:
             self._unread[lease.serial] = reference, table
         else:
-            self._newest = indices or (), reference
+            self._unentered[lease.serial] = indices or (), reference
         return lease, found
 
 
