@@ -24,6 +24,7 @@ static inline bool ferry_slots_init(struct ferry_slots *table, size_t count)
 }
 
 /* The slot whose index makes @is_it true, or else the empty one where that belongs. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): @index is the name that it declares. */
 #define ferry_slots_find(table, hash, index, is_it)                                         \
 	({                                                                                  \
 		size_t at_ = (hash) & (table)->mask;                                        \
@@ -31,5 +32,6 @@ static inline bool ferry_slots_init(struct ferry_slots *table, size_t count)
 			at_ = (at_ + 1) & (table)->mask;                                    \
 		&(table)->slots[at_];                                                       \
 	})
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

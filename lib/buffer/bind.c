@@ -20,8 +20,8 @@ struct ferry_member_binding {
 /* A member of the destination. */
 struct place {
 	uint32_t sent; /* what it has met, plus 1 */
-	uint32_t
-		filler; /* for the first of some tied ones, what they get their bytes from, plus 1 */
+	/* For the first of some tied ones, what they get their bytes from, plus 1. */
+	uint32_t filler;
 };
 
 /* What travels of a member. The view has been measured, so its axis is there. */
@@ -48,13 +48,18 @@ static bool has_form_of(struct ferry_bundle_view sent, struct ferry_bundle_view 
 bool ferry_bundle_fits_in_order(struct ferry_bundle_view sent, struct ferry_bundle_view own)
 {
 	const struct ferry_bundle *a = sent.bundle, *b = own.bundle;
+	bool are_whole = sent.axis == FERRY_NO_AXIS && own.axis == FERRY_NO_AXIS;
 
+	if (are_whole && b->last_fitted == a->id)
+		return true;
 	if (a->count != b->count || a->has_names != b->has_names || b->has_ties)
 		return false;
 	for (uint32_t i = 0; i < a->count; i++)
 		if ((a->has_names && strcmp(a->members[i].name, b->members[i].name) != 0) ||
 		    !has_form_of(sent, own, i))
 			return false;
+	if (are_whole)
+		own.bundle->last_fitted = a->id;
 	return true;
 }
 
@@ -73,18 +78,29 @@ static enum ferry_code check_kinds(const struct ferry_bundle *sent, const struct
 	return FERRY_OK;
 }
 
+/* A sender alone must not make a receive succeed that has left its destination as it was. */
+static bool is_optional(const struct ferry_binding *binding, const struct ferry_bundle *bundle,
+			uint32_t index)
+{
+	const struct ferry_bundle *own = binding->destination.bundle;
+
+	return bundle->members[index].flags & FERRY_MEMBER_OPTIONAL &&
+	       (bundle == own || own->options.flags & FERRY_BUNDLE_DIVERTIBLE);
+}
+
 /* For a member of one end's view that the other end lacks. */
 static enum ferry_code do_without(struct ferry_binding *binding, struct ferry_bundle_view view,
 				  uint32_t index, struct ferry_status *why)
 {
-	const struct ferry_bundle_member *member = &view.bundle->members[index];
 	char text[FERRY_TENSOR_TEXT_SIZE];
 	int64_t shape[FERRY_MAX_RANK];
 	struct ferry_tensor tensor;
 
-	binding->is_diverted |= !!(member->flags & FERRY_MEMBER_OPTIONAL);
-	if (member->flags & FERRY_MEMBER_OPTIONAL ||
-	    (binding->terms & FERRY_BIND_PARTLY && member->name))
+	if (is_optional(binding, view.bundle, index)) {
+		binding->is_diverted = true;
+		return FERRY_OK;
+	}
+	if (binding->terms & FERRY_BIND_PARTLY && view.bundle->has_names)
 		return FERRY_OK;
 	tensor = picked(view, index, shape);
 	ferry_tensor_format(&tensor, text, sizeof(text));
@@ -205,9 +221,8 @@ static enum ferry_code place_the_rest(struct ferry_binding *binding, struct ferr
 	binding->allocates_all = true;
 	for (uint32_t i = 0; i < binding->sent.bundle->count; i++) {
 		struct ferry_member_binding *member = &binding->members[i];
-		bool is_unwanted =
-			member->own == FERRY_NO_MEMBER && binding->destination.bundle &&
-			!(binding->sent.bundle->members[i].flags & FERRY_MEMBER_OPTIONAL);
+		bool is_unwanted = member->own == FERRY_NO_MEMBER && binding->destination.bundle &&
+				   !is_optional(binding, binding->sent.bundle, i);
 
 		if (is_unwanted && binding->terms & FERRY_BIND_SKIPPING)
 			member->stays = true;
@@ -283,7 +298,7 @@ static enum ferry_code new_bound(const struct ferry_binding *binding, char *bloc
 		struct ferry_tensor *tensor = &members[i].tensor;
 
 		members[i] = (struct ferry_bundle_member){ sent->members[i].name };
-		if (is_in_place(member)) {
+		if (own && is_in_place(member)) {
 			*tensor = own->members[member->own].tensor;
 			continue;
 		}
@@ -336,11 +351,14 @@ enum ferry_code ferry_binding_apply(struct ferry_binding *binding, char *block,
 				    struct ferry_status *why)
 {
 	bool has_place = binding->destination.bundle && !binding->is_diverted;
-	enum ferry_code code =
-		binding->bound ? FERRY_OK : new_bound(binding, block, device, &binding->bound, why);
 	struct ferry_bundle *bound = binding->bound;
+	enum ferry_code code = FERRY_OK;
 
-	if (!code && binding->members) {
+	if (!bound) {
+		code = new_bound(binding, block, device, &bound, why);
+		if (code)
+			return code;
+		binding->bound = bound;
 		for (uint32_t i = 0; i < bound->count; i++) {
 			const struct ferry_member_binding *member = &binding->members[i];
 

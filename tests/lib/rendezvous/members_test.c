@@ -272,7 +272,7 @@ TEST_F(linked, an_optional_member_diverts_a_partial_fetch_and_is_not_passed_over
 	struct layers from = {
 		3, 1, { NAMED(LARGE, "a"), NAMED(8, "b"), NAMED(8, "c", FERRY_MEMBER_OPTIONAL) }
 	};
-	struct layers to = { 1, 1, { NAMED(LARGE, "a") } };
+	struct layers to = { 1, 1, { NAMED(LARGE, "a") }, FERRY_BUNDLE_DIVERTIBLE };
 	struct ferry_op *op, *publication;
 
 	MAKE(from, to);
@@ -283,6 +283,23 @@ TEST_F(linked, an_optional_member_diverts_a_partial_fetch_and_is_not_passed_over
 	EXPECT_EQ(NULL, members_of(op, 3)[1].tensor.data);
 	EXPECT_TRUE(member_has(&members_of(op, 3)[0], 0) && member_has(&members_of(op, 3)[2], 2));
 	EXPECT_TRUE(layers_are_untouched(&to));
+}
+
+TEST_F(linked, a_sender_alone_cannot_divert_a_receive)
+{
+	struct layers from = { 2, 1, { NAMED(LARGE, "a"), NAMED(8, "b", FERRY_MEMBER_OPTIONAL) } };
+	struct layers to = { 1, 1, { NAMED(LARGE, "a") } };
+	struct ferry_op *send, *recv;
+
+	MAKE(from, to);
+	send = post_send(self->to_b, "x", BUNDLE(from));
+	recv = post_recv(self->to_a, "x", BUNDLE(to));
+	EXPECT_EQ(FERRY_INVALID_ARGUMENT, ferry_op_wait(recv, PATIENCE_NS, &last));
+	EXPECT_TOLD("the destination has no such member");
+	recv = post_recv(self->to_a, "x", BUNDLE(to, .flags = FERRY_OP_PARTIAL));
+	EXPECT_EQ(0, result_of(recv).flags);
+	EXPECT_TRUE(layers_have_all(&to));
+	EXPECT_DONE(send);
 }
 
 TEST_F(linked, a_partial_receive_keeps_the_rest_and_a_partial_fetch_leaves_it)
@@ -478,7 +495,7 @@ TEST_F(linked, a_diverted_receive_that_is_released_asks_its_caller_nothing_more)
 	struct layers from = { 2,
 			       1,
 			       { NAMED(32 * MIB, "a"), NAMED(8, "b", FERRY_MEMBER_OPTIONAL) } };
-	struct layers to = { 1, 1, { NAMED(32 * MIB, "a") } };
+	struct layers to = { 1, 1, { NAMED(32 * MIB, "a") }, FERRY_BUNDLE_DIVERTIBLE };
 	struct ferry_op *send, *recv;
 	static _Atomic size_t calls;
 
@@ -562,6 +579,27 @@ TEST_F(linked, members_of_a_destination_may_interleave_and_not_overlap)
 	}
 	receive_into_columns(self->to_a, 0, 1, 2);
 	EXPECT_TOLD("member 1: it overlaps member 0 in the destination");
+}
+
+TEST_F(linked, an_overlap_is_found_across_many_interleaved_members)
+{
+	static char memory[4][64];
+	struct ferry_bundle_member members[41];
+	const int64_t shape[] = { 2, 1 }, strides[] = { 64, 1 };
+	struct ferry_bundle *bundle;
+	struct ferry_op *op;
+
+	for (size_t i = 0; i < ARRAY_SIZE(members); i++) {
+		members[i] = (struct ferry_bundle_member){ NULL, *POOL(&memory[0][i], 2, 1) };
+		members[i].tensor.shape = shape;
+		members[i].tensor.strides = strides;
+	}
+	members[40].tensor.data = &memory[1][0];
+	ASSERT_OK(ferry_bundle_create(members, ARRAY_SIZE(members), NULL, &bundle, &last));
+	EXPECT_EQ(FERRY_INVALID_ARGUMENT,
+		  ferry_recv(self->to_a, "x", NULL, OPTIONS(.bundle = bundle), &op, &last));
+	EXPECT_TOLD("member 40: it overlaps member 0 in the destination");
+	ferry_bundle_release(bundle);
 }
 
 TEST_F(linked, blocks_must_suit_each_member)
