@@ -65,8 +65,15 @@ static void expect_moved(struct __test_metadata *_metadata, struct nodes *nodes,
 	layers_free(&to);
 }
 
-#define EXPECT_MOVED(...)                                \
-	for (unsigned int round = 0; round < 8; round++) \
+/* TSan is slow at comparing, so it gets only the round with no gaps or blocks, and that with all. */
+#ifdef __SANITIZE_THREAD__
+#define ROUND_STEP 7
+#else
+#define ROUND_STEP 1
+#endif
+
+#define EXPECT_MOVED(...)                                            \
+	for (unsigned int round = 0; round < 8; round += ROUND_STEP) \
 	expect_moved(_metadata, &self->nodes, (struct way){ __VA_ARGS__ }, round)
 
 TEST_F(linked, host_members_arrive_in_their_places)
