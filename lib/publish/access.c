@@ -8,7 +8,7 @@
 
 struct write {
 	struct ferry_outgoing outgoing;
-	struct ferry_access access;
+	struct ferry_access_state access;
 	bool has_asked;
 };
 
@@ -32,7 +32,8 @@ static const struct ferry_op_kind notification_kind = {
 
 /* It is made in advance, so that nothing can keep a success from being told. */
 static enum ferry_code make_notification(struct ferry_peer *peer, const struct call *call,
-					 struct ferry_access *access, struct ferry_status *why)
+					 struct ferry_access_state *access,
+					 struct ferry_status *why)
 {
 	const struct ferry_tensor empty = { .dtype = { FERRY_DTYPE_UINT, 8, 1 },
 					    1,
@@ -53,15 +54,15 @@ static enum ferry_code make_notification(struct ferry_peer *peer, const struct c
 				    FERRY_OK;
 }
 
-static void end_access(struct ferry_access *access)
+static void end_access(struct ferry_access_state *access)
 {
 	if (access->notification)
 		ferry_op_discard(access->notification);
 	free(access->ranges);
-	*access = (struct ferry_access){ 0 };
+	*access = (struct ferry_access_state){ 0 };
 }
 
-static void notify(struct ferry_access *access, struct ferry_peer *peer)
+static void notify(struct ferry_access_state *access, struct ferry_peer *peer)
 {
 	const struct ferry_op_options options = { sizeof(options) };
 	const struct ferry_request request = { &notification_kind, .session = &peer->session,
@@ -84,7 +85,8 @@ static void notify(struct ferry_access *access, struct ferry_peer *peer)
 }
 
 /* Returns false if the operation has failed instead. */
-static bool ask(struct ferry_op *op, struct ferry_access *access, enum ferry_message_type type)
+static bool ask(struct ferry_op *op, struct ferry_access_state *access,
+		enum ferry_message_type type)
 {
 	size_t size = access->asked.range_count * sizeof(*access->ranges);
 	union ferry_message_body body = { .access = access->asked };
@@ -296,7 +298,7 @@ static enum ferry_code post(const struct ferry_op_kind *kind, struct ferry_peer 
 	struct ferry_wire_access asked = { .range_count = call->given.count, .path = options.path };
 	struct ferry_exposure_name name;
 	struct ferry_request request;
-	struct ferry_access *access;
+	struct ferry_access_state *access;
 	struct ferry_op *op;
 	enum ferry_code code;
 
@@ -315,7 +317,7 @@ static enum ferry_code post(const struct ferry_op_kind *kind, struct ferry_peer 
 	if (code)
 		return code;
 	access = kind->sends ? &write_of(op)->access : &ferry_fetch_of(op)->access;
-	*access = (struct ferry_access){ asked, call->ranges };
+	*access = (struct ferry_access_state){ asked, call->ranges };
 	call->ranges = NULL;
 	code = make_notification(peer, call, access, why) ?:
 		       (kind->sends ? begin_write : begin_read)(peer, op, &request, why);

@@ -13,7 +13,7 @@
 struct ferry_publication;
 
 /* What a read or a write has, at the end that asks for it. */
-struct ferry_access {
+struct ferry_access_state {
 	struct ferry_wire_access asked;
 	struct ferry_byte_range *ranges;
 	struct ferry_op *notification; /* which has not begun; or NULL */
@@ -37,7 +37,7 @@ struct ferry_fetch {
 	struct ferry_offer offer;
 	struct ferry_bytes bytes;
 
-	struct ferry_access access; /* a read's */
+	struct ferry_access_state access; /* a read's */
 
 	/* A peer's write, at its target. */
 	struct ferry_publication *exposure; /* on which it has a hold */
