@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Prepared bundles of PyTorch's tensors, which can move or change their form at any time."""
 
+import gc
+import weakref
+
 import ferry
 import pytest
 from helpers import LARGE, LONG, optional
@@ -122,3 +125,17 @@ def test_members_and_blocks_of_several_frameworks(pair):
     for blocks in (torch.ones(1).bfloat16(), torch.tensor([True]), [0, torch.tensor(True)]):
         with pytest.raises(ferry.InvalidArgument, match="blocks are"):
             pair[0].send("b", [source], blocks=blocks)
+
+
+def test_a_model_that_keeps_a_bundle_of_its_hooked_weights_is_collected(pair):
+    model = torch.nn.Linear(LARGE, 1)
+    model.weight.register_hook(model.forward)
+    model.weights = ferry.Bundle(dict(model.named_parameters()))
+    alive, weight = weakref.ref(model), model.weight.detach().clone()
+    sending = pair[0].send("b", model.weights)
+    del model
+    gc.collect()
+    assert torch.equal(pair[1].recv("b", framework="torch").wait(LONG)["weight"], weight)
+    sending.wait(LONG)
+    gc.collect()
+    assert alive() is None

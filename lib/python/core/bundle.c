@@ -146,8 +146,17 @@ static PyObject *make_bundle(PyObject *module, PyObject *args)
 	return (PyObject *)self;
 }
 
+/* A tensor's hook or attribute may lead back here. Clearing that one breaks the cycle. */
+static int bundle_traverse(struct bundle_object *self, visitproc visit, void *arg)
+{
+	Py_VISIT(Py_TYPE(&self->base));
+	Py_VISIT(self->held);
+	return 0;
+}
+
 static void bundle_dealloc(struct bundle_object *self)
 {
+	PyObject_GC_UnTrack(self);
 	WITHOUT_GIL(ferry_bundle_release(self->bundle));
 	for (size_t i = 0; i < self->count; i++)
 		form_forget(&self->members[i].form);
@@ -181,11 +190,12 @@ static PyMethodDef methods[] = { { "changed", (PyCFunction)bundle_changed, METH_
 
 static PyType_Slot slots[] = {
 	{ Py_tp_dealloc, bundle_dealloc },
+	{ Py_tp_traverse, bundle_traverse },
 	{ Py_tp_methods, methods },
 	{ 0 },
 };
 
-PyType_Spec bundle_spec = { "ferry._core.Bundle", sizeof(struct bundle_object), 0, HANDLE_FLAGS,
-			    slots };
+PyType_Spec bundle_spec = { "ferry._core.Bundle", sizeof(struct bundle_object), 0,
+			    HANDLE_FLAGS | Py_TPFLAGS_HAVE_GC, slots };
 
 PyMethodDef bundle_functions[] = { { "make_bundle", make_bundle, METH_VARARGS }, { 0 } };

@@ -142,7 +142,8 @@ PyObject *from_tensor(PyObject *owner, const struct ferry_tensor *tensor, bool r
 void free_handle(void *object)
 {
 	PyTypeObject *type = Py_TYPE((PyObject *)object);
+	freefunc free_object = PyType_GetSlot(type, Py_tp_free);
 
-	PyObject_Free(object);
+	free_object(object);
 	Py_DECREF((PyObject *)type);
 }
