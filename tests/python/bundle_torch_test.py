@@ -139,3 +139,11 @@ def test_a_model_that_keeps_a_bundle_of_its_hooked_weights_is_collected(pair):
     sending.wait(LONG)
     gc.collect()
     assert alive() is None
+
+
+def test_a_receive_leaves_a_lazy_clone_of_a_member_alone(pair):
+    into = ferry.Bundle([torch.zeros(4)])
+    clone = into[0]._lazy_clone()
+    pair[0].send("b", [torch.ones(4)])
+    pair[1].recv("b", into).wait(LONG)
+    assert (into[0].sum(), clone.sum()) == (4, 0)

@@ -11,11 +11,11 @@
 #define INLINE_RANK 5
 #define TORCH_WORDS (1 + 2 * INLINE_RANK + 4)
 #define CACHE_LINE 64
-#define MAX_WORDS (1 + TORCH_WORDS + 2 * FERRY_MAX_RANK)
+#define MAX_WORDS (2 + TORCH_WORDS + 2 * FERRY_MAX_RANK)
 
 /* Offsets, as TensorLayout in _probes.py. */
 static struct {
-	Py_ssize_t impl, storage, rank, counter, version;
+	Py_ssize_t impl, storage, rank, counter, version, context;
 } torch;
 
 /* The start of PyArrayObject, which is part of NumPy's ABI. */
@@ -41,9 +41,12 @@ static uintptr_t *append(uintptr_t *end, const void *words, size_t count)
 static uintptr_t *read_torch(const PyObject *tensor, uintptr_t *end)
 {
 	const char *impl = pointer_at(tensor, torch.impl);
+	const char *storage = pointer_at(impl, torch.storage);
 	size_t rank = *(const size_t *)(impl + torch.rank);
 
-	end = append(end, impl + torch.storage, 1);
+	*end++ = (uintptr_t)storage;
+	/* Only this tells that a storage has become copy-on-write. */
+	*end++ = storage ? (uintptr_t)pointer_at(storage, torch.context) : 0;
 	end = append(end, impl + torch.rank, TORCH_WORDS);
 	if (rank <= INLINE_RANK || rank > FERRY_MAX_RANK)
 		return end;
@@ -150,8 +153,8 @@ void form_note_write(const struct form *form)
 
 static PyObject *set_tensor_layout(PyObject *module, PyObject *layout)
 {
-	if (!PyArg_ParseTuple(layout, "nnnnn", &torch.impl, &torch.storage, &torch.rank,
-			      &torch.counter, &torch.version))
+	if (!PyArg_ParseTuple(layout, "nnnnnn", &torch.impl, &torch.storage, &torch.rank,
+			      &torch.counter, &torch.version, &torch.context))
 		return NULL;
 	Py_RETURN_NONE;
 }

@@ -32,13 +32,14 @@ class StorageLayout(NamedTuple):
 
 
 class TensorLayout(NamedTuple):
-    """Offsets for core/form.c: in a Tensor, three in its TensorImpl, and in its VersionCounter."""
+    """For core/form.c: offsets in a Tensor, its TensorImpl (three), VersionCounter and storage."""
 
     impl: int
     storage: int
     rank: int
     counter: int
     version: int
+    context: int
 
 
 def _word_at(address: int) -> int:
@@ -124,7 +125,8 @@ def knows_tensors() -> bool:
         tensor = _sample()
         impl, *_ = _offsets_of(tensor._cdata, id(tensor))
         storage, *_ = _offsets_of(tensor.untyped_storage()._cdata, tensor._cdata)
-        _core.set_tensor_layout(TensorLayout(impl, storage, _find_rank(), *_find_version()))
+        rank, context = _find_rank(), storage_layout().context
+        _core.set_tensor_layout(TensorLayout(impl, storage, rank, *_find_version(), context))
         return True
     return False
 
