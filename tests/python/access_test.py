@@ -108,6 +108,21 @@ def test_a_read_does_not_spoil_the_tensor_of_a_receive_that_was_given_up(pair):
     assert np.array_equal(buffer, noise(100000))
 
 
+@pytest.mark.parametrize("make", [lambda whole: whole, lambda whole: np.split(whole, 2)])
+def test_nor_does_a_write_to_its_buffer_once_that_is_exposed(pair, make):
+    to_b, to_a = pair
+    sent, buffer = noise(100000, 1), np.zeros(100000, np.uint8)
+    given_up = to_b.recv("x", buffer)
+    with pytest.raises(ferry.DeadlineExceeded):
+        given_up.wait(0.001)
+    to_a.send("x", sent).wait(LONG)
+    with to_b.node.expose(make(buffer), write=True) as exposure:
+        to_a.write(exposure.token, make(noise(100000))).wait(LONG)
+    del given_up
+    assert np.array_equal(to_b.recv("x", framework="numpy").wait(LONG), sent)
+    assert np.array_equal(buffer, noise(100000))
+
+
 def test_reads_into_one_buffer_run_side_by_side(pair):
     to_b, to_a = pair
     exposed, local = noise(100 * 5000), np.zeros(100 * 5000, np.uint8)

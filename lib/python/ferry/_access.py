@@ -7,9 +7,9 @@ import array
 import itertools
 from typing import TYPE_CHECKING, Any
 
-from . import _blocks, _core, _views
+from . import _blocks, _core, _occupancy, _views
 from ._arguments import FOREVER, HOST, Ranges, Timeout, option_ns
-from ._array import Array
+from ._array import Array, View
 from ._bundle import CONTAINERS, Posted, bundled
 from ._errors import Cancelled, InvalidArgument
 from ._members import Bundled
@@ -36,10 +36,14 @@ def _memory(tensor: Any, stream: Any, written: bool) -> Posted:
     raise InvalidArgument("one-sided access takes memory that is row-major without gaps")
 
 
+def _views_of(memory: Posted) -> list[View]:
+    members = memory.view.members if isinstance(memory, Bundled) else [memory]
+    return [each.view for each in members]
+
+
 def _whole(local: Posted) -> list[tuple[int, int, int]]:
     """A range for each member, at the same offset at both ends."""
-    members = local.view.members if isinstance(local, Bundled) else [local]
-    sizes = [each.view.nbytes for each in members]
+    sizes = [view.nbytes for view in _views_of(local)]
     starts = itertools.accumulate(sizes, initial=0)
     return [(start, start, size) for start, size in zip(starts, sizes, strict=False)]
 
@@ -94,6 +98,8 @@ class Exposure(Transfer[None]):
         posted = arguments(
             Verb.EXPOSE, node._handle, "", operand, HOST, 0, lease, selection=token, flags=flags
         )
+        for view in _views_of(operand) if write else ():
+            _occupancy.clear(_occupancy.occupants(view), replaces=False)
         super().__init__(posted, node, None)
         self.token = bytes(token)
         self._is_revoked = False
