@@ -137,6 +137,7 @@ def test_reads_into_one_buffer_run_side_by_side(pair):
     [
         ([(0, 0)], "each range is"),
         ([0, 0, 4], "each range is"),
+        (4, "each range is"),
         ([(0, 0, 4.0)], "integers"),
         (np.zeros((1, 3)), "integers"),
         (np.zeros(3, int), r"shape \[n, 3\]"),
@@ -161,6 +162,8 @@ def test_bad_memory_and_tokens_are_refused(node):
     ]:
         with pytest.raises(ferry.InvalidArgument, match=words):
             call()
+    with pytest.raises(TypeError, match=r"a token is the bytes of Exposure\.token, and no str"):
+        node.connect().read("x" * 24, noise(16))
 
 
 def test_ranges_that_were_received_are_taken_as_they_are(pair):

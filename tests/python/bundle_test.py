@@ -94,6 +94,7 @@ REFUSED = {
     "differ in rank": lambda peer: peer.send("x", [X, X[0]], blocks=[0], axis=-1),
     "block": lambda peer: peer.send("x", [X, X[:2]], blocks=[3]),
     "this is a mask": lambda peer: peer.send("x", [X], blocks=[2, True]),
+    "a set has no order": lambda peer: peer.send("x", [X], blocks={2, 1}),
     "a mask": lambda peer: peer.send("x", [X], blocks=[2, np.True_]),
     "sequence of indices": lambda peer: peer.send("x", [X], blocks=[0, 1.0]),
     r"float64\[2\] is not": lambda peer: peer.send("x", [X], blocks=np.ones(2)),

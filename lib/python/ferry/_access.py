@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import array
 import itertools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import _blocks, _core, _occupancy, _views
@@ -58,7 +59,8 @@ def _pack(ranges: Any) -> bytes:
         else:
             numbers = ranges.reshape(-1)
     else:
-        rows = list(itertools.islice(ranges, _core.MAX_RANGES + 1))
+        given = ranges if isinstance(ranges, Iterable) else [ranges]
+        rows = list(itertools.islice(given, _core.MAX_RANGES + 1))
         if not all(hasattr(row, "__len__") and len(row) == 3 for row in rows):
             raise InvalidArgument("each range is (remote offset, local offset, bytes)")
         numbers = list(itertools.chain.from_iterable(rows))
@@ -73,7 +75,12 @@ def _pack(ranges: Any) -> bytes:
 
 
 def _ranges(token: bytes, ranges: Any, local: Posted, notify: str | None) -> Ranges:
-    if len(token := bytes(memoryview(token))) != _core.TOKEN_BYTES:
+    try:
+        token = bytes(memoryview(token))
+    except TypeError:
+        kind = type(token).__name__
+        raise TypeError(f"a token is the bytes of Exposure.token, and no {kind}") from None
+    if len(token) != _core.TOKEN_BYTES:
         raise InvalidArgument(f"a token has {_core.TOKEN_BYTES} bytes, and not {len(token)}")
     return token, _pack(_whole(local) if ranges is None else ranges), notify
 

@@ -105,6 +105,8 @@ def _from_sequence(indices: Any) -> bytes:
         if isinstance(indices, range) and len(indices) > _core.MAX_BLOCKS:
             raise TypeError(f"there are more than {_core.MAX_BLOCKS}")
         if type(indices) is not list:
+            if isinstance(indices, set | frozenset):
+                raise TypeError("a set has no order")
             indices = list(indices)
         if operator.countOf(map(type, indices), int) < len(indices):
             for each in indices:
