@@ -214,3 +214,14 @@ me.send("x", bundle)
 print(me.recv("x").wait(60)[0].shape)
 """
     assert run_on_standin(CUPY + code, delay_us=0) == "(1000, 100)\n"
+
+
+@pytest.mark.parametrize("verb", ["send", "send_state_dict"])
+def test_the_current_stream_is_asked_for_once_for_all_members(verb):
+    code = f"""
+asked = []
+streams.get_current_stream = lambda device: asked.append(device) or current
+me.{verb}("x", [ndarray(values[:n], array._view.data) for n in range(1, 9)])
+print(asked)
+"""
+    assert run_on_standin(CUPY + code, delay_us=0) == "[1]\n"

@@ -30,7 +30,8 @@ def _memory(tensor: Any, stream: Any, written: bool) -> Posted:
     if isinstance(tensor, CONTAINERS):
         return bundled(tensor, stream, written, may_copy=False)
     try:
-        if not _views.is_temporary(operand := _views.operand(tensor, stream, written=written)):
+        operand = _views.operand(tensor, stream, written=written)
+        if not _views.is_temporary(operand.view):
             return operand
     except NotInPlace:
         pass

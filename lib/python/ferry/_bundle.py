@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from . import _core, _views
 from ._errors import Error, InvalidArgument
-from ._members import Bundled, Member, Prepared, at_member, check_count, member
+from ._members import Bundled, Member, Prepared, at_member, check_count, member, member_stream
 from ._temporaries import NotInPlace
 from ._views import Operand
 
@@ -23,15 +23,17 @@ Posted: TypeAlias = Operand | Bundled
 # The metadata that tells a dict without members from a list.
 _EMPTY_DICT = b"{}"
 _INTEGER = re.compile(r"#(0|-?[1-9][0-9]{0,4000})")
-_NO_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def name_of(key: object) -> str:
     if isinstance(key, str):
         name = "#" + key if key.startswith("#") else key
         limit = _core.MAX_MEMBER_NAME_LENGTH
-        if not _NO_TEXT.search(name) and len(name.encode()) <= limit:
-            return name
+        try:
+            if len(name.encode()) <= limit and "\0" not in name:
+                return name
+        except UnicodeEncodeError:
+            pass
         raise InvalidArgument(f"the key {key[:120]!r} has over {limit} bytes, a NUL or a surrogate")
     if isinstance(key, bool) or not hasattr(key, "__index__"):
         raise TypeError(
@@ -50,7 +52,7 @@ def key_of(name: str) -> str | int:
 def _take(name: str | int, tensor: Any, stream: Any, written: bool, may_copy: bool) -> Member:
     try:
         operand = _views.operand(tensor, stream, written=written)
-        if _views.is_temporary(operand) and not may_copy:
+        if not may_copy and _views.is_temporary(operand.view):
             raise NotInPlace("DLPack cannot describe this view")
         return member(operand)
     except NotInPlace as error:
@@ -133,7 +135,7 @@ def bundled(tensors: Any, stream: Any, written: bool = False, may_copy: bool = T
     if isinstance(tensors, Bundle):
         prepared = tensors._prepared(written)
     else:
-        prepared = _prepare(tensors, stream, written, may_copy, is_kept=False)
+        prepared = _prepare(tensors, member_stream(stream), written, may_copy, is_kept=False)
     return Bundled(tensors, prepared, prepared.stream(stream))
 
 

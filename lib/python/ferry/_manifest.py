@@ -22,7 +22,7 @@ from ._array import FRAMEWORKS, Array, Framework, View, convert
 from ._arrived import Arrived
 from ._bundle import Bundle, key_of
 from ._errors import InvalidArgument
-from ._members import Member, Prepared, check_count, member
+from ._members import Member, Prepared, check_count, member, member_stream
 from ._structure import Path, show
 from ._views import Operand
 
@@ -102,7 +102,7 @@ class Writer:
     """Takes a state dict apart into a manifest and the members of a bundle."""
 
     def __init__(self, state: Any, stream: Any) -> None:
-        self._stream = stream
+        self._stream = member_stream(stream)
         self._members: dict[str, tuple[str, Member, int]] = {}
         self._tensor_paths: set[Path] = set()
         self._entry_paths: list[Path] = []

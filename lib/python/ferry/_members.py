@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -27,6 +27,15 @@ class Form(IntEnum):
     UNKNOWN = 4
 
 
+_FORMS = {
+    "numpy": Form.NUMPY,
+    "torch": Form.TORCH,
+    "cupy": Form.CUPY,
+    "jax": Form.FIXED,
+    "ferry": Form.FIXED,
+}
+
+
 class Member(NamedTuple):
     tensor: Any
     view: View
@@ -34,18 +43,23 @@ class Member(NamedTuple):
     form: Form
 
 
+# As _views._make_view(). A plain list pays for this once for each member and operation.
+_make_member: Callable[[tuple[Any, ...]], Member] = functools.partial(tuple.__new__, Member)
+
+
+def member_stream(stream: Any) -> Any:
+    """For _views.operand(): Prepared.stream() finds the current ones, once for all members."""
+    return False if stream is None else stream
+
+
 def member(operand: Operand) -> Member:
     tensor, view, _ = operand
-    framework, form = _views.framework_of(tensor), Form.FIXED
-    if framework == "torch":
-        form = Form.TORCH if _probes.knows_tensors() else Form.UNKNOWN
-    elif framework == "numpy":
-        form = Form.NUMPY
-    elif framework == "cupy":
-        form = Form.CUPY
+    framework = _views.framework_of(tensor)
+    is_unknown = framework == "torch" and not _probes.knows_tensors()
+    form = Form.UNKNOWN if is_unknown else _FORMS[framework]
     if _registration.registered:
         _registration.end_if_stale(view.data)
-    return Member(tensor, view, _storage.guard(operand), form)
+    return _make_member((tensor, view, _storage.guard(operand), form))
 
 
 def own_member(view: View) -> Member:
@@ -70,19 +84,16 @@ def at_member(name: str | int, error: Exception) -> Exception:
 def _stream_group(each: Member) -> object:
     """Members that have the same follow the same stream. Another producer has to be asked."""
     framework = _views.framework_of(each.tensor)
-    is_foreign = framework in ("ferry", "jax") and not isinstance(each.tensor, Array)
-    return id(each.tensor) if is_foreign else (framework, each.view.device, _is_temporary(each))
-
-
-def _is_temporary(each: Member) -> bool:
-    return _views.is_temporary(Operand(each.tensor, each.view, None))
+    if framework in ("ferry", "jax") and not isinstance(each.tensor, Array):
+        return id(each.tensor)
+    return framework, each.view.device, _views.is_temporary(each.view)
 
 
 def _stream_of(each: Member, stream: Any) -> Stream | None:
     if each.view.device != HOST and isinstance(_stream_group(each), int):
         return _views.operand(each.tensor, stream).stream
     # The current stream fills it, whichever the caller has named.
-    if _is_temporary(each):
+    if _views.is_temporary(each.view):
         stream = None
     return _views.stream_of(_views.framework_of(each.tensor), each.view.device, stream)
 

@@ -162,7 +162,7 @@ class Receive(Transfer[T]):
         place: object
         if isinstance(into, Bundled):
             place, earlier = into.view.pool(blocks[0] if blocks else None).occupy(blocks, self)
-        elif _views.is_temporary(into):
+        elif _views.is_temporary(into.view):
             place = None
             _, earlier = _occupancy.occupy(_views.original_memory(into), blocks, self)
         else:
@@ -406,7 +406,7 @@ class Receive(Transfer[T]):
                 into.view.check_landed()
                 return into.tensor
             _storage.check_landed(into, self._arguments[GUARD])
-            if not _views.is_temporary(into):
+            if not _views.is_temporary(into.view):
                 return into.tensor
             axis, blocks = self._blocks()
             return _views.deliver(into, blocks, axis)
@@ -614,7 +614,7 @@ class Receive(Transfer[T]):
 
 
 def _is_temporary(into: Posted) -> bool:
-    return isinstance(into, Operand) and _views.is_temporary(into)
+    return isinstance(into, Operand) and _views.is_temporary(into.view)
 
 
 def _slice_ns(deadline: Deadline) -> int:

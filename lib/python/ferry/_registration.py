@@ -58,7 +58,7 @@ def end_if_stale(address: int, nbytes: int = 1) -> None:
 def register(tensor: Any) -> Registration:
     """Have a NIC register a long-lived array, such as a KV cache, once for all its transfers."""
     operand = _views.operand(tensor, False)
-    if not operand.view.is_dense or _views.is_temporary(operand):
+    if not operand.view.is_dense or _views.is_temporary(operand.view):
         raise InvalidArgument("only an array without gaps can be registered: pass its base")
     end_if_stale(operand.view.data, operand.view.nbytes)
     # Others that are stale keep pages pinned, so each call looks at two more of them.

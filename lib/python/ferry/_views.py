@@ -295,8 +295,8 @@ def destination(tensor: Any, stream: Any = None) -> Operand:
     return _through_temporary(tensor, stream, True)
 
 
-def is_temporary(posted: Operand) -> bool:
-    return isinstance(posted.view.owner, _Resolved)
+def is_temporary(view: View) -> bool:
+    return isinstance(view.owner, _Resolved)
 
 
 def original_memory(into: Operand) -> View:
