@@ -135,8 +135,10 @@ def free_and_allocate_in_place(tensor):
 
 def until_in_place(post):
     """Gives an operation whose tensor was freed, and is where it was."""
+    # A new tensor for each try would get the same hole of a used heap, which it never gets back.
+    tensor = torch.ones(HUGE)
     for _ in range(100):
-        op = post(tensor := torch.ones(HUGE))
+        op = post(tensor)
         if free_and_allocate_in_place(tensor):
             return op, tensor.fill_(7)
         op.cancel()
