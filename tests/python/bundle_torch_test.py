@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Prepared bundles of PyTorch's tensors, which can move or change their form at any time."""
 
+import gc
+import weakref
+
 import ferry
 import pytest
 from helpers import LARGE, LONG, optional
@@ -122,3 +125,25 @@ def test_members_and_blocks_of_several_frameworks(pair):
     for blocks in (torch.ones(1).bfloat16(), torch.tensor([True]), [0, torch.tensor(True)]):
         with pytest.raises(ferry.InvalidArgument, match="blocks are"):
             pair[0].send("b", [source], blocks=blocks)
+
+
+def test_a_model_that_keeps_a_bundle_of_its_hooked_weights_is_collected(pair):
+    model = torch.nn.Linear(LARGE, 1)
+    model.weight.register_hook(model.forward)
+    model.weights = ferry.Bundle(dict(model.named_parameters()))
+    alive, weight = weakref.ref(model), model.weight.detach().clone()
+    sending = pair[0].send("b", model.weights)
+    del model
+    gc.collect()
+    assert torch.equal(pair[1].recv("b", framework="torch").wait(LONG)["weight"], weight)
+    sending.wait(LONG)
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_receive_leaves_a_lazy_clone_of_a_member_alone(pair):
+    into = ferry.Bundle([torch.zeros(4)])
+    clone = into[0]._lazy_clone()
+    pair[0].send("b", [torch.ones(4)])
+    pair[1].recv("b", into).wait(LONG)
+    assert (into[0].sum(), clone.sum()) == (4, 0)

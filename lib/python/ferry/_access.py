@@ -5,11 +5,12 @@ from __future__ import annotations
 
 import array
 import itertools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from . import _blocks, _core, _views
+from . import _blocks, _core, _occupancy, _views
 from ._arguments import FOREVER, HOST, Ranges, Timeout, option_ns
-from ._array import Array
+from ._array import Array, View
 from ._bundle import CONTAINERS, Posted, bundled
 from ._errors import Cancelled, InvalidArgument
 from ._members import Bundled
@@ -29,17 +30,22 @@ def _memory(tensor: Any, stream: Any, written: bool) -> Posted:
     if isinstance(tensor, CONTAINERS):
         return bundled(tensor, stream, written, may_copy=False)
     try:
-        if not _views.is_temporary(operand := _views.operand(tensor, stream, written=written)):
+        operand = _views.operand(tensor, stream, written=written)
+        if not _views.is_temporary(operand.view):
             return operand
     except NotInPlace:
         pass
     raise InvalidArgument("one-sided access takes memory that is row-major without gaps")
 
 
+def _views_of(memory: Posted) -> list[View]:
+    members = memory.view.members if isinstance(memory, Bundled) else [memory]
+    return [each.view for each in members]
+
+
 def _whole(local: Posted) -> list[tuple[int, int, int]]:
     """A range for each member, at the same offset at both ends."""
-    members = local.view.members if isinstance(local, Bundled) else [local]
-    sizes = [each.view.nbytes for each in members]
+    sizes = [view.nbytes for view in _views_of(local)]
     starts = itertools.accumulate(sizes, initial=0)
     return [(start, start, size) for start, size in zip(starts, sizes, strict=False)]
 
@@ -54,7 +60,8 @@ def _pack(ranges: Any) -> bytes:
         else:
             numbers = ranges.reshape(-1)
     else:
-        rows = list(itertools.islice(ranges, _core.MAX_RANGES + 1))
+        given = ranges if isinstance(ranges, Iterable) else [ranges]
+        rows = list(itertools.islice(given, _core.MAX_RANGES + 1))
         if not all(hasattr(row, "__len__") and len(row) == 3 for row in rows):
             raise InvalidArgument("each range is (remote offset, local offset, bytes)")
         numbers = list(itertools.chain.from_iterable(rows))
@@ -69,7 +76,12 @@ def _pack(ranges: Any) -> bytes:
 
 
 def _ranges(token: bytes, ranges: Any, local: Posted, notify: str | None) -> Ranges:
-    if len(token := bytes(memoryview(token))) != _core.TOKEN_BYTES:
+    try:
+        token = bytes(memoryview(token))
+    except TypeError:
+        kind = type(token).__name__
+        raise TypeError(f"a token is the bytes of Exposure.token, and no {kind}") from None
+    if len(token) != _core.TOKEN_BYTES:
         raise InvalidArgument(f"a token has {_core.TOKEN_BYTES} bytes, and not {len(token)}")
     return token, _pack(_whole(local) if ranges is None else ranges), notify
 
@@ -94,6 +106,8 @@ class Exposure(Transfer[None]):
         posted = arguments(
             Verb.EXPOSE, node._handle, "", operand, HOST, 0, lease, selection=token, flags=flags
         )
+        for view in _views_of(operand) if write else ():
+            _occupancy.clear(_occupancy.occupants(view), replaces=False)
         super().__init__(posted, node, None)
         self.token = bytes(token)
         self._is_revoked = False
