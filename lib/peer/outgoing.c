@@ -272,7 +272,7 @@ void ferry_outgoing_misfit(struct ferry_peer *peer, uint64_t send,
 	struct ferry_op *op =
 		outbound ? &container_of(outbound, struct ferry_outgoing, outbound)->op : NULL;
 
-	ferry_log(FERRY_LOG_ERROR, "%s; the send waits for the next receive", misfit->message);
+	ferry_log(FERRY_LOG_ERROR, "%s; it stays for the next receive", misfit->message);
 	if (op && !op->misfit) {
 		op->misfit = ferry_cause_keep(misfit);
 		op->has_parts = true;
