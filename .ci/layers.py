@@ -22,6 +22,7 @@ LAYERS = [
     ["op"],
     ["peer"],
     ["match", "publish"],
+    ["shard"],
     ["node"],
     ["cluster"],
 ]
