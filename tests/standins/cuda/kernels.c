@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "inside.h"
+#include "copy/checksum.h"
 #include "copy/gather_kernel.h"
 
 #define ARGUMENT(type, index) (*(type *)block->arguments[index])
@@ -138,10 +139,33 @@ static void gather(const struct ferry_host_block *block)
 	}
 }
 
+static void checksum(const struct ferry_host_block *block)
+{
+	uint64_t data = ARGUMENT(uint64_t, 0), bytes = ARGUMENT(uint64_t, 1);
+	_Atomic uint64_t *sum = touch(ARGUMENT(uint64_t, 3), sizeof(*sum), sizeof(*sum), true);
+	const char *from = touch(data, bytes, 1, false);
+	uint64_t own = 0;
+
+	if (!sum || !from || !touch(data, 0, sizeof(uint64_t), false))
+		return;
+	for (uint64_t first = block->index.x * block->block.x; 8 * first < bytes;
+	     first += block->grid.x * block->block.x) {
+		for (uint64_t i = first; i < first + block->block.x && 8 * i < bytes; i++) {
+			uint64_t word = 0;
+
+			memcpy(&word, from + 8 * i, MIN(bytes - 8 * i, 8));
+			own += ferry_checksum_word(word, ARGUMENT(uint64_t, 2) + i);
+		}
+	}
+	*sum += own;
+}
+
 static const size_t gather_arguments[] = { sizeof(struct ferry_gather_work) };
 
 const struct ferry_host_kernel ferry_twins[] = {
 	{ sizeof(*ferry_twins), FERRY_GATHER_KERNEL, gather, gather_arguments, 1 },
+	{ sizeof(*ferry_twins), FERRY_CHECKSUM_KERNEL, checksum, (const size_t[]){ 8, 8, 8, 8 },
+	  4 },
 	{ sizeof(*ferry_twins), "spin", spin, (const size_t[]){ 8 }, 1 },
 	{ sizeof(*ferry_twins), "ferry_hold", hold, (const size_t[]){ 8, 4, 8 }, 3 },
 	{ 0 },
