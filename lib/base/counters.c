@@ -29,6 +29,8 @@ static const char *const names[FERRY_COUNTERS] = {
 	[FERRY_COUNTER_RUNS_COPIED] = "runs_copied",
 	[FERRY_COUNTER_LAYOUTS_ASKED] = "layouts_asked",
 	[FERRY_COUNTER_BUNDLES_DESCRIBED] = "bundles_described",
+	[FERRY_COUNTER_PLANS] = "plans",
+	[FERRY_COUNTER_RELAYS_GIVEN_UP] = "relays_given_up",
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -7,7 +7,7 @@
 
 #include "base/list.h"
 
-#define FERRY_COUNTERS (FERRY_COUNTER_BUNDLES_DESCRIBED + 1)
+#define FERRY_COUNTERS (FERRY_COUNTER_RELAYS_GIVEN_UP + 1)
 
 /* Counters that have one writer at a time, so that a hot path pays for no locked instruction. */
 struct ferry_tally {

@@ -193,7 +193,7 @@ uint32_t ferry_bundle_find(const struct ferry_bundle *bundle, const char *name)
 	return bundle->has_names ? *slot_of_name(bundle, name) - 1 : FERRY_NO_MEMBER;
 }
 
-static enum ferry_code index_names(struct ferry_bundle *bundle, struct ferry_status *why)
+enum ferry_code ferry_bundle_index_names(struct ferry_bundle *bundle, struct ferry_status *why)
 {
 	if (!bundle->has_names)
 		return FERRY_OK;
@@ -265,7 +265,7 @@ enum ferry_code ferry_bundle_create(const struct ferry_bundle_member *members, s
 		code = ferry_fail(why, FERRY_UNIMPLEMENTED, "unknown flags %#llx",
 				  (unsigned long long)options.flags);
 	code = code ?: ferry_bundle_new(members, count, &options, &bundle, why);
-	code = code ?: index_names(bundle, why);
+	code = code ?: ferry_bundle_index_names(bundle, why);
 	code = code ?: find_ties(bundle, why);
 	code = code ?: ferry_bundle_locate(bundle, why);
 	if (code)

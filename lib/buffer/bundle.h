@@ -9,8 +9,8 @@
 #include <ferry/bundle.h>
 #include <pthread.h>
 
-#include "base/bytes.h"
 #include "base/slots.h"
+#include "base/words.h"
 #include "buffer/layout.h"
 #include "memory/area.h"
 
@@ -52,7 +52,7 @@ struct ferry_bundle {
 	struct ferry_bundle_options options;
 	size_t weight; /* what FERRY_MAX_DESCRIPTION_BYTES limits */
 	struct ferry_arrangement *whole;
-	struct ferry_slots by_name; /* only the caller's has this */
+	struct ferry_slots by_name;
 
 	uint32_t area_count;
 	struct ferry_area *areas; /* of this process, without regions */
@@ -62,7 +62,7 @@ struct ferry_bundle {
 	atomic_bool keeps_regions, is_disjoint;
 	_Atomic uint64_t last_fitted; /* the id of a peer's whose whole members it takes in order */
 
-	/* One whose members are ranges of another's, which keeps the regions for it. */
+	/* One whose members are views of another's, which keeps the regions for it. */
 	struct ferry_bundle *parent;
 	uint32_t *parent_areas;
 
@@ -101,7 +101,9 @@ void ferry_bundle_dispose(struct ferry_bundle *bundle, struct ferry_engine *engi
 /* Drops a reference that is no user's. */
 void ferry_bundle_forget(struct ferry_bundle *bundle);
 
-/* FERRY_NO_MEMBER if the caller's bundle has none of that name. */
+/* Refuses a name that it has twice. */
+enum ferry_code ferry_bundle_index_names(struct ferry_bundle *bundle, struct ferry_status *why);
+/* For one whose names are indexed, as the caller's are. FERRY_NO_MEMBER if it has no such name. */
 uint32_t ferry_bundle_find(const struct ferry_bundle *bundle, const char *name);
 /* Puts the member's name or number in front of a failure, and returns its code. */
 enum ferry_code ferry_fail_at_member(const struct ferry_bundle *bundle, uint32_t index,
@@ -124,6 +126,19 @@ enum ferry_code ferry_bundle_measure(struct ferry_bundle_view view, size_t *tota
 enum ferry_code ferry_bundle_arrange(const struct ferry_bundle *bundle,
 				     const struct ferry_picks *given,
 				     struct ferry_arrangement **made, struct ferry_status *why);
+
+/* views.c */
+
+/* Some of a parent's member. */
+struct ferry_member_view {
+	struct ferry_tensor tensor;
+	uint32_t member; /* which does not stay; it counts only if the tensor has bytes */
+};
+
+/* Looks no memory up, so it cannot block. @parent has no parent. */
+enum ferry_code ferry_bundle_of_views(struct ferry_bundle *parent,
+				      const struct ferry_member_view *views, size_t count,
+				      struct ferry_bundle **made, struct ferry_status *why);
 
 /* ranges.c. It crosses the wire. */
 struct ferry_byte_range {
@@ -180,8 +195,8 @@ static inline void ferry_arrangement_move(struct ferry_arrangement *packed, cons
 }
 
 /* description.c: a bundle on the wire. Without @areas the addresses are left out. */
-bool ferry_bundle_encode(const struct ferry_bundle *bundle, const struct ferry_remote_area *areas,
-			 struct ferry_bytes *to, size_t *size);
+void ferry_bundle_encode(const struct ferry_bundle *bundle, const struct ferry_remote_area *areas,
+			 struct ferry_writer *to);
 /* @from is 8-byte aligned, and does not change. */
 enum ferry_code ferry_bundle_decode(const void *from, size_t size, struct ferry_bundle **decoded,
 				    struct ferry_status *why);

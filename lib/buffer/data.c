@@ -121,10 +121,14 @@ void ferry_area_share_region(struct ferry_area *area, const struct ferry_area *f
 
 void ferry_data_share_regions(struct ferry_data *data, const struct ferry_data *from)
 {
+	bool is_same = data->members->view.bundle == from->members->view.bundle;
 	struct ferry_area *area;
 
-	ferry_data_for_each_area(area, data)
-		ferry_area_share_region(area, &from->members->areas[kept_index(data, area)]);
+	ferry_data_for_each_area(area, data) {
+		uint32_t index = is_same ? area - data->members->areas : kept_index(data, area);
+
+		ferry_area_share_region(area, &from->members->areas[index]);
+	}
 	data->pinned = from->pinned;
 	data->pinned_by = from->pinned_by;
 }

@@ -159,7 +159,7 @@ enum ferry_code ferry_data_hold(struct ferry_data *data, bool destination,
 				struct ferry_status *why);
 /* Takes the holds that it can without blocking. Returns whether that is all of them. */
 bool ferry_data_try_hold(struct ferry_data *data);
-/* These two spare a look-up, which on a GPU could block. Data's bundle is @from's, or has ranges of it. */
+/* These two spare a look-up, which on a GPU could block. Data's bundle is @from's, or has views of it. */
 void ferry_area_share_region(struct ferry_area *area, const struct ferry_area *from);
 void ferry_data_share_regions(struct ferry_data *data, const struct ferry_data *from);
 /* The size of a bundle that outlasts this operation, and so can keep its regions; otherwise 0. */

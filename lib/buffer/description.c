@@ -30,15 +30,8 @@ struct record {
 	uint32_t reserved;
 };
 
-static char *put(char *to, const void *from, size_t size)
-{
-	if (size)
-		memcpy(to, from, size);
-	memset(to + size, 0, ALIGN_UP(size, 8) - size);
-	return to + ALIGN_UP(size, 8);
-}
-
-static char *put_member(char *to, const struct ferry_bundle *bundle, uint32_t index, bool is_placed)
+static void put_member(struct ferry_writer *to, const struct ferry_bundle *bundle, uint32_t index,
+		       bool is_placed)
 {
 	const struct ferry_bundle_member *member = &bundle->members[index];
 	const struct ferry_member_facts *facts = &bundle->facts[index];
@@ -57,54 +50,30 @@ static char *put_member(char *to, const struct ferry_bundle *bundle, uint32_t in
 			 (member->flags & FERRY_MEMBER_OPTIONAL ? IS_OPTIONAL : 0),
 	};
 
-	to = put(to, &record, sizeof(record));
-	to = put(to, tensor->shape, shape_bytes);
-	to = put(to, tensor->strides, tensor->strides ? shape_bytes : 0);
-	return put(to, member->name, record.name_bytes);
+	ferry_put(to, &record, sizeof(record));
+	ferry_put(to, tensor->shape, shape_bytes);
+	ferry_put(to, tensor->strides, tensor->strides ? shape_bytes : 0);
+	ferry_put(to, member->name, record.name_bytes);
 }
 
-bool ferry_bundle_encode(const struct ferry_bundle *bundle, const struct ferry_remote_area *areas,
-			 struct ferry_bytes *bytes, size_t *size)
+void ferry_bundle_encode(const struct ferry_bundle *bundle, const struct ferry_remote_area *areas,
+			 struct ferry_writer *to)
 {
 	const struct head head = { bundle->count, areas ? bundle->area_count : 0,
 				   bundle->options.metadata_bytes };
-	char *to;
 
-	/* A member's weight covers its record and its padding. */
-	if (!ferry_bytes_fit(bytes,
-			     sizeof(head) + head.area_count * sizeof(*areas) + bundle->weight + 8))
-		return false;
-	to = put(bytes->data, &head, sizeof(head));
-	to = put(to, areas, head.area_count * sizeof(*areas));
+	ferry_put(to, &head, sizeof(head));
+	ferry_put(to, areas, head.area_count * sizeof(*areas));
 	for (uint32_t i = 0; i < bundle->count; i++)
-		to = put_member(to, bundle, i, areas);
-	to = put(to, bundle->options.metadata, head.metadata_bytes);
-	*size = to - (char *)bytes->data;
-	return true;
-}
-
-struct reader {
-	const char *at;
-	size_t left;
-	bool has_ended; /* too soon */
-};
-
-static const void *take(struct reader *reader, uint64_t size)
-{
-	const char *start = reader->at;
-
-	reader->has_ended |= size > reader->left || ALIGN_UP(size, 8) > reader->left;
-	if (reader->has_ended)
-		return NULL;
-	reader->at += ALIGN_UP(size, 8);
-	reader->left -= ALIGN_UP(size, 8);
-	return start;
+		put_member(to, bundle, i, areas);
+	ferry_put(to, bundle->options.metadata, head.metadata_bytes);
 }
 
 /* NULL if it is malformed. */
-static const struct record *take_member(struct reader *reader, struct ferry_bundle_member *member)
+static const struct record *take_member(struct ferry_reader *reader,
+					struct ferry_bundle_member *member)
 {
-	const struct record *record = take(reader, sizeof(*record));
+	const struct record *record = ferry_take(reader, sizeof(*record));
 	struct ferry_tensor *tensor = &member->tensor;
 
 	if (!record)
@@ -116,11 +85,11 @@ static const struct record *take_member(struct reader *reader, struct ferry_bund
 					 record->rank };
 	if (record->gpu >= 0)
 		tensor->device = (struct ferry_device){ FERRY_PLATFORM_CUDA, record->gpu };
-	tensor->shape = take(reader, record->rank * sizeof(int64_t));
+	tensor->shape = ferry_take(reader, record->rank * sizeof(int64_t));
 	if (record->flags & HAS_STRIDES)
-		tensor->strides = take(reader, record->rank * sizeof(int64_t));
+		tensor->strides = ferry_take(reader, record->rank * sizeof(int64_t));
 	if (record->flags & HAS_NAME)
-		member->name = take(reader, record->name_bytes);
+		member->name = ferry_take(reader, record->name_bytes);
 	if (member->name && strnlen(member->name, record->name_bytes) + 1 != record->name_bytes)
 		return NULL;
 	return reader->has_ended ? NULL : record;
@@ -132,7 +101,7 @@ static enum ferry_code refuse(struct ferry_status *why)
 }
 
 /* The members have been read once, and are sound. */
-static enum ferry_code take_facts(struct ferry_bundle *bundle, struct reader reader,
+static enum ferry_code take_facts(struct ferry_bundle *bundle, struct ferry_reader reader,
 				  struct ferry_status *why)
 {
 	for (uint32_t i = 0; i < bundle->count; i++) {
@@ -150,7 +119,7 @@ static enum ferry_code take_facts(struct ferry_bundle *bundle, struct reader rea
 	return FERRY_OK;
 }
 
-static enum ferry_code take_members(struct reader *reader, const struct head *head,
+static enum ferry_code take_members(struct ferry_reader *reader, const struct head *head,
 				    struct ferry_bundle **bundle, struct ferry_status *why)
 {
 	struct ferry_bundle_member *members = malloc((head->count + 1) * sizeof(*members));
@@ -161,7 +130,7 @@ static enum ferry_code take_members(struct reader *reader, const struct head *he
 		return ferry_fail_no_memory(why, "a bundle");
 	for (uint32_t i = 0; !code && i < head->count; i++)
 		code = take_member(reader, &members[i]) ? FERRY_OK : refuse(why);
-	options.metadata = take(reader, head->metadata_bytes);
+	options.metadata = ferry_take(reader, head->metadata_bytes);
 	if (!code && (reader->has_ended || reader->left))
 		code = refuse(why);
 	code = code ?: ferry_bundle_new(members, head->count, &options, bundle, why);
@@ -184,10 +153,11 @@ static enum ferry_code keep_areas(struct ferry_bundle *bundle, const void *areas
 enum ferry_code ferry_bundle_decode(const void *from, size_t size, struct ferry_bundle **decoded,
 				    struct ferry_status *why)
 {
-	struct reader reader = { from, size }, records;
-	const struct head *head = take(&reader, sizeof(*head));
+	struct ferry_reader reader = { from, size }, records;
+	const struct head *head = ferry_take(&reader, sizeof(*head));
 	const void *areas =
-		head ? take(&reader, head->area_count * sizeof(struct ferry_remote_area)) : NULL;
+		head ? ferry_take(&reader, head->area_count * sizeof(struct ferry_remote_area)) :
+		       NULL;
 	struct ferry_bundle *bundle = NULL;
 	enum ferry_code code;
 

@@ -81,18 +81,6 @@ static const char *excuse(const struct ferry_job *job, const struct move *move)
 	return "it has not arrived";
 }
 
-/* Gives FERRY_DEADLINE_EXCEEDED if the operation is still pending, also on a cancel. */
-static enum ferry_code await_op(struct ferry_op *op, uint64_t deadline, struct ferry_status *why)
-{
-	enum ferry_code code;
-
-	do
-		code = ferry_op_wait(op, ferry_cancel_slice_ns(deadline), why);
-	while (code == FERRY_DEADLINE_EXCEEDED && ferry_time_left(deadline) &&
-	       !ferry_check_cancel(NULL));
-	return code;
-}
-
 /* A move that fails is made again by the next call. */
 static enum ferry_code make_move(struct ferry_job *job, const struct move *move, uint64_t deadline,
 				 struct ferry_status *why)
@@ -105,9 +93,9 @@ static enum ferry_code make_move(struct ferry_job *job, const struct move *move,
 	if (!barrier->op)
 		code = post(job, move, why);
 	if (!code)
-		code = await_op(barrier->op, deadline, why);
-	if (code == FERRY_DEADLINE_EXCEEDED && ferry_time_left(deadline))
-		return ferry_fail_cancelled(why);
+		code = ferry_op_wait_until(barrier->op, deadline, why);
+	if (code == FERRY_CANCELLED && barrier->op && !ferry_op_is_done(barrier->op))
+		return code;
 	if (code == FERRY_DEADLINE_EXCEEDED) {
 		ferry_fail(why, code, "timed out: %s", excuse(job, move));
 		ferry_job_blame(job, move->rank, why);

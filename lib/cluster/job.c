@@ -92,6 +92,8 @@ void ferry_job_close(struct ferry_job *job)
 	ferry_node_close(job->node);
 	if (job->directory)
 		job->directory->release(job->state);
+	for (size_t i = 0; i < FERRY_LISTINGS_KEPT; i++)
+		ferry_listing_put(job->listings[i]);
 	free(job->succession.reconnects);
 	free(job->peers);
 	free(job);

@@ -18,6 +18,7 @@
 
 /* With this many children to a rank, 1,057 ranks are two steps from the root. */
 #define FERRY_BARRIER_FANOUT 32
+#define FERRY_LISTINGS_KEPT 16
 #define FERRY_ADDRESS_SIZE (FERRY_MAX_ADDRESS_LENGTH + 1)
 
 /* Each source has one. A look waits for the source, until @deadline, but never for a member. */
@@ -54,6 +55,12 @@ struct ferry_job {
 	struct ferry_barrier barrier;
 	struct ferry_succession succession;
 	char landmark[FERRY_HOST_SIZE]; /* a host that all ranks reach, or "" */
+
+	/* For publishing shards. */
+	struct ferry_listing
+		*_Atomic listings[FERRY_LISTINGS_KEPT]; /* the last of each name, by its hash */
+	atomic_bool knows_own_address;
+	char own_address[FERRY_ADDRESS_SIZE];
 };
 
 /* A join that is under way. The environment's settings are filled in, and no string is empty. */

@@ -47,6 +47,7 @@ static enum ferry_code dispatch(struct ferry_peer_record *record,
 	case FERRY_MESSAGE_REFUSE:
 	case FERRY_MESSAGE_READ:
 	case FERRY_MESSAGE_WRITE:
+	case FERRY_MESSAGE_SHARDED:
 		return ferry_fetches_handle(&record->fetches, message, why);
 	case FERRY_MESSAGE_WITHDRAW:
 		on_withdraw(record, message);

@@ -97,13 +97,19 @@ static enum ferry_code make_identity(const struct ferry_node_options *options,
 
 static void init_node(struct ferry_node *node, const struct ferry_node_options *options)
 {
+	static const struct ferry_node_calls calls = { ferry_node_connect, ferry_peer_hold,
+						       ferry_peer_check, ferry_peer_close,
+						       ferry_node_address };
+
 	node->options = *options;
 	node->options.name = node->options.listen = node->options.secret = NULL;
 	pthread_mutex_init(&node->shutdown_lock, NULL);
 	ferry_ops_init(&node->ops, &node->engine);
 	ferry_copier_init(&node->copier, &node->engine, options->copy_threads);
 	ferry_matcher_init(&node->matcher, &node->ops);
-	ferry_publisher_init(&node->publisher, &node->ops, options->flags & FERRY_NODE_FORCE_COPY);
+	ferry_assembler_init(&node->assembler, &ferry_shard_hooks, node, &calls, &node->identity);
+	ferry_publisher_init(&node->publisher, &node->ops, options->flags & FERRY_NODE_FORCE_COPY,
+			     &node->assembler.hooks);
 	ferry_list_init(&node->idle_imports);
 	ferry_list_init(&node->connected);
 	ferry_list_init(&node->lost);
@@ -296,6 +302,7 @@ void ferry_node_close(struct ferry_node *node)
 	ferry_ops_destroy(&node->ops);
 	ferry_matcher_destroy(&node->matcher);
 	ferry_publisher_destroy(&node->publisher);
+	ferry_assembler_destroy(&node->assembler);
 	ferry_copier_destroy(&node->copier);
 	ferry_layout_stores_sweep(0);
 	ferry_engine_close(&node->engine);

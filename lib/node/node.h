@@ -5,7 +5,7 @@
 
 #include "match/match.h"
 #include "node/stats.h"
-#include "publish/publish.h"
+#include "shard/assembler.h"
 
 /* A node's place in a job, which lib/cluster keeps. */
 struct ferry_membership {
@@ -29,6 +29,7 @@ struct ferry_node {
 	struct ferry_copier copier;
 	struct ferry_matcher matcher;
 	struct ferry_publisher publisher;
+	struct ferry_assembler assembler;
 	struct ferry_list idle_imports;
 
 	struct ferry_list connected, lost; /* every peer is in one of these */
@@ -90,6 +91,11 @@ enum ferry_code ferry_node_open_member(const struct ferry_node_options *given,
 
 /* Whether the caller may close it, or the @what that it is part of. Takes the lock itself. */
 bool ferry_node_may_close(struct ferry_node *node, const char *what);
+
+/* post.c. As ferry_publisher_publish_shards(). */
+enum ferry_code ferry_node_publish_shards(struct ferry_node *node, const char *name,
+					  uint64_t version, const struct ferry_op_options *options,
+					  struct ferry_op **op, struct ferry_status *why);
 
 /* peers.c */
 

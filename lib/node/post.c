@@ -34,6 +34,14 @@ enum ferry_code ferry_publish(struct ferry_node *node, const char *name, uint64_
 							 version, tensor, options, op, why));
 }
 
+enum ferry_code ferry_node_publish_shards(struct ferry_node *node, const char *name,
+					  uint64_t version, const struct ferry_op_options *options,
+					  struct ferry_op **op, struct ferry_status *why)
+{
+	return sweep_after(node, ferry_publisher_publish_shards(&node->publisher, name, version,
+								options, op, why));
+}
+
 enum ferry_code ferry_expose(struct ferry_node *node, const struct ferry_tensor *memory,
 			     const struct ferry_op_options *options, struct ferry_token *token,
 			     struct ferry_op **op, struct ferry_status *why)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What the application does with an operation's handle. */
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "op/op.h"
@@ -132,6 +133,21 @@ static __out_of_line enum ferry_code wait_for(struct ferry_op *op, uint64_t time
 enum ferry_code ferry_op_wait(struct ferry_op *op, uint64_t timeout_ns, struct ferry_status *why)
 {
 	return op && ferry_op_is_done(op) ? report(op, why) : wait_for(op, timeout_ns, why);
+}
+
+enum ferry_code ferry_op_wait_until(struct ferry_op *op, uint64_t deadline,
+				    struct ferry_status *why)
+{
+	for (;;) {
+		enum ferry_code code = ferry_op_wait(op, ferry_cancel_slice_ns(deadline), why);
+
+		if (ferry_op_is_done(op))
+			return report(op, why);
+		if (!ferry_time_left(deadline))
+			return code;
+		if (ferry_check_cancel(why))
+			return FERRY_CANCELLED;
+	}
 }
 
 bool ferry_op_done(struct ferry_op *op)

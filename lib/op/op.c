@@ -242,7 +242,7 @@ static __out_of_line bool wind_up(struct ferry_op *op)
 		return false;
 	if (op->failure)
 		record_failure(op);
-	else if (!op->kind->expire)
+	else if (!op->kind->expire && !op->is_composite)
 		count_success(op);
 	ferry_cause_free(op->misfit);
 	op->misfit = NULL;

@@ -115,6 +115,7 @@ struct ferry_op {
 	_Atomic enum ferry_op_claim claim;
 	bool has_parts; /* to free: a cause, a layout, a bundle, memory, or any of its kind's */
 	bool past_renewal;
+	bool is_composite; /* other operations move its bytes, and are counted */
 	struct ferry_op *next_released;
 
 	ferry_op_fn *callback;
@@ -245,6 +246,13 @@ void ferry_op_note_pending(struct ferry_op *op);
 /* Leaves the engine, which drops the lock, and tells how the operation has ended or that it has not. */
 enum ferry_code ferry_op_end_wait(struct ferry_op *op, uint64_t timeout_ns,
 				  struct ferry_status *why);
+
+/*
+ * As ferry_op_wait() until @deadline. The thread's cancel descriptor ends it too, as FERRY_CANCELLED.
+ * Takes the lock itself.
+ */
+enum ferry_code ferry_op_wait_until(struct ferry_op *op, uint64_t deadline,
+				    struct ferry_status *why);
 
 /* queue.c */
 enum ferry_code ferry_queue_attach(struct ferry_queue *queue, const struct ferry_ops *ops,

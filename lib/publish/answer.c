@@ -97,7 +97,7 @@ static void share_regions(const struct ferry_served_fetch *served, struct ferry_
 
 	if (data->members) {
 		ferry_data_share_regions(data, published);
-	} else if (data->bytes) {
+	} else if (data->bytes && !served->query) {
 		ferry_area_share_region(&data->area, ferry_served_area(served));
 		data->pinned = published->pinned;
 		data->pinned_by = published->pinned_by;

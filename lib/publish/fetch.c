@@ -9,7 +9,8 @@
 static void destroy_fetch(void *fetch)
 {
 	ferry_bytes_free(&((struct ferry_fetch *)fetch)->bytes);
-	ferry_bytes_free(&((struct ferry_fetch *)fetch)->positions);
+	ferry_bytes_free(&((struct ferry_fetch *)fetch)->parcel);
+	free(((struct ferry_fetch *)fetch)->relay_note);
 	ferry_incoming_destroy(fetch);
 }
 
@@ -25,16 +26,15 @@ void ferry_fetch_await_answer(struct ferry_fetch *fetch)
 		       ferry_hash_number(fetch->incoming.op.entry.header.step));
 }
 
-static void start(struct ferry_op *op)
+static void ask(struct ferry_fetch *fetch)
 {
-	struct ferry_fetch *fetch = ferry_fetch_of(op);
+	struct ferry_op *op = &fetch->incoming.op;
 	struct ferry_header header = op->entry.header;
 	const union ferry_message_body body = { .fetch = fetch->wanted };
 	const int64_t shape[] = { fetch->slice.rank, 2 };
-	size_t listed = fetch->wanted.is_listed ? fetch->wanted.block_count * sizeof(uint32_t) : 0;
 	struct ferry_status failure;
 
-	if (ferry_session_make_room(op->session, listed, &failure)) {
+	if (ferry_session_make_room(op->session, fetch->parcel_bytes, &failure)) {
 		ferry_op_stop(op, &failure);
 		return;
 	}
@@ -43,10 +43,25 @@ static void start(struct ferry_op *op)
 					       .shape = shape };
 	header.bytes = fetch->slice.rank * sizeof(struct ferry_range);
 	header.description = 0;
-	ferry_session_send_parcel(op->session, fetch->positions.data, listed);
+	ferry_session_send_parcel(op->session, fetch->parcel.data, fetch->parcel_bytes);
 	ferry_fetch_await_answer(fetch);
 	ferry_session_send(op->session, &(struct ferry_message){ FERRY_MESSAGE_FETCH, &body,
 								 &header, fetch->slice.ranges });
+}
+
+static const struct ferry_shard_hooks *hooks_of(const struct ferry_fetch *fetch)
+{
+	return fetch->incoming.peer->fetches->publisher->hooks;
+}
+
+static void start(struct ferry_op *op)
+{
+	struct ferry_fetch *fetch = ferry_fetch_of(op);
+
+	if (fetch->assembly)
+		hooks_of(fetch)->assemble(fetch);
+	else
+		ask(fetch);
 }
 
 /* The publisher forgets the fetch, which also ends its hold on a version. */
@@ -74,11 +89,37 @@ void ferry_fetch_stop(struct ferry_op *op, const struct ferry_status *cause)
 	ferry_borrow_end(fetch);
 	end_postponement(fetch);
 	ferry_incoming_stop(&fetch->incoming, cause);
+	if (fetch->assembly)
+		hooks_of(fetch)->stop(fetch->assembly);
+}
+
+/* An assembly that has begun frees itself. */
+static void discard_assembly(struct ferry_op *op)
+{
+	struct ferry_fetch *fetch = ferry_fetch_of(op);
+
+	if (fetch->assembly)
+		hooks_of(fetch)->discard(fetch->assembly);
+	fetch->assembly = NULL;
+}
+
+static void recycle(struct ferry_op *op)
+{
+	struct ferry_fetch *fetch = ferry_fetch_of(op);
+
+	discard_assembly(op);
+	free(fetch->relay_note);
+	fetch->relay_note = NULL;
+	fetch->relayed_bytes = 0;
+	op->is_composite = false;
+	ferry_incoming_recycle(op);
 }
 
 static void amend_result(const struct ferry_op *op, struct ferry_result *result)
 {
 	ferry_incoming_amend_result(op, result);
+	result->relayed_bytes = ferry_fetch_of(op)->relayed_bytes;
+	result->relay_note = ferry_fetch_of(op)->relay_note;
 	if (result->path != FERRY_PATH_BORROWED)
 		return;
 	result->tensor = ferry_fetch_of(op)->view.tensor;
@@ -100,12 +141,12 @@ void ferry_fetch_prepared(struct ferry_incoming *incoming, const struct ferry_st
 		ferry_fetch_unlist(fetch);
 }
 
-#define FETCH_OPS                                                                 \
-	.op.preposition = " from ", .op.nobody = "a peer", .op.key_noun = "name", \
-	.op.max_key_length = FERRY_MAX_PUBLISHED_NAME_LENGTH, .op.start = start,  \
-	.op.stop = ferry_fetch_stop, .op.recycle = ferry_incoming_recycle,        \
-	.op.discard = ferry_incoming_recycle,                                     \
-	.op.waits_for = " before the peer had such a version to give",            \
+#define FETCH_OPS                                                                  \
+	.op.preposition = " from ", .op.nobody = "a peer", .op.key_noun = "name",  \
+	.op.max_key_length = FERRY_MAX_PUBLISHED_NAME_LENGTH, .op.start = start,   \
+	.op.stop = ferry_fetch_stop, .op.recycle = recycle, .op.discard = recycle, \
+	.op.finish = discard_assembly,                                             \
+	.op.waits_for = " before the peer had such a version to give",             \
 	.op.amend_result = amend_result, .prepared = ferry_fetch_prepared
 
 static const struct ferry_incoming_kind fetch_kind = { FETCH_OPS, .op.verb = "fetching",
@@ -237,12 +278,35 @@ enum ferry_code ferry_fetch_answered(struct ferry_fetches *fetches,
 	return FERRY_OK;
 }
 
+static bool can_be_assembled(const struct ferry_fetch *fetch)
+{
+	const struct ferry_incoming *incoming = &fetch->incoming;
+
+	return (incoming->allocates || incoming->reception.posted) && !incoming->op.data.store &&
+	       !fetch->slice.rank && !(fetch->wanted.flags & FERRY_SELECT_BLOCKS);
+}
+
 static void stop_listed(struct ferry_hash *table, const struct ferry_message *message)
 {
 	struct ferry_fetch *fetch = take_listed(table, message->body->number);
 
 	if (fetch)
 		ferry_op_stop(&fetch->incoming.op, message->failure);
+}
+
+void ferry_fetch_sharded(struct ferry_fetches *fetches, uint64_t number)
+{
+	static const struct ferry_status refusal = {
+		FERRY_INVALID_ARGUMENT,
+		.message = "it is published in shards, which only a fetch of a whole bundle takes"
+	};
+	struct ferry_fetch *fetch = take_listed(&fetches->asked, number);
+
+	if (fetch && fetch->incoming.op.kind == &fetch_kind.op && !fetch->wanted.query &&
+	    can_be_assembled(fetch))
+		hooks_of(fetch)->assemble(fetch);
+	else if (fetch)
+		ferry_op_stop(&fetch->incoming.op, &refusal);
 }
 
 void ferry_fetch_refused(struct ferry_fetches *fetches, const struct ferry_message *message)
@@ -294,10 +358,42 @@ enum ferry_code ferry_fetch_begin(struct ferry_fetch *fetch, const struct ferry_
 	return FERRY_OK;
 }
 
+/* What a call has besides its request. */
+struct call {
+	const struct ferry_selection *selection;
+	const struct ferry_question *question; /* of a query */
+	struct ferry_assembly *assembly; /* NULL once its fetch has it */
+};
+
+static enum ferry_code read_call(struct ferry_fetch *fetch, const struct ferry_request *request,
+				 struct call *call, struct ferry_status *why)
+{
+	const struct ferry_question *question = call->question;
+	enum ferry_code code = ferry_fetch_select(fetch, call->selection, why);
+	bool borrows = request->kind == &borrow_kind.op;
+
+	fetch->assembly = call->assembly;
+	call->assembly = NULL;
+	fetch->wanted.path = borrows ? FERRY_PATH_BORROWED : fetch->incoming.op.data.demand;
+	if (code || borrows)
+		return code ?: check_borrow(request, why);
+	if (fetch->assembly && !can_be_assembled(fetch))
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "it takes no slice or blocks");
+	if (!question)
+		return FERRY_OK;
+	if (!ferry_bytes_fit(&fetch->parcel, question->request_bytes))
+		return ferry_fail_no_memory(why, "a request");
+	memcpy(fetch->parcel.data, question->request, question->request_bytes);
+	fetch->parcel_bytes = question->request_bytes;
+	fetch->wanted.query = question->flags | FERRY_QUERY;
+	fetch->wanted.kept = question->kept;
+	return FERRY_OK;
+}
+
 static enum ferry_code post(const struct ferry_incoming_kind *kind, struct ferry_peer *peer,
-			    const char *name, const struct ferry_selection *given,
-			    const struct ferry_tensor *into, const struct ferry_op_options *options,
-			    struct ferry_op **handle, struct ferry_status *why)
+			    const char *name, struct call *call, const struct ferry_tensor *into,
+			    const struct ferry_op_options *options, struct ferry_op **handle,
+			    struct ferry_status *why)
 {
 	struct ferry_request request;
 	struct ferry_fetch *fetch;
@@ -317,10 +413,7 @@ static enum ferry_code post(const struct ferry_incoming_kind *kind, struct ferry
 	fetch = ferry_fetch_of(op);
 	op->data.fetched = true;
 	ferry_incoming_init(&fetch->incoming, peer, &request);
-	code = ferry_fetch_select(fetch, given, why);
-	fetch->wanted.path = kind == &borrow_kind ? FERRY_PATH_BORROWED : op->data.demand;
-	if (!code && kind == &borrow_kind)
-		code = check_borrow(&request, why);
+	code = read_call(fetch, &request, call, why);
 	code = code ?: ferry_incoming_prepare(op, peer, peer->stores_to_gpu, why);
 	return ferry_request_leave(&request, op, code ?: ferry_fetch_begin(fetch, &request, 0, why),
 				   why);
@@ -331,7 +424,7 @@ enum ferry_code ferry_fetch(struct ferry_peer *peer, const char *name,
 			    const struct ferry_tensor *into, const struct ferry_op_options *options,
 			    struct ferry_op **op, struct ferry_status *why)
 {
-	return post(&fetch_kind, peer, name, selection, into, options, op, why);
+	return post(&fetch_kind, peer, name, &(struct call){ selection }, into, options, op, why);
 }
 
 enum ferry_code ferry_borrow(struct ferry_peer *peer, const char *name,
@@ -339,5 +432,36 @@ enum ferry_code ferry_borrow(struct ferry_peer *peer, const char *name,
 			     const struct ferry_op_options *options, struct ferry_op **op,
 			     struct ferry_status *why)
 {
-	return post(&borrow_kind, peer, name, selection, NULL, options, op, why);
+	return post(&borrow_kind, peer, name, &(struct call){ selection }, NULL, options, op, why);
+}
+
+enum ferry_code ferry_query_post(struct ferry_peer *peer, const char *name,
+				 const struct ferry_selection *selection,
+				 const struct ferry_question *question,
+				 const struct ferry_op_options *options, struct ferry_op **op,
+				 struct ferry_status *why)
+{
+	return post(&fetch_kind, peer, name, &(struct call){ selection, question }, NULL, options,
+		    op, why);
+}
+
+enum ferry_code ferry_fetch_assembled(struct ferry_peer *peer, const char *name,
+				      const struct ferry_selection *selection,
+				      struct ferry_assembly *assembly,
+				      const struct ferry_op_options *options, struct ferry_op **op,
+				      struct ferry_status *why)
+{
+	struct call call = { selection, .assembly = assembly };
+	enum ferry_code code = post(&fetch_kind, peer, name, &call, NULL, options, op, why);
+
+	if (call.assembly)
+		peer->fetches->publisher->hooks->discard(assembly);
+	return code;
+}
+
+void ferry_query_let_go(struct ferry_peer *peer, uint64_t number)
+{
+	ferry_engine_lock(peer->session.engine);
+	ferry_session_send_number(&peer->session, FERRY_MESSAGE_UNFETCH, number, NULL);
+	ferry_engine_unlock(peer->session.engine);
 }

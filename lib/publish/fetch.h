@@ -7,10 +7,8 @@
 #define FERRY_PUBLISH_FETCH_H
 
 #include "peer/incoming.h"
-#include "publish/publish.h"
+#include "publish/query.h"
 #include "publish/slice.h"
-
-struct ferry_publication;
 
 /* What a read or a write has, at the end that asks for it. */
 struct ferry_access_state {
@@ -24,7 +22,9 @@ struct ferry_fetch {
 	struct ferry_fetches *fetches;
 	struct ferry_wire_fetch wanted;
 	struct ferry_slice slice;
-	struct ferry_bytes positions; /* of the blocks that it lists */
+	struct ferry_bytes
+		parcel; /* the positions of the blocks that it lists, or a query's request */
+	size_t parcel_bytes;
 	enum {
 		FERRY_FETCH_UNLISTED,
 		FERRY_FETCH_ASKED,
@@ -38,6 +38,11 @@ struct ferry_fetch {
 	struct ferry_bytes bytes;
 
 	struct ferry_access_state access; /* a read's */
+
+	/* One that is put together from several peers' answers. */
+	struct ferry_assembly *assembly; /* until that has ended */
+	size_t relayed_bytes;
+	char *relay_note; /* for free() */
 
 	/* A peer's write, at its target. */
 	struct ferry_publication *exposure; /* on which it has a hold */
@@ -56,7 +61,7 @@ static inline struct ferry_fetch *ferry_fetch_of(const struct ferry_op *op)
 	return container_of(op, struct ferry_fetch, incoming.op);
 }
 
-/* selection.c. Reads a caller's, which may be NULL, into a fetch's slice, positions and what it wants. */
+/* selection.c. Reads a caller's, which may be NULL, into a fetch's slice, parcel and what it wants. */
 enum ferry_code ferry_fetch_select(struct ferry_fetch *fetch, const struct ferry_selection *given,
 				   struct ferry_status *why);
 
@@ -74,7 +79,8 @@ void ferry_fetch_pool_init(struct ferry_op_pool *pool, struct ferry_ops *ops);
 /* Deals with the send, whether or not its fetch is still there. */
 enum ferry_code ferry_fetch_answered(struct ferry_fetches *fetches,
 				     const struct ferry_message *message, struct ferry_status *why);
-/* These two are for a REFUSE and a WITHDRAW. */
+/* These three are for a SHARDED, a REFUSE and a WITHDRAW. */
+void ferry_fetch_sharded(struct ferry_fetches *fetches, uint64_t number);
 void ferry_fetch_refused(struct ferry_fetches *fetches, const struct ferry_message *message);
 void ferry_fetch_withdrawn(struct ferry_fetches *fetches, const struct ferry_message *message);
 

@@ -95,6 +95,15 @@ enum ferry_code ferry_offered_select(const struct ferry_served_fetch *served,
 	offered->whole = is_member ? &bundle->members[served->member].tensor :
 				     &published->entry.header.tensor;
 	offered->picked = NULL;
+	if (served->query && served->query->views) {
+		offered->bundle = ferry_bundle_get(served->query->views);
+		return FERRY_OK;
+	}
+	if (served->query) {
+		offered->whole = &served->query->reply_tensor;
+		return ferry_slice_view(offered->whole, &(struct ferry_slice){ 0 }, &offered->view,
+					why);
+	}
 	if (served->read.token.id)
 		return ferry_exposure_ranges(served->publication, served->parcel,
 					     served->read.range_count, &offered->bundle, why);

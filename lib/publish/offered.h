@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a fetch takes of a publication: all, a member, a slice, some of its blocks, or ranges. */
+/* What a fetch takes of a publication: all, a member, a slice, some of its blocks, ranges, or what a query asks. */
 #ifndef FERRY_PUBLISH_OFFERED_H
 #define FERRY_PUBLISH_OFFERED_H
 

@@ -20,12 +20,43 @@ static int compare(const void *wanted, const struct ferry_tree_node *node)
 		       ferry_compare_range(versions->oldest, versions->newest, header->version);
 }
 
+static struct ferry_publication *find_in(struct ferry_tree *tree,
+					 const struct ferry_versions *versions)
+{
+	struct ferry_tree_node *node = ferry_tree_least(tree, compare, versions);
+
+	return node ? container_of(node, struct ferry_publication, in_standing) : NULL;
+}
+
 struct ferry_publication *ferry_publication_find(struct ferry_publisher *publisher,
 						 const struct ferry_versions *versions)
 {
-	struct ferry_tree_node *node = ferry_tree_least(&publisher->standing, compare, versions);
+	return find_in(&publisher->standing, versions);
+}
 
-	return node ? container_of(node, struct ferry_publication, in_standing) : NULL;
+struct ferry_publication *ferry_publication_find_unagreed(struct ferry_publisher *publisher,
+							  const struct ferry_versions *versions)
+{
+	return find_in(&publisher->unagreed, versions);
+}
+
+static struct ferry_tree *tree_of(struct ferry_publication *publication)
+{
+	struct ferry_publisher *publisher = publication->publisher;
+
+	return publication->is_unagreed ? &publisher->unagreed : &publisher->standing;
+}
+
+static void list(struct ferry_publication *publication)
+{
+	const struct ferry_header *header = &publication->op.entry.header;
+	const struct ferry_versions own = { header, header->version, header->version };
+
+	/* The rank makes the newest the least. */
+	ferry_tree_add(tree_of(publication), &publication->in_standing, ~header->version, compare,
+		       &own);
+	if (!publication->is_unagreed)
+		ferry_serve_waiting(publication);
 }
 
 /* The caller has a hold, as has each reader. */
@@ -77,7 +108,7 @@ static void stop(struct ferry_op *op, const struct ferry_status *cause)
 	struct ferry_publication *publication = publication_of(op);
 	struct ferry_status withdrawn;
 
-	ferry_tree_remove(&publication->publisher->standing, &publication->in_standing);
+	ferry_tree_remove(tree_of(publication), &publication->in_standing);
 	ferry_fail(&withdrawn, FERRY_ABORTED, "version %" PRIu64 " was withdrawn: %s",
 		   op->entry.header.version, cause->message);
 	ferry_stop_readers(publication, &withdrawn);
@@ -95,7 +126,7 @@ static void withdraw(struct ferry_op *op, const struct ferry_status *cause)
 	} else if (!publication->withdrawal && !ferry_op_is_ending(op)) {
 		publication->withdrawal = ferry_cause_keep(cause);
 		op->past_renewal = true;
-		ferry_tree_remove(&publication->publisher->standing, &publication->in_standing);
+		ferry_tree_remove(tree_of(publication), &publication->in_standing);
 		ferry_op_hold(op);
 		ferry_publication_unhold(publication);
 	}
@@ -127,6 +158,9 @@ void ferry_publication_finish(struct ferry_op *op)
 
 	ferry_cause_free(publication->withdrawal);
 	publication->withdrawal = NULL;
+	if (publication->holdings)
+		publication->publisher->hooks->forget(
+			atomic_exchange(&publication->holdings, NULL));
 	if (op->engine->closing)
 		ferry_engine_wake_all(op->engine, &op->engine->changed);
 }
@@ -185,7 +219,7 @@ enum ferry_code ferry_publication_begin(struct ferry_publisher *publisher, struc
 	publication->publisher = publisher;
 	publication->flags = request->options->flags;
 	publication->readers_left = request->options->readers;
-	publication->is_satisfied = false;
+	publication->is_satisfied = publication->is_sharded = publication->is_unagreed = false;
 	publication->token.id = 0;
 	ferry_list_init(&publication->readers);
 	ferry_list_append(&publisher->all, &op->in_scope);
@@ -193,32 +227,32 @@ enum ferry_code ferry_publication_begin(struct ferry_publisher *publisher, struc
 }
 
 static enum ferry_code begin(struct ferry_publisher *publisher, struct ferry_op *op,
-			     const struct ferry_request *request, struct ferry_status *why)
+			     const struct ferry_request *request, bool is_sharded,
+			     struct ferry_status *why)
 {
 	uint64_t version = op->entry.header.version;
 	const struct ferry_versions own = { &op->entry.header, version, version };
 	struct ferry_publication *publication = publication_of(op);
 	enum ferry_code code;
 
-	if (ferry_publication_find(publisher, &own))
+	if (find_in(&publisher->standing, &own) || find_in(&publisher->unagreed, &own))
 		return ferry_fail(why, FERRY_ALREADY_EXISTS, "version %" PRIu64 " stands already",
 				  version);
 	code = ferry_publication_begin(publisher, op, request, why);
 	if (code)
 		return code;
 	freeze_if_lent(publication);
-	/* The rank makes the newest the least. */
-	ferry_tree_add(&publisher->standing, &publication->in_standing, ~version, compare, &own);
-	ferry_serve_waiting(publication);
+	publication->is_sharded = publication->is_unagreed = is_sharded;
+	list(publication);
 	if (ferry_op_take_turn(op, NULL))
 		start(op);
 	return FERRY_OK;
 }
 
-enum ferry_code ferry_publisher_publish(struct ferry_publisher *publisher, const char *name,
-					uint64_t version, const struct ferry_tensor *tensor,
-					const struct ferry_op_options *options,
-					struct ferry_op **handle, struct ferry_status *why)
+static enum ferry_code post(struct ferry_publisher *publisher, const char *name, uint64_t version,
+			    const struct ferry_tensor *tensor,
+			    const struct ferry_op_options *options, bool is_sharded,
+			    struct ferry_op **handle, struct ferry_status *why)
 {
 	struct ferry_request request;
 	struct ferry_op_options room;
@@ -237,5 +271,35 @@ enum ferry_code ferry_publisher_publish(struct ferry_publisher *publisher, const
 	ferry_engine_unlock(op->engine);
 	code = check(request.options, version, why) ?: ferry_data_hold(&op->data, false, why);
 	ferry_engine_lock(op->engine);
-	return ferry_request_leave(&request, op, code ?: begin(publisher, op, &request, why), why);
+	return ferry_request_leave(&request, op,
+				   code ?: begin(publisher, op, &request, is_sharded, why), why);
+}
+
+enum ferry_code ferry_publisher_publish(struct ferry_publisher *publisher, const char *name,
+					uint64_t version, const struct ferry_tensor *tensor,
+					const struct ferry_op_options *options,
+					struct ferry_op **handle, struct ferry_status *why)
+{
+	return post(publisher, name, version, tensor, options, false, handle, why);
+}
+
+enum ferry_code ferry_publisher_publish_shards(struct ferry_publisher *publisher, const char *name,
+					       uint64_t version,
+					       const struct ferry_op_options *options,
+					       struct ferry_op **handle, struct ferry_status *why)
+{
+	return post(publisher, name, version, NULL, options, true, handle, why);
+}
+
+void ferry_publication_agree(struct ferry_op *op)
+{
+	struct ferry_publication *publication = publication_of(op);
+
+	ferry_engine_lock(op->engine);
+	if (!ferry_op_is_ending(op) && !publication->withdrawal) {
+		ferry_tree_remove(tree_of(publication), &publication->in_standing);
+		publication->is_unagreed = false;
+		list(publication);
+	}
+	ferry_engine_unlock(op->engine);
 }

@@ -14,16 +14,21 @@
 #include "base/tree.h"
 #include "peer/peer.h"
 
+struct ferry_holdings;
+struct ferry_publication;
+
 /* A node's. */
 struct ferry_publisher {
 	struct ferry_ops *ops;
 	struct ferry_op_pool publications, fetches, answers, writes;
 	struct ferry_pool served;
 	bool force_copy;
+	const struct ferry_shard_hooks *hooks;
 
 	struct ferry_list all; /* every pending publication */
 	uint32_t pending;
 	struct ferry_tree standing; /* by name and version */
+	struct ferry_tree unagreed; /* the same, for shards that wait for the other ranks' */
 	struct ferry_tree waiting; /* peers' fetches, by name and the version that they want */
 	uint64_t arrived; /* of those */
 	struct ferry_hash exposures; /* by their tokens' ids */
@@ -54,8 +59,8 @@ static inline bool ferry_fetch_is_exact(const struct ferry_wire_fetch *wanted)
 }
 
 /* publisher.c */
-void ferry_publisher_init(struct ferry_publisher *publisher, struct ferry_ops *ops,
-			  bool force_copy);
+void ferry_publisher_init(struct ferry_publisher *publisher, struct ferry_ops *ops, bool force_copy,
+			  const struct ferry_shard_hooks *hooks);
 void ferry_publisher_trim(struct ferry_publisher *publisher);
 /* Stops every publication. The engine's waiters hear when the last has completed. */
 void ferry_publisher_stop(struct ferry_publisher *publisher, const struct ferry_status *cause);
@@ -76,6 +81,14 @@ enum ferry_code ferry_publisher_publish(struct ferry_publisher *publisher, const
 					uint64_t version, const struct ferry_tensor *tensor,
 					const struct ferry_op_options *options,
 					struct ferry_op **handle, struct ferry_status *why);
+
+/* The same for one rank's shards. Only a query that has FERRY_QUERY_AGREED finds them so far. */
+enum ferry_code ferry_publisher_publish_shards(struct ferry_publisher *publisher, const char *name,
+					       uint64_t version,
+					       const struct ferry_op_options *options,
+					       struct ferry_op **handle, struct ferry_status *why);
+/* Lets those stand, unless they have ended. Takes the lock itself. */
+void ferry_publication_agree(struct ferry_op *op);
 
 /* exposure.c. As ferry_expose(). Takes the lock itself. */
 enum ferry_code ferry_publisher_expose(struct ferry_publisher *publisher,

@@ -2,8 +2,10 @@
 /* Setting up and ending what publications and fetches share, and handing their messages on. */
 #include "publish/access.h"
 
-void ferry_publisher_init(struct ferry_publisher *publisher, struct ferry_ops *ops, bool force_copy)
+void ferry_publisher_init(struct ferry_publisher *publisher, struct ferry_ops *ops, bool force_copy,
+			  const struct ferry_shard_hooks *hooks)
 {
+	publisher->hooks = hooks;
 	publisher->ops = ops;
 	publisher->force_copy = force_copy;
 	ferry_op_pool_init(&publisher->publications, ops, sizeof(struct ferry_publication),
@@ -104,6 +106,9 @@ enum ferry_code ferry_fetches_handle(struct ferry_fetches *fetches,
 		return FERRY_OK;
 	case FERRY_MESSAGE_REFUSE:
 		ferry_fetch_refused(fetches, message);
+		return FERRY_OK;
+	case FERRY_MESSAGE_SHARDED:
+		ferry_fetch_sharded(fetches, message->body->number);
 		return FERRY_OK;
 	case FERRY_MESSAGE_WITHDRAW:
 		ferry_fetch_withdrawn(fetches, message);

@@ -42,14 +42,15 @@ static enum ferry_code read_positions(struct ferry_fetch *fetch,
 				  " on axis %zu, and the limit is %u blocks",
 				  selection->block_count, selection->first_block, selection->axis,
 				  FERRY_MAX_BLOCKS);
-	if (!ferry_bytes_fit(&fetch->positions, count * sizeof(uint32_t)))
+	fetch->parcel_bytes = count * sizeof(uint32_t);
+	if (!ferry_bytes_fit(&fetch->parcel, fetch->parcel_bytes))
 		return ferry_fail_no_memory(why, "a list of blocks");
 	for (size_t i = 0; i < count; i++) {
 		if ((uint64_t)selection->positions[i] >= FERRY_MAX_POOL_BLOCKS)
 			return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 					  "positions[%zu] is %" PRId64 ", which no list has", i,
 					  selection->positions[i]);
-		((uint32_t *)fetch->positions.data)[i] = selection->positions[i];
+		((uint32_t *)fetch->parcel.data)[i] = selection->positions[i];
 	}
 	return FERRY_OK;
 }
@@ -65,6 +66,7 @@ enum ferry_code ferry_fetch_select(struct ferry_fetch *fetch, const struct ferry
 	if (code)
 		return code;
 	fetch->wanted = (struct ferry_wire_fetch){ selection.version, selection.flags };
+	fetch->parcel_bytes = 0;
 	fetch->slice.rank = selection.rank;
 	for (uint32_t i = 0; i < selection.rank; i++)
 		fetch->slice.ranges[i] =

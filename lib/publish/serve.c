@@ -50,6 +50,7 @@ static void release(struct ferry_served_fetch *served)
 	ferry_tree_remove(&fetches->publisher->waiting, &served->in_waiting);
 	ferry_hash_remove(&fetches->served, &served->by_number);
 	ferry_list_remove(&served->in_peer);
+	ferry_query_end(served);
 	leave_publication(served);
 	free(served->parcel);
 	ferry_pool_put(&fetches->publisher->served, served);
@@ -66,13 +67,18 @@ static void finish_answer(struct ferry_op *op)
 {
 	struct ferry_answer *answer = container_of(op, struct ferry_answer, outgoing.op);
 	struct ferry_served_fetch *served = answer->served;
+	uint32_t query = served->wanted.query;
 	struct ferry_status failure;
 
-	if (!op->failure)
+	if (!op->failure && (!query || query & FERRY_QUERY_COUNTS))
 		ferry_publication_count_reader(served->publication);
 	if (op->failure && answer->outgoing.stage != FERRY_OUTGOING_OFFERED) {
 		ferry_cause_tell(op->failure, &failure);
 		refuse(served, &failure);
+	} else if (!op->failure && query & FERRY_QUERY_KEEPS &&
+		   !ferry_op_is_ending(&served->publication->op)) {
+		ferry_query_end(served);
+		served->state = FERRY_SERVED_KEEPING;
 	} else {
 		release(served);
 	}
@@ -91,13 +97,13 @@ static const struct ferry_op_kind answer_kind = {
 	.finish = finish_answer,
 };
 
-static void answer(struct ferry_served_fetch *served)
+static void send_answer(struct ferry_served_fetch *served, const struct ferry_status *refusal)
 {
 	struct ferry_status failure;
 	struct ferry_op *op;
 
-	if (ferry_answer_begin(served, &answer_kind, &failure)) {
-		refuse(served, &failure);
+	if (refusal || ferry_answer_begin(served, &answer_kind, &failure)) {
+		refuse(served, refusal ?: &failure);
 		return;
 	}
 	op = &served->answer->outgoing.op;
@@ -105,6 +111,20 @@ static void answer(struct ferry_served_fetch *served)
 	ferry_list_append(&served->fetches->ops, &op->in_scope);
 	if (ferry_op_take_turn(op, NULL))
 		ferry_outgoing_prepare_and_announce(op);
+}
+
+static void answer(struct ferry_served_fetch *served)
+{
+	if (served->wanted.query) {
+		served->state = FERRY_SERVED_WORKING_OUT;
+		ferry_query_begin(served, send_answer);
+	} else if (served->publication->is_sharded) {
+		ferry_session_send_number(&served->fetches->peer->session, FERRY_MESSAGE_SHARDED,
+					  served->number, NULL);
+		release(served);
+	} else {
+		send_answer(served, NULL);
+	}
 }
 
 /* The newest of some versions that has its name, or else has it as "NAME/MEMBER". Sets its member. */
@@ -117,6 +137,8 @@ static struct ferry_publication *find(struct ferry_served_fetch *served, uint64_
 	struct ferry_publication *publication = ferry_publication_find(publisher, &versions);
 
 	served->member = FERRY_NO_MEMBER;
+	if (served->wanted.query & FERRY_QUERY_AGREED)
+		return publication ?: ferry_publication_find_unagreed(publisher, &versions);
 	for (const char *slash = name.key; !publication && (slash = strchr(slash + 1, '/'));) {
 		const struct ferry_bundle *bundle;
 
@@ -172,6 +194,22 @@ static void consider(struct ferry_served_fetch *served)
 		refuse_missing(served);
 }
 
+static void join_kept(struct ferry_served_fetch *served)
+{
+	static const struct ferry_status gone = { FERRY_ABORTED,
+						  .message = "the version was withdrawn" };
+	const struct ferry_served_fetch *keeper =
+		ferry_hash_find_number(&served->fetches->served, served->wanted.kept,
+				       struct ferry_served_fetch, by_number);
+
+	served->member = FERRY_NO_MEMBER;
+	if (keeper && keeper->wanted.query & FERRY_QUERY_KEEPS && keeper->publication &&
+	    !ferry_op_is_ending(&keeper->publication->op))
+		join(served, keeper->publication);
+	else
+		refuse(served, &gone);
+}
+
 /* Sends whose fetch has ended linger until their result comes, so there is room for those. */
 static bool can_add(struct ferry_fetches *fetches, uint64_t number)
 {
@@ -201,6 +239,7 @@ static struct ferry_served_fetch *add(struct ferry_fetches *fetches,
 	served->fetches = fetches;
 	served->number = header->step;
 	served->parcel = session->parcel.size ? session->parcel.buffer.data : NULL;
+	served->parcel_bytes = session->parcel.size;
 	if (served->parcel)
 		session->parcel = (struct ferry_parcel){ 0 };
 	served->state = FERRY_SERVED_WAITING;
@@ -221,7 +260,8 @@ enum ferry_code ferry_served_add(struct ferry_fetches *fetches, const struct fer
 	if (header->bytes % sizeof(struct ferry_range) ||
 	    header->bytes > sizeof(served->slice.ranges) ||
 	    header->key_length > FERRY_MAX_PUBLISHED_NAME_LENGTH || listed > FERRY_MAX_BLOCKS ||
-	    fetches->peer->session.parcel.size != listed * sizeof(uint32_t) ||
+	    (!wanted->query && fetches->peer->session.parcel.size != listed * sizeof(uint32_t)) ||
+	    (wanted->query && wanted->path == FERRY_PATH_BORROWED) ||
 	    !can_add(fetches, header->step))
 		return ferry_fail_protocol(why, "a fetch is malformed, or its number is in use");
 	served = add(fetches, header);
@@ -231,7 +271,10 @@ enum ferry_code ferry_served_add(struct ferry_fetches *fetches, const struct fer
 	served->read = (struct ferry_wire_access){ 0 };
 	served->slice.rank = header->bytes / sizeof(struct ferry_range);
 	memcpy(served->slice.ranges, message->bytes, header->bytes);
-	consider(served);
+	if (wanted->query && wanted->kept)
+		join_kept(served);
+	else
+		consider(served);
 	return FERRY_OK;
 }
 
@@ -262,7 +305,9 @@ enum ferry_code ferry_served_add_read(struct ferry_fetches *fetches,
 
 void ferry_served_drop(struct ferry_served_fetch *served)
 {
-	if (served->state != FERRY_SERVED_ANSWERING)
+	if (served->state == FERRY_SERVED_ANSWERING)
+		served->wanted.query &= ~FERRY_QUERY_KEEPS;
+	else
 		release(served);
 }
 
@@ -343,7 +388,8 @@ static void stop(struct ferry_served_fetch *served, const struct ferry_status *c
 	if (served->state == FERRY_SERVED_ANSWERING) {
 		ferry_op_stop(&served->answer->outgoing.op, cause);
 	} else if (served->publication->flags & FERRY_OP_FINISH_FETCHES ||
-		   served->publication->token.id) {
+		   served->publication->token.id || served->state != FERRY_SERVED_WAITING ||
+		   served->wanted.kept) {
 		refuse(served, cause);
 	} else {
 		/* It has had nothing of this version, so another may do. */

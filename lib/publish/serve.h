@@ -4,7 +4,7 @@
 #define FERRY_PUBLISH_SERVE_H
 
 #include "peer/outgoing.h"
-#include "publish/publish.h"
+#include "publish/query.h"
 #include "publish/slice.h"
 
 struct ferry_publication {
@@ -17,6 +17,8 @@ struct ferry_publication {
 	bool is_frozen; /* its memory that can be lent is */
 	uint64_t readers_left; /* until it succeeds; 0 if it never will */
 	bool is_satisfied;
+	bool is_sharded, is_unagreed;
+	struct ferry_holdings *_Atomic holdings; /* what the layer above keeps for its queries */
 
 	/* An exposure. */
 	struct ferry_wire_token token; /* its id is 0 in any other */
@@ -31,7 +33,9 @@ struct ferry_served_fetch {
 	uint64_t number;
 	struct ferry_wire_fetch wanted;
 	struct ferry_slice slice;
-	void *parcel; /* the positions of the blocks that it lists, or a read's ranges; or NULL */
+	void *parcel; /* the positions of its blocks, a read's ranges or a query's request; or NULL */
+	size_t parcel_bytes;
+	struct ferry_query *query;
 	struct ferry_wire_access read; /* its token's id is 0 for a fetch */
 	struct ferry_hash_node by_number;
 	struct ferry_tree_node in_waiting;
@@ -39,7 +43,9 @@ struct ferry_served_fetch {
 
 	enum {
 		FERRY_SERVED_WAITING, /* for a version, or for its publication's stream */
+		FERRY_SERVED_WORKING_OUT, /* a query's answer */
 		FERRY_SERVED_ANSWERING,
+		FERRY_SERVED_KEEPING, /* its version, for later queries */
 	} state;
 	struct ferry_publication *publication;
 	uint32_t member; /* of that one's bundle, if it takes only one; or FERRY_NO_MEMBER */
@@ -61,6 +67,9 @@ struct ferry_versions {
 /* publish.c. The newest that stands, or NULL. It may still wait for its stream. */
 struct ferry_publication *ferry_publication_find(struct ferry_publisher *publisher,
 						 const struct ferry_versions *versions);
+/* The same among those that wait for the other ranks. */
+struct ferry_publication *ferry_publication_find_unagreed(struct ferry_publisher *publisher,
+							  const struct ferry_versions *versions);
 /* One of its readers, which has a hold, has succeeded. */
 void ferry_publication_count_reader(struct ferry_publication *publication);
 /* Whether an area of its data is lent. */

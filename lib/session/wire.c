@@ -76,6 +76,7 @@ static const struct format {
 	[FERRY_MESSAGE_UNBUNDLE] = { sizeof(uint64_t), NOTHING },
 	[FERRY_MESSAGE_READ] = { sizeof(struct ferry_wire_access), NOTHING },
 	[FERRY_MESSAGE_WRITE] = { sizeof(struct ferry_wire_access), NOTHING },
+	[FERRY_MESSAGE_SHARDED] = { sizeof(uint64_t), NOTHING },
 };
 
 static size_t text_length(const struct ferry_status *failure)

@@ -42,6 +42,7 @@ enum ferry_message_type {
 	FERRY_MESSAGE_UNBUNDLE = 30,
 	FERRY_MESSAGE_READ = 31,
 	FERRY_MESSAGE_WRITE = 32,
+	FERRY_MESSAGE_SHARDED = 33,
 };
 
 /* Where a pull finds a source that is no bundle. */
@@ -106,6 +107,9 @@ struct ferry_wire_fetch {
 	/* With FERRY_SELECT_BLOCKS. If @is_listed, the positions are a parcel of u32. */
 	int64_t first_block, block_count;
 	uint32_t axis, is_listed;
+	/* A query's flags, or 0. Its request is the parcel. */
+	uint32_t query, reserved;
+	uint64_t kept;
 };
 
 struct ferry_wire_token {

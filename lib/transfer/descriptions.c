@@ -128,20 +128,19 @@ static enum ferry_code tell(struct ferry_descriptions *descriptions, struct desc
 			    struct ferry_status *why)
 {
 	struct ferry_session *session = descriptions->session;
-	struct ferry_bytes encoded = { 0 };
+	struct ferry_writer encoded = { 0 };
 	enum ferry_code code;
-	size_t size = 0;
 
-	if (!ferry_bundle_encode(it->bundle, it->has_areas ? it->areas : NULL, &encoded, &size))
-		return ferry_fail_no_memory(why, "describing a bundle");
-	code = ferry_session_make_room(session, size, why);
+	ferry_bundle_encode(it->bundle, it->has_areas ? it->areas : NULL, &encoded);
+	code = encoded.lacks_memory ? ferry_fail_no_memory(why, "describing a bundle") :
+				      ferry_session_make_room(session, encoded.size, why);
 	if (!code) {
 		make_room(descriptions, LEAST_WEIGHT + it->bundle->weight);
-		ferry_session_send_parcel(session, encoded.data, size);
+		ferry_session_send_parcel(session, encoded.bytes.data, encoded.size);
 		ferry_session_send_number(session, FERRY_MESSAGE_BUNDLE, it->id, NULL);
 		ferry_count(FERRY_COUNTER_BUNDLES_DESCRIBED, 1);
 	}
-	ferry_bytes_free(&encoded);
+	ferry_writer_free(&encoded);
 	return code;
 }
 

@@ -175,13 +175,14 @@ static struct ferry_bundle *describe(struct input *input, unsigned int scribbles
 	const struct ferry_remote_area areas[MAX_MEMBERS] = { 0 };
 	struct ferry_bundle *decoded = NULL;
 	struct ferry_status why = { 0 };
-	struct ferry_bytes encoded = { 0 };
+	struct ferry_writer encoded = { 0 };
 	size_t size;
 	char *exact;
 
-	require(ferry_bundle_encode(source.bundle, scribbles & 1 ? NULL : areas, &encoded, &size));
-	size -= scribbles == 1 ? take(input, 1) % size : 0;
-	exact = realloc(encoded.data, size);
+	ferry_bundle_encode(source.bundle, scribbles & 1 ? NULL : areas, &encoded);
+	require(!encoded.lacks_memory);
+	size = encoded.size - (scribbles == 1 ? take(input, 1) % encoded.size : 0);
+	exact = realloc(encoded.bytes.data, size);
 	require(exact);
 	for (unsigned int i = 0; i < scribbles; i++) {
 		size_t at = take(input, 2) % size;

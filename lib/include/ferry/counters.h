@@ -33,6 +33,8 @@ enum ferry_counter {
 	FERRY_COUNTER_RUNS_COPIED = 21, /* the merged runs in which the CPU copied those */
 	FERRY_COUNTER_LAYOUTS_ASKED = 22, /* pulls that had to ask where their source lies */
 	FERRY_COUNTER_BUNDLES_DESCRIBED = 23, /* descriptions of bundles that went to a peer */
+	FERRY_COUNTER_PLANS = 24, /* made for fetches of shards */
+	FERRY_COUNTER_RELAYS_GIVEN_UP = 25, /* by readers, which went on from another source */
 };
 
 /**

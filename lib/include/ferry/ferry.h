@@ -20,8 +20,10 @@
 #include <ferry/memory.h>
 #include <ferry/node.h>
 #include <ferry/op.h>
+#include <ferry/plan.h>
 #include <ferry/publish.h>
 #include <ferry/queue.h>
+#include <ferry/shards.h>
 #include <ferry/step.h>
 #include <ferry/stream.h>
 #include <ferry/trace.h>

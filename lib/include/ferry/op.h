@@ -306,6 +306,8 @@ FERRY_API enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_n
  * @metadata: That of the bundle that was sent, which lasts as long.
  * @metadata_bytes: Its length.
  * @flags: FERRY_RESULT_DIVERTED or 0.
+ * @relayed_bytes: How many came from a relay, and not from their owners. See <ferry/shards.h>.
+ * @relay_note: Why a fetch that has a relay passes nothing on; otherwise NULL. It lasts as a shape does.
  */
 struct ferry_result {
 	size_t size;
@@ -320,6 +322,8 @@ struct ferry_result {
 	const void *metadata;
 	size_t metadata_bytes;
 	uint64_t flags;
+	size_t relayed_bytes;
+	const char *relay_note;
 };
 
 /**

@@ -6,6 +6,8 @@
 #ifndef FERRY_SESSION_CONNECT_CONNECTOR_H
 #define FERRY_SESSION_CONNECT_CONNECTOR_H
 
+#include <netinet/in.h>
+
 #include "transport/link.h"
 
 struct ferry_connector;
@@ -20,6 +22,8 @@ struct ferry_identity {
 	uint32_t rank;
 	uint64_t job; /* 0 outside a job */
 	bool initiator; /* of a peer: it made the connection */
+	char own_host
+		[INET6_ADDRSTRLEN]; /* of a peer on another machine: this end of the connection */
 };
 
 /*

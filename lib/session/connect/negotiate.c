@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* What two proven ends settle: who they are, whether they are joined already, and the transport. */
 #include <endian.h>
+#include <netdb.h>
 #include <errno.h>
 #include <string.h>
 
@@ -71,6 +72,10 @@ static enum ferry_code introduce(struct ferry_handshake *handshake, uint32_t *th
 	peer->rank = le32toh(theirs.rank);
 	peer->job = le64toh(theirs.job);
 	peer->initiator = !handshake->setup.initiator;
+	if (!handshake->setup.same_machine)
+		getnameinfo((const struct sockaddr *)&handshake->setup.local_address,
+			    sizeof(handshake->setup.local_address), peer->own_host,
+			    sizeof(peer->own_host), NULL, 0, NI_NUMERICHOST);
 	*their_demand = le32toh(theirs.transport);
 	handshake->setup.tcp_connections =
 		MIN(options->tcp_connections, le32toh(theirs.tcp_connections));

@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "transport/tls.h"
 
 #define LABEL_SIZE 16
@@ -108,6 +109,15 @@ static enum ferry_code find_place(struct place *place, struct ferry_status *why)
 	if (read(fd, place->boot_id, sizeof(place->boot_id)) < 0)
 		code = ferry_fail_errno(why, errno, "reading " BOOT_ID_PATH);
 	close(fd);
+	return code;
+}
+
+enum ferry_code ferry_machine_id(uint64_t *id, struct ferry_status *why)
+{
+	struct place place = { 0 };
+	enum ferry_code code = find_place(&place, why);
+
+	*id = ferry_hash_bytes(&place, sizeof(place), 0);
 	return code;
 }
 

@@ -20,6 +20,9 @@ enum ferry_code ferry_prove_user(struct ferry_setup *setup, struct ferry_status 
 enum ferry_code ferry_compare_places(struct ferry_setup *setup, bool *same,
 				     struct ferry_status *why);
 
+/* A number that is the same for the processes of one kernel and network namespace. */
+enum ferry_code ferry_machine_id(uint64_t *id, struct ferry_status *why);
+
 /* Who is at the other end of an AF_UNIX socket. Its uid is -1 if that is unknown. */
 struct ucred ferry_peer_credentials(int fd);
 

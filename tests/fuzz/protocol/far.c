@@ -5,7 +5,7 @@
 #include "fuzz/protocol/run.h"
 #include "publish/access.h"
 
-#define LAST_TYPE FERRY_MESSAGE_WRITE
+#define LAST_TYPE FERRY_MESSAGE_SHARDED
 
 static const char zeros[MAX_BYTES];
 
@@ -90,19 +90,19 @@ static void say_bundle(struct run *run, unsigned int size, unsigned int kind)
 	static const struct ferry_remote_area areas[2];
 	unsigned int bits = take(&run->input, 1);
 	struct ferry_bundle *bundle = make_bundle((char *)zeros, sizes[size], bits | kind);
-	struct ferry_bytes encoded = { 0 };
-	size_t bytes;
+	struct ferry_writer encoded = { 0 };
 
-	require(ferry_bundle_encode(bundle, bits & 32 ? NULL : areas, &encoded, &bytes));
+	ferry_bundle_encode(bundle, bits & 32 ? NULL : areas, &encoded);
+	require(!encoded.lacks_memory);
 	if (bits >> 6 == 3) {
-		size_t at = take(&run->input, 1) % bytes;
+		size_t at = take(&run->input, 1) % encoded.size;
 
-		((char *)encoded.data)[at] = (char)take(&run->input, 1);
+		((char *)encoded.bytes.data)[at] = (char)take(&run->input, 1);
 	}
-	say_parcel(run, encoded.data, bytes);
+	say_parcel(run, encoded.bytes.data, encoded.size);
 	say_number(run, FERRY_MESSAGE_BUNDLE, 1 + size);
 	run->described |= 1u << size;
-	ferry_bytes_free(&encoded);
+	ferry_writer_free(&encoded);
 	ferry_bundle_release(bundle);
 }
 

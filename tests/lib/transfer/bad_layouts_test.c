@@ -284,19 +284,19 @@ static void say_bundle(struct ferry_peer *peer, uint64_t id, const struct ferry_
 	};
 	const struct ferry_remote_area area = { region->id, (uintptr_t)region->base };
 	union ferry_message_body body = { 0 };
-	struct ferry_bytes encoded = { 0 };
+	struct ferry_writer encoded = { 0 };
 	struct ferry_bundle *bundle;
-	size_t size = 0;
 
 	if (ferry_bundle_new(members, 2, &(struct ferry_bundle_options){ 0 }, &bundle, &last))
 		return;
 	bundle->area_count = 1;
-	ferry_bundle_encode(bundle, &area, &encoded, &size);
-	body.part.bytes = size;
-	say(peer, &(struct ferry_message){ FERRY_MESSAGE_PARCEL, &body, .bytes = encoded.data });
+	ferry_bundle_encode(bundle, &area, &encoded);
+	body.part.bytes = encoded.size;
+	say(peer,
+	    &(struct ferry_message){ FERRY_MESSAGE_PARCEL, &body, .bytes = encoded.bytes.data });
 	say(peer,
 	    &(struct ferry_message){ FERRY_MESSAGE_BUNDLE, &(union ferry_message_body){ id } });
-	ferry_bytes_free(&encoded);
+	ferry_writer_free(&encoded);
 	ferry_bundle_release(bundle);
 }
 
