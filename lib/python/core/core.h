@@ -110,7 +110,7 @@ extern PyType_Spec node_spec, peer_spec, op_spec, footprint_spec, bundle_spec;
 extern PyTypeObject *node_type, *peer_type, *op_type, *footprint_type, *bundle_type;
 extern PyMethodDef node_functions[], job_functions[], post_functions[], dlpack_functions[],
 	memory_functions[], guard_functions[], line_functions[], footprint_functions[],
-	bundle_functions[], form_functions[];
+	bundle_functions[], form_functions[], shard_functions[];
 
 /* convert.c. The to_*() functions are converters for PyArg_ParseTuple(). */
 PyObject *raise_status(const struct ferry_status *why);
@@ -171,6 +171,10 @@ bool guard_holds(void *context);
 /* Whether it can tell that its storage was freed and allocated again at the same address. */
 bool guard_is_sealed(const void *guard);
 void guard_prefetch(const void *context);
+
+/* shards.c. Both take None as NULL. */
+int to_places(PyObject *object, void *result);
+int to_relay(PyObject *object, void *result);
 
 /* memory.c */
 PyObject *memory_adopt(void *data);

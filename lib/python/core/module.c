@@ -99,6 +99,7 @@ PyMODINIT_FUNC PyInit__core(void)
 	    PyModule_AddFunctions(module, footprint_functions) ||
 	    PyModule_AddFunctions(module, bundle_functions) ||
 	    PyModule_AddFunctions(module, form_functions) ||
+	    PyModule_AddFunctions(module, shard_functions) || ADD_CONSTANT(module, SHARDS_ATOMIC) ||
 	    PyModule_AddStringConstant(module, "VERSION", ferry_version()) ||
 	    ADD_CONSTANT(module, WITH_CUDA) || ADD_CONSTANT(module, WITH_VERBS) ||
 	    ADD_CONSTANT(module, NODE_FORCE_COPY) || ADD_CONSTANT(module, NODE_TLS) ||

@@ -14,6 +14,7 @@ enum verb {
 	RECV_ANY,
 	PUBLISH,
 	EXPOSE,
+	PUBLISH_SHARDS,
 };
 
 struct request {
@@ -25,6 +26,8 @@ struct request {
 	struct ferry_op_options options;
 	struct ferry_blocks blocks;
 	struct ferry_selection selection;
+	struct ferry_shard_options shards; /* its size is 0 in an ordinary fetch */
+	uint64_t agreement_ns;
 	struct ferry_ranges ranges;
 	struct ferry_token *token;
 	int64_t start[FERRY_MAX_RANK], length[FERRY_MAX_RANK];
@@ -81,6 +84,13 @@ static int to_source_blocks(PyObject *object, struct ferry_selection *selection)
 	return positions == Py_None || selection->positions;
 }
 
+static int to_shard_options(PyObject *object, struct ferry_shard_options *shards)
+{
+	*shards = (struct ferry_shard_options){ sizeof(*shards) };
+	return PyArg_ParseTuple(object, "O&O&O&", to_places, &shards->places, to_relay,
+				&shards->relay, to_uint64, &shards->flags);
+}
+
 static int to_ranges(PyObject *object, struct ferry_ranges *ranges)
 {
 	Py_ssize_t token_bytes, bytes;
@@ -109,7 +119,7 @@ static int to_selection(PyObject *object, void *result)
 {
 	struct request *request = result;
 	struct ferry_selection *selection = &request->selection;
-	PyObject *start, *length, *blocks = Py_None;
+	PyObject *start, *length, *blocks = Py_None, *shards = Py_None;
 
 	if (request->verb == READ || request->verb == WRITE)
 		return to_ranges(object, &request->ranges);
@@ -117,10 +127,15 @@ static int to_selection(PyObject *object, void *result)
 		return to_token_place(object, &request->token);
 	*selection = (struct ferry_selection){ sizeof(*selection), .start = request->start,
 					       .length = request->length };
+	request->shards.size = 0;
 	if (object == Py_None)
 		return 1;
-	return PyArg_ParseTuple(object, "O&iOO|O", to_uint64, &selection->version,
-				&selection->flags, &start, &length, &blocks) &&
+	if (request->verb == PUBLISH_SHARDS)
+		return PyArg_ParseTuple(object, "O&O&O&", to_uint64, &selection->version, to_places,
+					&request->shards.places, to_uint64, &request->agreement_ns);
+	return PyArg_ParseTuple(object, "O&iOO|OO", to_uint64, &selection->version,
+				&selection->flags, &start, &length, &blocks, &shards) &&
+	       (shards == Py_None || to_shard_options(shards, &request->shards)) &&
 	       (blocks == Py_None || to_source_blocks(blocks, selection)) &&
 	       to_indices(start, request->start, &selection->rank) &&
 	       to_indices(length, request->length, &selection->rank);
@@ -144,18 +159,22 @@ static int to_operand(PyObject *object, void *result)
 	return 1;
 }
 
-static enum ferry_code call(const struct request *request, struct ferry_node *node,
+static enum ferry_code call(const struct request *request, const struct node_object *own,
 			    struct ferry_peer *peer, struct ferry_op **op, struct ferry_status *why)
 {
 	const struct ferry_selection *selection = &request->selection;
 	const struct ferry_op_options *options = &request->options;
 	const struct ferry_tensor *tensor = request->tensor;
+	struct ferry_node *node = own->node;
 	const char *key = request->key;
 
 	switch (request->verb) {
 	case RECV:
 		return ferry_recv(peer, key, tensor, options, op, why);
 	case FETCH:
+		if (request->shards.size)
+			return ferry_fetch_shards(peer, key, selection, &request->shards, options,
+						  op, why);
 		return ferry_fetch(peer, key, selection, tensor, options, op, why);
 	case BORROW:
 		return ferry_borrow(peer, key, selection, options, op, why);
@@ -169,6 +188,9 @@ static enum ferry_code call(const struct request *request, struct ferry_node *no
 		return ferry_recv_any(node, key, tensor, options, op, why);
 	case PUBLISH:
 		return ferry_publish(node, key, selection->version, tensor, options, op, why);
+	case PUBLISH_SHARDS:
+		return ferry_job_publish(own->job, key, selection->version, request->shards.places,
+					 options, request->agreement_ns, op, why);
 	default:
 		return ferry_send(peer, key, tensor, options, op, why);
 	}
@@ -195,7 +217,7 @@ static PyObject *start(const struct request *request, struct node_object *node,
 		Py_DECREF(&self->base);
 		return NULL;
 	}
-	WITHOUT_GIL(code = call(request, node->node, peer ? peer->peer : NULL, &self->op, &why));
+	WITHOUT_GIL(code = call(request, node, peer ? peer->peer : NULL, &self->op, &why));
 	if (peer)
 		peer_leave(peer);
 	if (!code)

@@ -16,8 +16,9 @@ PyObject *op_result(struct op_object *self, PyObject *unused)
 
 	if (!read_result(self, &result))
 		return NULL;
-	return Py_BuildValue("sIny#K", ferry_path_name(result.path), result.copies, result.bytes,
-			     result.note ? result.note : "", result.note_bytes, result.version);
+	return Py_BuildValue("sIny#KnN", ferry_path_name(result.path), result.copies, result.bytes,
+			     result.note ? result.note : "", result.note_bytes, result.version,
+			     result.relayed_bytes, from_text(result.relay_note));
 }
 
 PyObject *op_is_dead(struct op_object *self, PyObject *unused)

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TypeAlias
 
 from ._errors import InvalidArgument
@@ -27,6 +28,11 @@ UINT8 = BY_NAME["uint8"]
 
 def name_of(dtype: DType) -> str:
     return _NAMES.get(dtype) or "dlpack(code={}, bits={}, lanes={})".format(*dtype)
+
+
+@functools.cache
+def is_floating(dtype: DType) -> bool:
+    return name_of(dtype).startswith(("float", "bfloat"))
 
 
 def parse(dtype: object) -> DType:

@@ -8,12 +8,13 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from . import _core, torchrun
+from . import _core, _sharded, torchrun
 from ._arguments import SOURCES, Deadline, Timeout, wait_ns
 from ._background import Attempt, Call, interruptibly
 from ._errors import Cancelled, DeadlineExceeded, InvalidArgument, NotFound, OutOfRange, Unavailable
-from ._node import CONNECT_TIMEOUT, Node, Options
+from ._node import CONNECT_TIMEOUT, Node, Options, publishing_terms
 from ._peer import Peer
+from ._publication import Publication
 
 
 class Store(Protocol):
@@ -210,6 +211,34 @@ class Job:
         call.wait()
         self._barrier = None
         call.result()
+
+    def publish_state_dict(
+        self,
+        name: str,
+        state: Any,
+        version: int | None = None,
+        *,
+        dtype: object = None,
+        lease: Timeout = None,
+        stream: Any = None,
+        keep: int | None = 2,
+        copy: bool = True,
+        device: object = None,
+        timeout: Timeout = None,
+    ) -> Publication:
+        """Publish what this rank holds of a model. Every rank calls it, and waits for the others.
+
+        `state` is a module, or a dict of tensors, DTensors and ferry.Shard. `dtype` casts those of
+        floating-point types in the snapshot. The rest is as for Node.publish().
+        """
+        if not isinstance(name, str):
+            raise TypeError(
+                f"the first argument is a name, which is text, and not a {type(name).__name__}"
+            )
+        with _sharded.Agreement(self.node, name, self._limit_ns(timeout)) as agreement:
+            terms = publishing_terms(name, lease, None, copy, device, False)
+            terms = terms._replace(dtype=_sharded.cast_type(dtype))
+            return agreement.publish(state, version, stream, terms, keep)
 
     def close(self) -> None:
         """Leave the job and close the node, without waiting for any other rank."""

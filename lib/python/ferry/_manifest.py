@@ -238,7 +238,10 @@ class Reader:
         self._tree = manifest["tree"]
 
     def _make_up(self, arrived: Arrived) -> None:
-        self._parts = [(view, "ferry") for view in arrived.views]
+        # A job's shards have the name of their framework as their metadata.
+        named = [each for each in FRAMEWORKS if each.encode() == arrived.metadata]
+        framework: Framework = named[0] if named else "ferry"
+        self._parts = [(view, framework) for view in arrived.views]
         self._tree = tensors = [{"tensor": index} for index in range(len(arrived.views))]
         if arrived.names is not None:
             self._tree = {"dict": list(zip(map(key_of, arrived.names), tensors, strict=True))}

@@ -27,6 +27,7 @@ from ._operation import SLICE_NS, T, called_back
 from ._peer import Peer
 from ._publication import Content, Publication, Publications, Terms
 from ._receive import destination, post
+from ._relays import Relays
 from ._transfer import Transfer, Verb, blocks_of
 from ._watcher import Watcher
 
@@ -105,6 +106,7 @@ class Node:
         # The receives of state dicts that were dropped, and have yet to load their destinations.
         self._dropped_states: dict[Line, dict[Any, bool]] = {}
         self._publications = Publications()
+        self._relays = Relays()
         # Closing joins them. One that outlived its work could be freeing tensors as Python exits.
         self._threads: list[threading.Thread] = []
         self._threads_limit = 0
@@ -274,7 +276,7 @@ class Node:
         lend:     whether a borrow maps the memory, or gets a copy. By default only a snapshot is
                   lent. A tensor that has been lent must never be written again
         """
-        terms = _terms(name, lease, readers, copy, device, lend)
+        terms = publishing_terms(name, lease, readers, copy, device, lend)
         source = _bundle.source(tensor, stream)
         content = Content(source, stream, blocks_of(source, blocks, axis, stream), note)
         return self._publications.add(self, name, version, content, terms, keep)
@@ -294,12 +296,17 @@ class Node:
         lend: bool | None = None,
     ) -> Publication:
         """As publish(), for what Peer.send_state_dict() takes. Each tensor is also "NAME/KEY"."""
-        terms = _terms(name, lease, readers, copy, device, lend)
+        terms = publishing_terms(name, lease, readers, copy, device, lend)
         content = Content(_state.source(state, stream), stream)
         return self._publications.add(self, name, version, content, terms, keep)
 
     def withdraw(self, name: str, version: int | None = None) -> None:
-        """Withdraw that version of a name, or all of them, as Publication.withdraw() does."""
+        """Withdraw that version of a name, or all of them, as Publication.withdraw() does.
+
+        Without a version it also stops relaying the name, and lets go of that destination.
+        """
+        if version is None:
+            self._relays.close(name)
         self._publications.withdraw(name, version)
 
     def expose(
@@ -354,6 +361,7 @@ class Node:
             self._handle.shutdown()
             _open_nodes.discard(self)
             self._watcher.close()
+            self._relays.close_all()
             for thread in self._threads.copy():
                 thread.join()
             self._held, self._unaccepted = set(), []
@@ -371,7 +379,7 @@ class Node:
         return f"<ferry.Node {self.name!r}{state}>"
 
 
-def _terms(
+def publishing_terms(
     name: str, lease: Timeout, readers: int | None, copy: bool, device: object, lend: bool | None
 ) -> Terms:
     if not isinstance(name, str):
@@ -425,6 +433,7 @@ def _disown_all() -> None:
         # Another thread may have held these, and it is not in the child.
         node._lock, node._closing = threading.RLock(), threading.RLock()
         node._ordering, node._publications.lock = threading.RLock(), threading.RLock()
+        node._relays.lock = threading.RLock()
         node._is_closing = True
     _open_nodes.clear()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from . import _access, _blocks, _bundle, _core, _state
+from . import _access, _blocks, _bundle, _core, _sharded, _shards, _state
 from ._arguments import HOST, Part, Timeout, selection
 from ._array import Framework
 from ._background import briefly_or_interruptibly
@@ -264,9 +264,8 @@ class Peer:
         as it was, and the state dict for the next receive.
         """
         terms = self._terms(strict, device, framework)
-        return _state.receive(
-            Verb.RECV, self, key, into, stream, terms, step=step, timeout=timeout, path=path
-        )
+        options = {"step": step, "timeout": timeout, "path": path}
+        return _state.receive(_state.Call(Verb.RECV, self, key, options), into, stream, terms)
 
     def fetch_state_dict(
         self,
@@ -277,18 +276,30 @@ class Peer:
         version: int | None = None,
         at_least: int | None = None,
         wait: bool = False,
+        relay: bool = False,
+        atomic: bool = False,
         timeout: Timeout = None,
         path: str | None = None,
         stream: Any = None,
         device: object = None,
         framework: Framework | None = None,
     ) -> StateTransfer[Any]:
-        """Copy one whole version of a published state dict. See fetch() and recv_state_dict()."""
+        """Copy one version of a published state dict. See fetch() and recv_state_dict().
+
+        If a job has published it, this peer is any of its ranks. Only what `into` holds travels,
+        and that may have DTensors and ferry.Shard.
+
+        relay:   take it from readers that want the same, and pass it on until the next fetch
+        atomic:  leave `into` as it was if the fetch fails, at the price of a second copy meanwhile
+        """
         which = selection(version, at_least, wait, None)
         terms = self._terms(strict, device, framework)
-        return _state.receive(
-            Verb.FETCH, self, name, into, stream, terms, selection=which, timeout=timeout, path=path
-        )
+        options = {"selection": which, "timeout": timeout, "path": path}
+        call = _state.Call(Verb.FETCH, self, name, options, relay, atomic)
+        if not relay:
+            self.node._relays.close(name)
+        receive = _sharded.fetch if _shards.is_sharded(into) else _state.receive
+        return receive(call, into, stream, terms)
 
     def _terms(self, strict: bool, device: object, framework: Framework | None) -> Terms:
         own = self.node.framework

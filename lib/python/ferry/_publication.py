@@ -14,6 +14,7 @@ from . import _core
 from ._arguments import FOREVER, HOST, Deadline, Timeout, option_ns
 from ._blocks import Blocks
 from ._bundle import Posted
+from ._dtypes import DType
 from ._errors import Cancelled, Error, FailedPrecondition, InvalidArgument
 from ._operation import Operation
 from ._snapshot import Snapshot
@@ -36,6 +37,7 @@ class Content(NamedTuple):
     stream: Any
     blocks: Blocks | None = None
     note: bytes | str = b""
+    post: Callable[[_core.PostArguments], _core.Op] = lambda posted: _core.post(*posted)
 
 
 class Terms(NamedTuple):
@@ -44,6 +46,7 @@ class Terms(NamedTuple):
     copy: bool = False
     device: int | None = None
     lend: bool | None = None
+    dtype: DType | None = None
 
     def flags(self) -> int:
         lends = self.copy if self.lend is None else self.lend
@@ -60,10 +63,10 @@ class Version:
         self.node = node
         self._is_withdrawn = False
         self._snapshot = None
-        source, stream, blocks, note = content
+        source, stream, blocks, note, post = content
         try:
             if terms.copy:
-                self._snapshot = Snapshot(terms.device, terms.lend is True)
+                self._snapshot = Snapshot(terms.device, terms.lend is True, terms.dtype)
                 source, blocks = self._snapshot.take(source, stream, blocks)
             posted = arguments(
                 Verb.PUBLISH,
@@ -78,7 +81,7 @@ class Version:
                 flags=terms.flags(),
                 readers=terms.readers,
             )
-            self._op = _core.post(*posted)
+            self._op = post(posted)
         except BaseException:
             # A copy may still be queued.
             if self._snapshot:
@@ -240,8 +243,9 @@ class Publications:
     ) -> Publication:
         if keep is not None and operator.index(keep) < 0:
             raise InvalidArgument(f"keep is None or at least 0, and {keep} is not")
-        if terms.device is not None and not terms.copy:
-            raise InvalidArgument("a device is for a snapshot, and copy=False takes none")
+        if not terms.copy and (terms.device is not None or terms.dtype):
+            what = "dtype" if terms.dtype else "device"
+            raise InvalidArgument(f"a {what} is for a snapshot, and copy=False takes none")
         number, last = self._count(name, None if number is None else operator.index(number))
         try:
             version = Version(node, name, number, content, terms)

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import array
 import collections
+import contextlib
 import os
 import sys
 import threading
@@ -12,11 +13,11 @@ import time
 from typing import Any, NamedTuple
 
 from . import _core, _dtypes, _streams, _views
-from ._arguments import HOST, device_name
+from ._arguments import FOREVER, HOST, device_name
 from ._array import Array, View
 from ._blocks import Blocks, on_host
 from ._bundle import Posted
-from ._errors import Error, ResourceExhausted
+from ._errors import Error, InvalidArgument, ResourceExhausted
 from ._members import Bundled, Prepared, at_member, own_member
 from ._views import Operand
 
@@ -141,9 +142,13 @@ def _picked(view: View, blocks: Blocks | None) -> tuple[int, ...]:
 
 
 class Snapshot:
-    """Dense copies of one version's tensors, each on its own device unless one is given."""
+    """Dense copies of one version's tensors, each on its own device unless one is given.
 
-    def __init__(self, device: int | None, must_share: bool) -> None:
+    `dtype` is that of the copies of floating-point tensors.
+    """
+
+    def __init__(self, device: int | None, must_share: bool, dtype: _dtypes.DType | None) -> None:
+        self._dtype = dtype
         self._pool = _pool
         self._device = device
         self._must_share = must_share
@@ -184,9 +189,8 @@ class Snapshot:
         places = []
         for view in sources:
             where = view.device if self._device is None else self._device
-            places.append(
-                View(None, sizes[where], where, view.dtype, _picked(view, picks), None, True)
-            )
+            dtype = self._dtype if self._dtype and _dtypes.is_floating(view.dtype) else view.dtype
+            places.append(View(None, sizes[where], where, dtype, _picked(view, picks), None, True))
             sizes[where] += _padded(places[-1].nbytes)
         for where, nbytes in (+sizes).items():
             self._blocks[where] = self._get_block(where, nbytes)
@@ -214,8 +218,36 @@ class Snapshot:
             self._pool.put(self._blocks.popitem()[1], is_reusable)
 
 
+def _cast(to: View, source: Operand) -> None:
+    """PyTorch does it, so that each bit is as from its own cast."""
+    tensor, view, stream = source
+    is_torch = _views.framework_of(tensor) == "torch"
+    try:
+        given = tensor if is_torch else Array(view._replace(readonly=False)).torch()
+        dense = Array(to._replace(readonly=False)).torch()
+    except Error as error:
+        raise InvalidArgument(f"casting takes PyTorch: {error}") from None
+    with contextlib.ExitStack() as stack:
+        if (
+            stream
+            and view.device != HOST
+            and stream.native != _streams.of_torch(view.device).native
+        ):
+            given.record_stream(
+                stack.enter_context(_streams.working_on("torch", view.device, stream))
+            )
+        elif stream and view.device == HOST:
+            _core.wait_event(_core.record_event(stream.handle), FOREVER)
+        # A copy between devices would cast on the host, where a NaN gets other bits.
+        dense.copy_(given if to.device == view.device else given.to(dense.dtype))
+    if stream and not is_torch:
+        _core.wait_event(_core.record_event(stream.handle), FOREVER)
+
+
 def _copy(to: View, source: Operand, picks: Blocks | None) -> None:
     tensor, view, stream = source
+    if to.dtype != view.dtype:
+        return _cast(to, source) if to.nbytes else None
     framework = _views.framework_of(tensor)
     # Only these two allocators keep freed memory from other work until a stream is past it.
     in_stream_order = framework in ("torch", "cupy") and view.device != HOST

@@ -11,8 +11,8 @@ import contextlib
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core, _load, _views
 from ._arguments import FOREVER, HOST, Timeout
@@ -62,6 +62,39 @@ class StateTransfer(Transfer[T]):
     """The sending, receiving or fetching of a state dict."""
 
     __slots__ = ()
+
+    @property
+    def relayed_bytes(self) -> int:
+        """How many of a fetch's bytes came from other readers, and not from their owners."""
+        return self._result()[5]
+
+    @property
+    def relay_note(self) -> str | None:
+        """Why a fetch with relay=True passes nothing on, or to some readers only; else None."""
+        return self._result()[6]
+
+
+class Call(NamedTuple):
+    """A call that receives or fetches, but for its destination."""
+
+    verb: Verb
+    peer: Peer
+    key: str
+    options: dict[str, Any]
+    relay: bool = False
+    atomic: bool = False
+
+    @contextlib.contextmanager
+    def arguments(
+        self, into: Bundled | None, device: int, places: object = None, **more: Any
+    ) -> Iterator[_core.PostArguments]:
+        """They are good within the block."""
+        options, relays = self.options | more, self.peer.node._relays
+        with relays.posting(self.key, into) if self.relay else contextlib.nullcontext() as relay:
+            if places or relay or self.atomic:
+                flags = _core.SHARDS_ATOMIC if self.atomic else 0
+                options["selection"] = *options["selection"], (places, relay, flags)
+            yield arguments(self.verb, self.peer._handle, self.key, into, device, **options)
 
 
 class _StateReceive(Receive[T], StateTransfer[T]):
@@ -124,6 +157,7 @@ class _StateReceive(Receive[T], StateTransfer[T]):
                 self._tensor = state
 
     def _load(self, op: _core.Op) -> Any:
+        self._node._relays.tidy(self._key)
         if not op.is_bundle():
             instead = "fetch()" if self._verb is Verb.FETCH else "recv()"
             raise InvalidArgument(f"it is no state dict but a tensor, which {instead} can take")
@@ -180,14 +214,8 @@ class _StateReceive(Receive[T], StateTransfer[T]):
                 self.add_done_callback(_StateReceive._finish_alone)
 
 
-def receive(
-    verb: Verb, peer: Peer, key: str, into: Any, stream: Any, terms: Terms, **options: Any
-) -> StateTransfer[Any]:
+def receive(call: Call, into: Any, stream: Any, terms: Terms) -> StateTransfer[Any]:
     """A destination that the library refuses, say for an overlap, is loaded afterwards."""
-
-    def post(operand: Bundled | None, device: int, **more: Any) -> _core.PostArguments:
-        return arguments(verb, peer._handle, key, operand, device, **options, **more)
-
     flags = 0 if terms.strict else _core.OP_PARTIAL
     if terms.device is None and (isinstance(into, Bundle) or _is_flat(into)):
         with contextlib.suppress(InvalidArgument):
@@ -195,13 +223,15 @@ def receive(
             prepared = bundle._prepared(True, _as_destination)
             bundled = Bundled(bundle, prepared, prepared.stream(stream))
             survey = functools.partial(Destination, into, False, terms)
-            posted = post(bundled, HOST, flags=flags)
-            return _StateReceive(posted, peer, bundled, survey, True)
+            with call.arguments(bundled, HOST, flags=flags) as posted:
+                return _StateReceive(posted, call.peer, bundled, survey, True)
     destination = Destination(into, stream, terms)
     if in_place := destination.prepare():
-        with contextlib.suppress(InvalidArgument):
-            bundled = Bundled(None, in_place, destination.stream)
-            posted = post(bundled, HOST, flags=flags)
-            return _StateReceive(posted, peer, bundled, lambda: destination, True)
-    posted = post(None, destination.device, stream=destination.stream)
-    return _StateReceive(posted, peer, None, lambda: destination, into is not None)
+        bundled = Bundled(None, in_place, destination.stream)
+        with (
+            contextlib.suppress(InvalidArgument),
+            call.arguments(bundled, HOST, flags=flags) as posted,
+        ):
+            return _StateReceive(posted, call.peer, bundled, lambda: destination, True)
+    with call.arguments(None, destination.device, stream=destination.stream) as posted:
+        return _StateReceive(posted, call.peer, None, lambda: destination, into is not None)

@@ -32,6 +32,7 @@ class Verb(IntEnum):
     RECV_ANY = 7
     PUBLISH = 8
     EXPOSE = 9
+    PUBLISH_SHARDS = 10
 
 
 # Places in what arguments() gives.
