@@ -24,6 +24,12 @@ LIMIT_S = 30
 LEFT_BEHIND = ("mooncake", "torch", "__KMP_REGISTERED_LIB")
 
 
+def remove_left_behind(pid: int) -> None:
+    for name in LEFT_BEHIND:
+        for file in Path("/dev/shm").glob(f"{name}_{pid}_*"):
+            file.unlink(missing_ok=True)
+
+
 class Session:
     def __init__(
         self, python: str, environment: dict[str, str], start: Json, package: str = "drivers"
@@ -83,8 +89,6 @@ class Session:
         with self.leader:
             self.signal(signal.SIGKILL)
         for pid in self.pids:
-            for name in LEFT_BEHIND:
-                for file in Path("/dev/shm").glob(f"{name}_{pid}_*"):
-                    file.unlink(missing_ok=True)
+            remove_left_behind(pid)
         self.pids = []
         self.directory.cleanup()
