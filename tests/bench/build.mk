@@ -26,10 +26,11 @@ $(BUILD)/tests/bench/scale: $(BUILD)/obj/tests/bench/scale.o $(BUILD)/lib/libfer
 	$(Q)$(LINK) -o $@ $^ $(LIB_LDLIBS)
 
 # These see only the public headers, and LD_LIBRARY_PATH gives them another build's library.
-CLIENT_BENCHMARKS := $(addprefix $(BUILD)/tests/bench/,instructions growth)
+CLIENT_BENCHMARKS := $(addprefix $(BUILD)/tests/bench/,instructions growth plan)
 $(BUILD)/obj/tests/bench/instructions.o: FERRY_CPPFLAGS += -Itools/ferry
 $(BUILD)/tests/bench/instructions: $(call objects,tests/bench/instructions.c)
 $(BUILD)/tests/bench/growth: $(call objects,$(wildcard tests/bench/growth/*.c))
+$(BUILD)/tests/bench/plan: $(call objects,tests/bench/plan.c)
 $(CLIENT_BENCHMARKS): $(BUILD)/lib/libferry.so
 	$(call say,LD)
 	@mkdir -p $(@D)

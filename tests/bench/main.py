@@ -24,7 +24,7 @@ from .contenders import PEERS
 from .contest import run_row
 from .model_contenders import MODEL_CONTENDERS
 from .model_contest import ModelContest, Terms
-from .processes import BUILD, COPY_THREADS, CPUS, ROOT
+from .processes import BUILD, COPY_THREADS, CPUS, ROOT, cpu_meter
 from .rows import ROWS, AnyRow, ModelRow, ProgramRow, Row
 from .work import Json, RunFailed, Setting
 
@@ -78,15 +78,9 @@ def lacking(row: AnyRow) -> list[str]:
 
 def busy_cpus() -> float:
     """How many CPUs other programs are using now."""
-
-    def ticks() -> tuple[int, int]:
-        counts = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
-        return sum(counts) - counts[3] - counts[4], sum(counts)
-
-    before = ticks()
+    busy = cpu_meter()
     time.sleep(0.3)
-    busy, total = (now - then for now, then in zip(ticks(), before, strict=True))
-    return busy / max(total, 1) * (os.cpu_count() or 1)
+    return busy()
 
 
 def describe_machine() -> Json:

@@ -81,6 +81,21 @@ def children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def cpu_meter() -> Callable[[], float]:
+    """What it gives tells how many of the machine's CPUs have been busy since, on average."""
+
+    def ticks() -> tuple[int, int]:
+        counts = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+        return sum(counts) - counts[3] - counts[4], sum(counts)
+
+    def busy_cpus() -> float:
+        busy, total = (now - then for now, then in zip(ticks(), before, strict=True))
+        return busy / max(total, 1) * (os.cpu_count() or 1)
+
+    before = ticks()
+    return busy_cpus
+
+
 def run_pair(argv_of: Callable[[int, bool], list[str]], environment: dict[str, str]) -> PairRun:
     """`argv_of` takes the port, and whether it is for the client."""
     environment = peer_environment(environment)

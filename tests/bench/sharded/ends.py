@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import ferry
 
+from ..processes import cpu_meter
 from .crew import Process, on_each
 from .llama import Model, Shards, Weights, fully_sharded, tensor_parallel
 
@@ -27,6 +28,8 @@ def seconds_of(spans: Sequence[Span]) -> float:
 
 
 class End:
+    address = "127.0.0.1"
+
     def __init__(self, model: Model, shards: Shards) -> None:
         self.weights = Weights(model, shards)
 
@@ -60,12 +63,11 @@ class Trainer(End):
 
 
 class Worker(End):
-    def __init__(self, model: Model, rank: int, ranks: int, host: str = "127.0.0.1") -> None:
+    def __init__(self, model: Model, rank: int, ranks: int) -> None:
         super().__init__(model, tensor_parallel(model, rank, ranks))
-        self.host = host
 
     def connect(self, trainer: str) -> None:
-        self.node = ferry.Node(listen=f"{self.host}:0")
+        self.node = ferry.Node(listen=f"{self.address}:0")
         self.peer = self.node.connect(trainer)
 
     def fetch(self, version: int, **options: Any) -> Span:
@@ -83,6 +85,7 @@ class Worker(End):
 class Update(NamedTuple):
     publishing_s: float
     fetching_s: float
+    busy_cpus: float  # of the whole machine, during the fetches
 
 
 def update(
@@ -95,6 +98,8 @@ def update(
     """Publishes new values, fetches them with those options, and checks every weight."""
     on_each(trainers, End.fill, version)
     publishing = on_each(trainers, Trainer.publish, version, keep=keep)
+    busy_cpus = cpu_meter()
     fetching = on_each(workers, Worker.fetch, version, **options)
+    result = Update(seconds_of(publishing), seconds_of(fetching), busy_cpus())
     on_each(workers, End.check, version)
-    return Update(seconds_of(publishing), seconds_of(fetching))
+    return result

@@ -16,13 +16,17 @@ from pathlib import Path
 from .. import figures
 from ..main import describe_machine
 from ..work import CannotRun, Json, RunFailed
-from . import gpu
+from . import gpu, links, memory, planning
 from .crew import apart
 from .results import HEADING, Figure, Terms
 
 ROWS: dict[str, Callable[[Terms], Iterator[Figure]]] = {
+    "relay": links.relay,
+    "fsdp": links.fsdp,
     "gpu-fetch": gpu.reshard,
     "gpu-pause": gpu.pause,
+    "memory": memory.extra_memory,
+    "plan": planning.plan,
 }
 
 
@@ -35,7 +39,7 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("patterns", nargs="*", metavar="ROW", help="a row, or a pattern like 'gpu-*'; default all")
-    add("--rounds", type=int, default=7, metavar="N", help="versions after the first (7)")
+    add("--rounds", type=int, default=5, metavar="N", help="versions after the first (5)")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu: host memory for gpu-*")
     add("--shrink", action="store_true", help="few and small tensors, to see that the rows run")
     add("--json", type=Path, metavar="FILE", help="also write all figures there, after each row")
