@@ -65,7 +65,7 @@ static void check(const struct work *work, const struct ferry_plan *plan)
 	for (size_t i = 0; i < count; i++) {
 		struct ferry_plan_entry expected = expected_entry(work, i);
 
-		if (memcmp(&entries[i], &expected, sizeof(expected)))
+		if (memcmp(&entries[i], &expected, sizeof(expected)) != 0)
 			errx(1, "entry %zu of the plan is wrong", i);
 	}
 }
@@ -126,7 +126,7 @@ int main(int argc, char **argv)
 {
 	struct work work;
 
-	if (argc != 4 || (strcmp(argv[1], "cut") && strcmp(argv[1], "spread")) ||
+	if (argc != 4 || (strcmp(argv[1], "cut") != 0 && strcmp(argv[1], "spread") != 0) ||
 	    atoi(argv[2]) < 1 || atoi(argv[3]) < 1)
 		errx(2, "usage: plan cut|spread TENSORS OWNERS");
 	work = (struct work){ !strcmp(argv[1], "cut"), atoi(argv[2]), atoi(argv[3]) };

@@ -72,6 +72,8 @@ def test_row_that_cannot_run_says_why():
 def test_wrong_weight_fails_the_row():
     prefix = subprocess.check_output([ROOT / "tests/python/frameworks"], text=True).strip()
     program = (f"{prefix}/bin/python", "-Bc", WRONG_WEIGHT)
-    done = weights("gpu-fetch", "--device=cpu", program=program, PYTHONPATH=f"{ROOT}:{BUILD}/python")
+    done = weights(
+        "gpu-fetch", "--device=cpu", program=program, PYTHONPATH=f"{ROOT}:{BUILD}/python"
+    )
     assert "layers.1.self_attn.v_proj.weight is not version 1" in done.stdout, done.stderr
     assert done.returncode == 1

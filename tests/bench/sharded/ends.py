@@ -56,7 +56,7 @@ class Trainer(End):
     def join(self, members: list[str]) -> None:
         self.job = ferry.Job(members, self.rank)
 
-    def publish(self, version: int, **options: Any) -> Span:
+    def publish(self, /, version: int, **options: Any) -> Span:
         start = time.monotonic()
         self.job.publish_state_dict(NAME, self.state, version, **options)
         return self.span_since(start)
@@ -70,7 +70,7 @@ class Worker(End):
         self.node = ferry.Node(listen=f"{self.address}:0")
         self.peer = self.node.connect(trainer)
 
-    def fetch(self, version: int, **options: Any) -> Span:
+    def fetch(self, /, version: int, **options: Any) -> Span:
         start = time.monotonic()
         fetch = self.peer.fetch_state_dict(NAME, self.weights.shards, version=version, **options)
         fetch.wait()

@@ -34,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench/weights",
         description="Measures how sharded weights get from a trainer to its workers. It takes "
-        "python3 if that has PyTorch, and otherwise installs one for the CPU. Run make bench first.",
+        "python3 if that has PyTorch, and else installs one for the CPU. Run make bench first.",
         epilog=f"rows: {', '.join(ROWS)}",
     )
     add = parser.add_argument

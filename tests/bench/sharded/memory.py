@@ -17,7 +17,7 @@ from .ends import End, Trainer, Worker
 from .network import Network
 from .results import Figure, Target, Terms
 
-DIVISOR = 4  # which leaves 957 MiB
+DIVISOR = 4  # which leaves 479 MiB for each process
 RANKS, WORKERS, KEEP = 2, 2, 2
 WORKER_LIMIT = 256 * MIB
 # A tenth of a shard is left for the node and its connections.
@@ -42,11 +42,12 @@ def reset_peak(end: End) -> int:
 
 
 def extra_memory(terms: Terms) -> Iterator[Figure]:
-    """Each worker holds the whole model. A figure is the most of any process in any version."""
+    """A figure is the most of any process in any version."""
     model, version = terms.model(DIVISOR), 0
     with Network(None) as network:
         trainers = network.hosts(RANKS, lambda rank: Trainer(model, rank, RANKS))
-        workers = network.hosts(WORKERS, lambda _: Worker(model, 0, 1))
+        # They are replicas of one rank of two, so that one can relay to the other.
+        workers = network.hosts(WORKERS, lambda _: Worker(model, 0, 2))
         ends = [*trainers, *workers]
         # This brings in the pattern's own memory, and PyTorch's code for it.
         on_each(ends, End.fill, version)
@@ -67,7 +68,8 @@ def extra_memory(terms: Terms) -> Iterator[Figure]:
                 trainer_extra = max(trainer_extra, *extra[:RANKS])
                 worker_extra = max(worker_extra, *extra[RANKS:])
             if "atomic" in options:
-                yield Figure(what, "bytes", worker_extra, "its weights", model.nbytes)
+                weights = max(on_each(workers, End.nbytes))
+                yield Figure(what, "bytes", worker_extra, "its weights", weights)
             else:
                 target = Target("under", 1)
                 yield Figure(what, "bytes", worker_extra, "the limit", WORKER_LIMIT, target)
