@@ -80,6 +80,20 @@ static void put_table_after(struct gpu *gpu, struct ferry_gather_table *table,
 		put_table(gpu, table);
 }
 
+static enum ferry_code launch(struct gpu *gpu, struct ferry_stream *stream,
+			      const struct ferry_copy *copy, struct ferry_status *why)
+{
+	struct ferry_gather_table *table;
+	enum ferry_code code;
+
+	pthread_mutex_lock(&gpu->lock);
+	code = ferry_gather_launch(&gpu->gatherer, stream, copy, &table, why);
+	pthread_mutex_unlock(&gpu->lock);
+	if (table)
+		put_table_after(gpu, table, stream);
+	return code;
+}
+
 static enum ferry_code gather_piece(struct gpu *gpu, struct ferry_stream *stream, char *to,
 				    bool to_gpu, const struct ferry_data_segment *from,
 				    size_t offset, size_t bytes, struct ferry_status *why)
@@ -92,15 +106,27 @@ static enum ferry_code gather_piece(struct gpu *gpu, struct ferry_stream *stream
 		.to_gpu = to_gpu,
 		.from_gpu = true,
 	};
-	struct ferry_gather_table *table;
-	enum ferry_code code;
 
-	pthread_mutex_lock(&gpu->lock);
-	code = ferry_gather_launch(&gpu->gatherer, stream, &copy, &table, why);
-	pthread_mutex_unlock(&gpu->lock);
-	if (table)
-		put_table_after(gpu, table, stream);
-	return code;
+	return launch(gpu, stream, &copy, why);
+}
+
+enum ferry_code ferry_gather_segments(const struct ferry_data_segment *to,
+				      const struct ferry_data_segment *from, uint32_t count,
+				      struct ferry_stream *stream, struct ferry_status *why)
+{
+	const struct ferry_copy copy = {
+		.to = { NULL, to, count },
+		.from = { NULL, from, count },
+		.bytes = ferry_data_segment_end(&to[count - 1]),
+		.to_gpu = true,
+		.from_gpu = true,
+	};
+	struct ferry_executor *executor;
+	struct gpu *gpu = NULL;
+	enum ferry_code code = ferry_executor_get(from->device, &executor, why);
+
+	code = code ?: ferry_executor_resource(executor, &gpu_type, (void **)&gpu, why);
+	return code ?: launch(gpu, stream, &copy, why);
 }
 
 static enum ferry_code empty_bounce(struct ferry_stream *stream,

@@ -15,4 +15,9 @@ enum ferry_code ferry_gather_dense(const struct ferry_data_segment *to,
 				   const struct ferry_data_segment *from,
 				   struct ferry_stream *stream, struct ferry_status *why);
 
+/* Queues one kernel for so many pairs of segments, which are all on the stream's GPU. */
+enum ferry_code ferry_gather_segments(const struct ferry_data_segment *to,
+				      const struct ferry_data_segment *from, uint32_t count,
+				      struct ferry_stream *stream, struct ferry_status *why);
+
 #endif

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Copying a tensor within this process. */
+/* Copying a tensor or a bundle within this process. */
 #ifndef FERRY_COPY_H
 #define FERRY_COPY_H
 
 #include <ferry/blocks.h>
+#include <ferry/bundle.h>
 #include <ferry/stream.h>
 
 FERRY_BEGIN_DECLS
@@ -34,6 +35,17 @@ FERRY_BEGIN_DECLS
 FERRY_API enum ferry_code ferry_tensor_copy(const struct ferry_tensor *to,
 					    const struct ferry_tensor *from,
 					    const struct ferry_blocks *from_blocks,
+					    struct ferry_stream *stream, struct ferry_status *why);
+
+/**
+ * ferry_bundle_copy() - ferry_tensor_copy() for each member of a bundle, by position.
+ * @to: Its members have no gaps, and lie outside @from's memory. Those that are tied are copied once, and
+ *      have to be tied in @from.
+ * @from: It has as many members, of the same types and shapes.
+ * @stream: As for ferry_tensor_copy(). If both bundles lie on its GPU, one kernel copies all.
+ * @why: The cause of a failure, which names the member.
+ */
+FERRY_API enum ferry_code ferry_bundle_copy(struct ferry_bundle *to, struct ferry_bundle *from,
 					    struct ferry_stream *stream, struct ferry_status *why);
 
 FERRY_END_DECLS

@@ -97,6 +97,22 @@ static PyObject *copy(PyObject *module, PyObject *args)
 	return code ? raise_status(&why) : Py_NewRef(Py_None);
 }
 
+static PyObject *copy_bundle(PyObject *module, PyObject *args)
+{
+	struct ferry_bundle *to, *from;
+	PyObject *destination, *source;
+	struct ferry_stream *stream;
+	struct ferry_status why;
+	enum ferry_code code;
+
+	if (!PyArg_ParseTuple(args, "OOO&", &destination, &source, to_stream, &stream))
+		return NULL;
+	to = bundle_of(destination);
+	from = bundle_of(source);
+	WITHOUT_GIL(code = ferry_bundle_copy(to, from, stream, &why));
+	return code ? raise_status(&why) : Py_NewRef(Py_None);
+}
+
 static PyObject *is_frozen(PyObject *module, PyObject *address)
 {
 	struct ferry_memory_info info = { sizeof(info) };
@@ -249,6 +265,7 @@ PyMethodDef memory_functions[] = {
 	{ "deregister", deregister_memory, METH_O },
 	{ "flush_cache", flush_cache, METH_NOARGS },
 	{ "copy", copy, METH_VARARGS },
+	{ "copy_bundle", copy_bundle, METH_VARARGS },
 	{ "is_frozen", is_frozen, METH_O },
 	{ "make_stream", make_stream, METH_VARARGS },
 	{ "record_event", record_event, METH_O },

@@ -5,20 +5,21 @@ from __future__ import annotations
 
 import array
 import collections
-import contextlib
 import os
 import sys
 import threading
 import time
+import weakref
 from typing import Any, NamedTuple
 
-from . import _core, _dtypes, _streams, _views
-from ._arguments import FOREVER, HOST, device_name
+from . import _copying, _core, _dtypes, _views
+from ._arguments import HOST, device_name
 from ._array import Array, View
 from ._blocks import Blocks, on_host
 from ._bundle import Posted
-from ._errors import Error, InvalidArgument, ResourceExhausted
-from ._members import Bundled, Prepared, at_member, own_member
+from ._copying import Copier
+from ._errors import ResourceExhausted
+from ._members import Bundled, Prepared
 from ._views import Operand
 
 SPARE_SECONDS = 30
@@ -35,6 +36,8 @@ class Block(NamedTuple):
     device: int
     nbytes: int
     is_private: bool
+    # The last that filled it, by its places.
+    copiers: dict[object, Copier]
 
 
 class _Pool:
@@ -71,10 +74,10 @@ class _Pool:
     def _allocate(self, device: int, nbytes: int, must_share: bool) -> Block:
         if device == HOST and self._shared >= _MAX_SHARED_BLOCKS and not must_share:
             view = _views.operand(bytearray(nbytes + _ALIGNMENT)).view
-            return Block(view.owner, view.data + -view.data % _ALIGNMENT, HOST, nbytes, True)
+            return Block(view.owner, view.data + -view.data % _ALIGNMENT, HOST, nbytes, True, {})
         owner, data = _core.allocate(View(None, 0, device, _dtypes.UINT8, (nbytes,), None, False))
         self._shared += device == HOST
-        return Block(owner, data, device, nbytes, False)
+        return Block(owner, data, device, nbytes, False, {})
 
     def get(self, device: int, nbytes: int, must_share: bool) -> Block:
         with self._lock:
@@ -141,6 +144,43 @@ def _picked(view: View, blocks: Blocks | None) -> tuple[int, ...]:
     return (*view.shape[:axis], len(on_host(indices)), *view.shape[axis + 1 :])
 
 
+class _Places:
+    """Where some views' copies lie, counting from 0 in a block on each device. Ties stay."""
+
+    def __init__(
+        self,
+        sources: list[View],
+        device: int | None,
+        dtype: _dtypes.DType | None,
+        picks: Blocks | None,
+    ) -> None:
+        self.sizes = collections.Counter[int]()
+        self._views: list[View] = []
+        firsts: dict[object, int] = {}
+        for index, view in enumerate(sources):
+            if (first := firsts.setdefault(view.identity, index)) < index:
+                self._views.append(self._views[first])
+                continue
+            where = view.device if device is None else device
+            kind = dtype if dtype and _dtypes.is_floating(view.dtype) else view.dtype
+            place = View(None, self.sizes[where], where, kind, _picked(view, picks), None, True)
+            self._views.append(place)
+            self.sizes[where] += _padded(place.nbytes)
+        self.firsts = list(firsts.values())
+
+    def within(self, blocks: dict[int, Block]) -> list[View]:
+        return [
+            View(block.owner, block.data + each.data, *each[2:])
+            if (block := blocks.get(each.device))
+            else each
+            for each in self._views
+        ]
+
+
+# Those of a prepared bundle, by the device and the type that were asked for.
+_places = weakref.WeakKeyDictionary[Prepared, dict[object, _Places]]()
+
+
 class Snapshot:
     """Dense copies of one version's tensors, each on its own device unless one is given.
 
@@ -148,9 +188,8 @@ class Snapshot:
     """
 
     def __init__(self, device: int | None, must_share: bool, dtype: _dtypes.DType | None) -> None:
-        self._dtype = dtype
+        self._form = device, dtype
         self._pool = _pool
-        self._device = device
         self._must_share = must_share
         self._blocks: dict[int, Block] = {}
 
@@ -162,44 +201,29 @@ class Snapshot:
         picks = blocks and (blocks[0], bytes(on_host(blocks[1])))
         every = picks and (picks[0], array.array("q", range(len(on_host(picks[1])))).tobytes())
         if isinstance(source, Operand):
-            (dense,) = self._place([source.view], picks)
-            _copy(dense, source, picks)
+            self._get_blocks(places := _Places([source.view], *self._form, picks))
+            (dense,) = places.within(self._blocks)
+            _copying.copy(dense, source, picks)
             return Operand(Array(dense), dense, source.stream), every
-        return self._take_bundle(source.view, stream, picks), every
+        copier = self._copier(source.view, picks)
+        return Bundled(None, copier.copied, copier.run(source.view, stream, picks)), every
 
-    def _take_bundle(self, prepared: Prepared, stream: Any, picks: Blocks | None) -> Bundled:
-        """Tied members stay tied."""
-        sources, firsts = prepared.operands(stream), dict[object, int]()
-        ties = [firsts.setdefault(each.view.identity, index) for index, each in enumerate(sources)]
-        places = self._place([sources[index].view for index in firsts.values()], picks)
-        copies = dict(zip(firsts.values(), places, strict=True))
-        for index, dense in copies.items():
-            try:
-                _copy(dense, sources[index], picks)
-            except Error as error:
-                raise at_member(prepared.name_of(index), error) from None
-        members = [own_member(copies[tie]) for tie in ties]
-        copied = Prepared(members, prepared.names, prepared.flags, prepared.metadata)
-        return Bundled(
-            None, copied, _streams.behind((each.stream for each in sources), prepared.device)
-        )
+    def _copier(self, source: Prepared, picks: Blocks | None) -> Copier:
+        """A bundle that is published again finds the one that it has left with a block."""
+        known = {} if picks else _places.setdefault(source, {})
+        if (places := known.get(self._form)) is None:
+            views = [each.view for each in source.members]
+            places = known[self._form] = _Places(views, *self._form, picks)
+        self._get_blocks(places)
+        kept = next(iter(self._blocks.values())).copiers if len(self._blocks) == 1 else {}
+        if (copier := kept.get(places)) is None:
+            kept.clear()
+            copier = kept[places] = Copier(source, places.within(self._blocks), places.firsts)
+        return copier
 
-    def _place(self, sources: list[View], picks: Blocks | None) -> list[View]:
-        sizes = collections.Counter[int]()
-        places = []
-        for view in sources:
-            where = view.device if self._device is None else self._device
-            dtype = self._dtype if self._dtype and _dtypes.is_floating(view.dtype) else view.dtype
-            places.append(View(None, sizes[where], where, dtype, _picked(view, picks), None, True))
-            sizes[where] += _padded(places[-1].nbytes)
-        for where, nbytes in (+sizes).items():
-            self._blocks[where] = self._get_block(where, nbytes)
-        return [
-            View(block.owner, block.data + each.data, *each[2:])
-            if (block := self._blocks.get(each.device))
-            else each
-            for each in places
-        ]
+    def _get_blocks(self, places: _Places) -> None:
+        for device, nbytes in (+places.sizes).items():
+            self._blocks[device] = self._get_block(device, nbytes)
 
     def _get_block(self, device: int, nbytes: int) -> Block:
         try:
@@ -216,42 +240,3 @@ class Snapshot:
         """Nothing reads it any more. If nothing writes it either, it is reusable."""
         while self._blocks:
             self._pool.put(self._blocks.popitem()[1], is_reusable)
-
-
-def _cast(to: View, source: Operand) -> None:
-    """PyTorch does it, so that each bit is as from its own cast."""
-    tensor, view, stream = source
-    is_torch = _views.framework_of(tensor) == "torch"
-    try:
-        given = tensor if is_torch else Array(view._replace(readonly=False)).torch()
-        dense = Array(to._replace(readonly=False)).torch()
-    except Error as error:
-        raise InvalidArgument(f"casting takes PyTorch: {error}") from None
-    with contextlib.ExitStack() as stack:
-        if (
-            stream
-            and view.device != HOST
-            and stream.native != _streams.of_torch(view.device).native
-        ):
-            given.record_stream(
-                stack.enter_context(_streams.working_on("torch", view.device, stream))
-            )
-        elif stream and view.device == HOST:
-            _core.wait_event(_core.record_event(stream.handle), FOREVER)
-        # A copy between devices would cast on the host, where a NaN gets other bits.
-        dense.copy_(given if to.device == view.device else given.to(dense.dtype))
-    if stream and not is_torch:
-        _core.wait_event(_core.record_event(stream.handle), FOREVER)
-
-
-def _copy(to: View, source: Operand, picks: Blocks | None) -> None:
-    tensor, view, stream = source
-    if to.dtype != view.dtype:
-        return _cast(to, source) if to.nbytes else None
-    framework = _views.framework_of(tensor)
-    # Only these two allocators keep freed memory from other work until a stream is past it.
-    in_stream_order = framework in ("torch", "cupy") and view.device != HOST
-    _core.copy(to, view, stream and stream.handle, not in_stream_order, picks)
-    if framework == "torch" and in_stream_order and stream and stream.native:
-        torch = sys.modules["torch"]
-        tensor.record_stream(torch.cuda.ExternalStream(stream.native, view.device))

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* ferry_tensor_copy(), on the host, the stand-in libcuda and a real GPU. */
+/* ferry_tensor_copy() and ferry_bundle_copy(), on the host, the stand-in libcuda and a real GPU. */
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -268,6 +268,115 @@ TEST_F(gpus, threads_copy_at_once)
 		pthread_join(threads[i], &failed);
 		EXPECT_EQ(NULL, failed);
 	}
+}
+
+#define MEMBERS 5
+
+static struct ferry_bundle *bundle_of(const struct ferry_tensor *const *tensors, size_t count)
+{
+	struct ferry_bundle_member members[MEMBERS];
+	struct ferry_bundle *bundle = NULL;
+
+	for (size_t i = 0; i < count; i++)
+		members[i] = (struct ferry_bundle_member){ .tensor = *tensors[i] };
+	ferry_bundle_create(members, count, NULL, &bundle, &last);
+	return bundle;
+}
+
+/* Releases both. */
+static enum ferry_code copy_bundle(struct ferry_bundle *to, struct ferry_bundle *from,
+				   struct ferry_stream *stream)
+{
+	enum ferry_code code = ferry_bundle_copy(to, from, stream, &last);
+
+	if (!code && stream)
+		code = ferry_stream_wait(stream, PATIENCE_NS, &last);
+	ferry_bundle_release(to);
+	ferry_bundle_release(from);
+	return code;
+}
+
+/* The last member is tied to the first. */
+static bool bundle_copies_right(unsigned int seed, enum view_memory kind, enum place place,
+				struct ferry_stream *stream)
+{
+	const struct ferry_tensor *sources[MEMBERS], *places[MEMBERS];
+	struct view from[MEMBERS - 1];
+	struct dense to[MEMBERS - 1];
+	bool right;
+
+	for (size_t i = 0; i < ARRAY_SIZE(from); i++) {
+		/* A member has no list of blocks. */
+		for (;; view_free(&from[i])) {
+			seed += 1000;
+			if (!view_at_random(&from[i], form_at_random(seed, 3000, 0), kind, false,
+					    false))
+				return false;
+			if (!from[i].options.blocks)
+				break;
+		}
+		if (!dense_new(&to[i], place, &from[i].form))
+			return false;
+		sources[i] = &from[i].tensor;
+		places[i] = &to[i].tensor;
+	}
+	sources[MEMBERS - 1] = sources[0];
+	places[MEMBERS - 1] = places[0];
+	right = !copy_bundle(bundle_of(places, MEMBERS), bundle_of(sources, MEMBERS), stream);
+	for (size_t i = 0; i < ARRAY_SIZE(from); i++) {
+		right = right && dense_holds(&to[i], from[i].form, false);
+		dense_free(&to[i]);
+		view_free(&from[i]);
+	}
+	return right;
+}
+
+TEST(a_bundle_on_the_host)
+{
+	for (unsigned int seed = 0; seed < VIEW_ROUNDS(45); seed++) {
+		EXPECT_TRUE(bundle_copies_right(seed, ON_HEAP, PAGEABLE, NULL))
+		TH_LOG("seed %u: %s", seed, last.message);
+	}
+}
+
+TEST_F(gpus, a_bundle_to_any_place)
+{
+	struct ferry_stream *stream;
+
+	ASSERT_OK(ferry_stream_create(executor(), NULL, &stream, &last));
+	for (unsigned int seed = 0; seed < (variant->real ? 200 : VIEW_ROUNDS(72)); seed++) {
+		EXPECT_TRUE(bundle_copies_right(seed, seed % 5 ? ON_GPU : ON_HEAP,
+						seed / 2 % places(), seed % 2 ? stream : NULL))
+		TH_LOG("seed %u: %s", seed, last.message);
+	}
+	ferry_stream_destroy(stream);
+}
+
+#define PAIR(first, second) bundle_of((const struct ferry_tensor *[]){ first, second }, 2)
+
+#define EXPECT_BUNDLE_REFUSED(text, to, from)                                   \
+	do {                                                                    \
+		EXPECT_EQ(FERRY_INVALID_ARGUMENT, copy_bundle(to, from, NULL)); \
+		EXPECT_TOLD(text);                                              \
+	} while (0)
+
+TEST(a_bundles_misfit_is_named_and_nothing_is_written)
+{
+	char *from = pattern_new(64, 1), *to = pattern_new(64, 2);
+	const struct ferry_tensor *head = VECTOR(from, 8), *tail = VECTOR(from + 8, 8);
+	struct ferry_tensor strided = *VECTOR(to + 8, 8);
+
+	strided.strides = (int64_t[]){ 2 };
+	EXPECT_BUNDLE_REFUSED("member 1: it is uint8[8], and the destination is uint8[4]",
+			      PAIR(VECTOR(to, 8), VECTOR(to + 8, 4)), PAIR(head, tail));
+	EXPECT_BUNDLE_REFUSED("member 1: it is tied in the destination",
+			      PAIR(VECTOR(to, 8), VECTOR(to, 8)), PAIR(head, tail));
+	EXPECT_BUNDLE_REFUSED("gaps", PAIR(VECTOR(to, 8), &strided), PAIR(head, tail));
+	EXPECT_BUNDLE_REFUSED("overlap", PAIR(VECTOR(to, 8), VECTOR(to + 4, 8)), PAIR(head, tail));
+	EXPECT_BUNDLE_REFUSED("the same members", PAIR(VECTOR(to, 8), VECTOR(to + 8, 8)),
+			      bundle_of(&head, 1));
+	EXPECT_BUNDLE_REFUSED("the same members", NULL, PAIR(head, tail));
+	EXPECT_TRUE(pattern_holds(to, 64, 2));
 }
 
 TEST_HARNESS_MAIN
