@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * plan cut|spread TENSORS OWNERS: prints the seconds for the plan of a reader that wants all of each
+ * plan cut|spread TENSORS OWNERS: prints the CPU time for the plan of a reader that wants all of each
  * tensor. Either each tensor's rows are cut over all owners, or each tensor is whole at one of them.
  * Tensors that are alike share a sharding, as they do in a fetch.
  */
@@ -38,11 +38,11 @@ static void *allocate(size_t count, size_t size)
 	return memory;
 }
 
-static double now(void)
+static double cpu_seconds(void)
 {
 	struct timespec time;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
 	return time.tv_sec + time.tv_nsec / 1e9;
 }
 
@@ -74,11 +74,11 @@ static double time_plan(const struct work *work)
 {
 	struct ferry_status why;
 	struct ferry_plan *plan;
-	double start = now(), seconds;
+	double start = cpu_seconds(), seconds;
 
 	if (ferry_plan_create(work->wants, work->tensors, work->loads, work->owners, &plan, &why))
 		errx(1, "%s", why.message);
-	seconds = now() - start;
+	seconds = cpu_seconds() - start;
 	check(work, plan);
 	ferry_plan_destroy(plan);
 	return seconds;
