@@ -4,7 +4,7 @@
 PYTHON ?= python3
 PYTHON_INCLUDE = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 PYTHON_PACKAGE := $(BUILD)/python/ferry
-PYTHON_FILES := $(wildcard $(addprefix lib/python/ferry/,*.py *.pyi py.typed))
+PYTHON_FILES := $(wildcard $(addprefix lib/python/ferry/,*.py */*.py *.pyi py.typed))
 
 .PHONY: python
 python: $(PYTHON_PACKAGE)/_core.abi3.so $(PYTHON_FILES:lib/python/ferry/%=$(PYTHON_PACKAGE)/%)

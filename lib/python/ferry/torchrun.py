@@ -74,7 +74,7 @@ def find_store(timeout: float) -> TorchStore | None:
     if distributed and distributed.is_available() and distributed.is_initialized():
         store = distributed.distributed_c10d._get_default_store()
         rank, ranks = distributed.get_rank(), distributed.get_world_size()
-        on_loopback = _is_loopback(_host_of(store))
+        on_loopback = _is_loopback(host_of(store))
     elif all(os.environ.get(name) for name in _VARIABLES):
         connection = _connect(deadline)
         store, on_loopback = connection.store, connection.all_on_loopback
@@ -84,9 +84,9 @@ def find_store(timeout: float) -> TorchStore | None:
 
     local_ranks = os.environ.get("LOCAL_WORLD_SIZE")
     one_host = local_ranks == str(ranks) if local_ranks else ranks == 1 or on_loopback
-    found = TorchStore(store, rank, ranks, f"ferry/{_joins}", _host_of(store), one_host)
+    found = TorchStore(store, rank, ranks, f"ferry/{_joins}", host_of(store), one_host)
     if os.environ.get("TORCHELASTIC_RUN_ID"):
-        found.prefix += "/" + _agree_on_attempt(found, deadline)
+        found.prefix += "/" + agree_on_attempt(found, deadline)
     _joins += 1
     return found
 
@@ -145,7 +145,7 @@ def _open(distributed: Any, place: tuple[str, ...], deadline: float) -> _Connect
     store, rank, ranks = next(distributed.rendezvous("env://", timeout=patience))
     sockets = _store_sockets.find(port, remote=True) - earlier
     serves = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
-    on_loopback = _is_loopback(_host_of(store))
+    on_loopback = _is_loopback(host_of(store))
     if not os.environ.get("TORCHELASTIC_RUN_ID"):
         on_loopback = _meet(store, rank, ranks, on_loopback, deadline)
     return _Connection(store, place, sockets, port if serves else None, on_loopback)
@@ -190,7 +190,7 @@ def _disown_connection() -> None:
 os.register_at_fork(after_in_child=_disown_connection)
 
 
-def _host_of(store: Any) -> str | None:
+def host_of(store: Any) -> str | None:
     while hasattr(store, "underlying_store"):
         store = store.underlying_store
     return getattr(store, "host", None) or os.environ.get("MASTER_ADDR")
@@ -213,7 +213,7 @@ def _until(deadline: float) -> Iterator[None]:
         yield
 
 
-def _agree_on_attempt(table: TorchStore, deadline: float) -> str:
+def agree_on_attempt(table: TorchStore, deadline: float) -> str:
     """A word that this attempt's workers share, and that no earlier attempt had.
 
     The store outlives a restart, and TORCHELASTIC_RESTART_COUNT differs between hosts: an agent

@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: MIT
+"""Making a job of a process group's ranks, through the group's store."""
+
+from __future__ import annotations
+
+import os
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from .. import torchrun
+from .._job import Job
+from .._peer import Peer
+
+
+def _host() -> str:
+    """Ranks that have the same reach each other over loopback."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
+
+
+def _is_one_host(table: torchrun.TorchStore, timeout: timedelta) -> bool:
+    """Waits for all ranks. A subgroup may have one host even if the launcher has several."""
+    store, here = table.store, f"{table.prefix}/hosts/{_host()}"
+    store.add(here, 1)
+    if store.add(f"{table.prefix}/counted", 1) == table.ranks:
+        store.set(f"{table.prefix}/all", "counted")
+    store.wait([f"{table.prefix}/all"], timeout)
+    return bool(store.add(here, 0) == table.ranks)
+
+
+def join(store: Any, rank: int, size: int, timeout: timedelta) -> tuple[Job, dict[int, Peer]]:
+    """Connects to all others now, since the store may end with the first rank that is done."""
+    table = torchrun.TorchStore(store, rank, size, "ferry", torchrun.host_of(store), False)
+    # A group that is made again, or after a restart, has the same keys.
+    table.prefix += "/" + torchrun.agree_on_attempt(
+        table, time.monotonic() + timeout.total_seconds()
+    )
+    table.one_host = _is_one_host(table, timeout)
+    job = Job(store=table, timeout=timeout, framework="torch")
+    try:
+        others = ((rank + distance) % size for distance in range(1, size))
+        peers = {other: job.peer(other) for other in others}
+        job.barrier()
+    except BaseException:
+        job.close()
+        raise
+    return job, peers
