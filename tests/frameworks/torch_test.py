@@ -361,7 +361,7 @@ def test_a_group_is_made_again_on_the_same_store(tmp_path):
 
 def test_ranks_on_two_hosts_need_the_secret(monkeypatch):
     monkeypatch.delenv("FERRY_SECRET", raising=False)
-    monkeypatch.setattr(ferry.torch._joining, "_host", os.getpid)
+    monkeypatch.setattr(ferry.torch._joining, "host_id", os.getpid)
 
     @on_ranks(2, "gloo")
     def _(rank):

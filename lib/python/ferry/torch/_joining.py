@@ -3,26 +3,19 @@
 
 from __future__ import annotations
 
-import os
 import time
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 from .. import torchrun
 from .._job import Job
 from .._peer import Peer
-
-
-def _host() -> str:
-    """Ranks that have the same reach each other over loopback."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
+from .._station import host_id
 
 
 def _is_one_host(table: torchrun.TorchStore, timeout: timedelta) -> bool:
     """Waits for all ranks. A subgroup may have one host even if the launcher has several."""
-    store, here = table.store, f"{table.prefix}/hosts/{_host()}"
+    store, here = table.store, f"{table.prefix}/hosts/{host_id()}"
     store.add(here, 1)
     if store.add(f"{table.prefix}/counted", 1) == table.ranks:
         store.set(f"{table.prefix}/all", "counted")
