@@ -56,9 +56,8 @@ struct ferry_job {
 	struct ferry_succession succession;
 	char landmark[FERRY_HOST_SIZE]; /* a host that all ranks reach, or "" */
 
-	/* For publishing shards. */
-	struct ferry_listing
-		*_Atomic listings[FERRY_LISTINGS_KEPT]; /* the last of each name, by its hash */
+	/* For publishing shards. Each name's last listing is kept, by the name's hash. */
+	struct ferry_listing *_Atomic listings[FERRY_LISTINGS_KEPT];
 	atomic_bool knows_own_address;
 	char own_address[FERRY_ADDRESS_SIZE];
 };

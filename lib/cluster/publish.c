@@ -15,6 +15,7 @@ struct call {
 	struct ferry_rounds rounds;
 	char key[32];
 	uint64_t name_hash;
+	uint64_t stamp; /* rank 0's time in the first round */
 	struct ferry_owner owner;
 	struct ferry_writer report;
 	struct ferry_listing *listing;
@@ -71,6 +72,11 @@ static enum ferry_code publish_own(struct call *call, const char *name,
 	if (options.blocks || options.readers || options.flags & FERRY_OP_LEND)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "shards have no blocks or readers, and are not lent");
+	/* Either would hear of an operation even if the call failed. */
+	if (options.callback || options.queue)
+		return ferry_fail(
+			why, FERRY_INVALID_ARGUMENT,
+			"shards take no callback or queue: call ferry_queue_add() once they stand");
 	options.size = sizeof(options);
 	options.timeout_ns = 0;
 	code = describe_self(job, call->rounds.deadline, &call->owner.contact, why);
@@ -80,7 +86,10 @@ static enum ferry_code publish_own(struct call *call, const char *name,
 						 &call->publication, why);
 }
 
-/* Each report is the digest of the rank's last listing if that is still true of it, or else 0. */
+/*
+ * Each report is the digest of the rank's last listing if that is still true of it, or else 0. The verdict is
+ * their common digest or 0, and the stamp.
+ */
 static enum ferry_code judge_sameness(const struct ferry_reader *reports, uint32_t count,
 				      struct ferry_writer *verdict, struct ferry_status *why)
 {
@@ -93,6 +102,7 @@ static enum ferry_code judge_sameness(const struct ferry_reader *reports, uint32
 		agreed = !i || digest == agreed ? digest : 0;
 	}
 	ferry_put_word(verdict, agreed);
+	ferry_put_word(verdict, ferry_now());
 	return FERRY_OK;
 }
 
@@ -116,7 +126,10 @@ static enum ferry_code agree_on_sameness(struct call *call, const struct ferry_s
 			    judge_sameness, &verdict, why);
 	struct ferry_reader agreed = ferry_reader_of(&verdict);
 
+	if (!code && verdict.lacks_memory)
+		code = ferry_fail_no_memory(why, "a verdict");
 	*is_same = ferry_take_word(&agreed);
+	call->stamp = ferry_take_word(&agreed);
 	ferry_writer_free(&verdict);
 	return code;
 }
@@ -137,7 +150,7 @@ static enum ferry_code attach(struct call *call, struct ferry_status *why)
 		return ferry_fail(
 			why, FERRY_ABORTED,
 			"the others have agreed on the shards of a call that it had given up");
-	return ferry_holdings_attach(call->publication, call->listing,
+	return ferry_holdings_attach(call->publication, call->listing, call->stamp,
 				     ferry_report_places(ferry_reader_of(&call->report)), why);
 }
 
@@ -159,6 +172,7 @@ static enum ferry_code agree(struct call *call, const struct ferry_status *own_f
 	if (code)
 		return code;
 	own = own ?: attach(call, &failure);
+	call->rounds.is_final = true;
 	code = ferry_round(&call->rounds, own ? &failure : NULL, (struct ferry_reader){ 0 }, NULL,
 			   &verdict, why);
 	ferry_writer_free(&verdict);

@@ -6,6 +6,9 @@
 /* A rank that has just been heard from gets this long for its next move, whatever the deadline. */
 #define GRACE_NS (2 * NS_PER_S)
 
+/* Rank 0 gives a final verdict within this time, or else loses the rank that keeps it waiting. */
+#define FINAL_VERDICT_NS (60 * NS_PER_S)
+
 #define GONE "it has left the job or died"
 
 /* A message's note. Its tensor is the report, the verdict or a failure's text. */
@@ -110,6 +113,16 @@ static uint64_t with_grace(const struct ferry_rounds *rounds)
 	return rounds->number ? MAX(rounds->deadline, ferry_deadline(GRACE_NS)) : rounds->deadline;
 }
 
+/* Returns until when to wait for the verdict. */
+static uint64_t await_turn(const struct ferry_rounds *rounds, const struct exchange *with)
+{
+	uint64_t deadline = with_grace(rounds);
+
+	if (rounds->is_final && !ferry_op_wait_until(with->send, deadline, NULL))
+		return MAX(deadline, ferry_deadline(FINAL_VERDICT_NS));
+	return deadline;
+}
+
 static enum ferry_code follow(const struct ferry_rounds *rounds,
 			      const struct ferry_status *own_failure, struct ferry_reader report,
 			      struct ferry_writer *verdict, struct ferry_status *why)
@@ -119,7 +132,7 @@ static enum ferry_code follow(const struct ferry_rounds *rounds,
 	enum ferry_code code = post_recv(rounds, 0, &with, why);
 
 	code = code ?: post_send(rounds, &with, own_failure, report, why);
-	code = code ?: hear(rounds, 0, &with, with_grace(rounds), &heard, why);
+	code = code ?: hear(rounds, 0, &with, await_turn(rounds, &with), &heard, why);
 	if (!code)
 		ferry_put(verdict, heard.at, heard.left);
 	end_exchange(&with);

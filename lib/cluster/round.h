@@ -15,6 +15,7 @@ struct ferry_rounds {
 	const char *key;
 	uint64_t version, deadline;
 	uint32_t number; /* of the next */
+	bool is_final; /* all ranks act on its verdict, so one whose report has counted waits for that */
 };
 
 /* Runs at rank 0, with a report for each rank. */

@@ -97,9 +97,9 @@ static enum ferry_code make_identity(const struct ferry_node_options *options,
 
 static void init_node(struct ferry_node *node, const struct ferry_node_options *options)
 {
-	static const struct ferry_node_calls calls = { ferry_node_connect, ferry_peer_hold,
-						       ferry_peer_check, ferry_peer_close,
-						       ferry_node_address };
+	static const struct ferry_node_calls calls = { ferry_node_connect_to_running,
+						       ferry_peer_hold, ferry_peer_check,
+						       ferry_peer_close, ferry_node_address };
 
 	node->options = *options;
 	node->options.name = node->options.listen = node->options.secret = NULL;

@@ -166,7 +166,8 @@ enum ferry_code ferry_node_pause(struct ferry_node *node, bool (*ready)(void *ar
 
 /* Drops the lock meanwhile. Gives FERRY_ALREADY_EXISTS if it should be called again. */
 static enum ferry_code dial(struct ferry_node *node, const char *address, uint64_t deadline,
-			    struct ferry_peer **peer, struct ferry_status *why)
+			    bool awaits_listener, struct ferry_peer **peer,
+			    struct ferry_status *why)
 {
 	struct ferry_engine *engine = &node->engine;
 	struct search search = { node };
@@ -175,8 +176,8 @@ static enum ferry_code dial(struct ferry_node *node, const char *address, uint64
 	if (engine->closing)
 		return ferry_fail_closing(engine, why);
 	ferry_engine_unlock(engine);
-	code = ferry_connector_dial(node->connector, address, deadline, peer, &search.incarnation,
-				    why);
+	code = ferry_connector_dial(node->connector, address, deadline, awaits_listener, peer,
+				    &search.incarnation, why);
 	ferry_engine_lock(engine);
 	if (code != FERRY_ALREADY_EXISTS)
 		return code;
@@ -207,9 +208,9 @@ static enum ferry_code check_call(const struct ferry_node *node, struct ferry_pe
 	return ferry_engine_check_process(&node->engine, why);
 }
 
-enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
-				   uint64_t timeout_ns, struct ferry_peer **peer,
-				   struct ferry_status *why)
+static enum ferry_code connect_to(struct ferry_node *node, const char *address, uint64_t timeout_ns,
+				  bool awaits_listener, struct ferry_peer **peer,
+				  struct ferry_status *why)
 {
 	enum ferry_code code = check_call(node, peer, why);
 	uint64_t deadline = ferry_deadline(timeout_ns);
@@ -220,7 +221,8 @@ enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
 		return code;
 	ferry_engine_enter(&node->engine);
 	do
-		code = address ? dial(node, address, deadline, &connected, &failure) :
+		code = address ? dial(node, address, deadline, awaits_listener, &connected,
+				      &failure) :
 				 connect_to_self(node, &connected, &failure);
 	while (code == FERRY_ALREADY_EXISTS);
 	ferry_engine_leave(&node->engine);
@@ -228,6 +230,20 @@ enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
 		return ferry_fail_with(why, &failure);
 	*peer = connected;
 	return FERRY_OK;
+}
+
+enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
+				   uint64_t timeout_ns, struct ferry_peer **peer,
+				   struct ferry_status *why)
+{
+	return connect_to(node, address, timeout_ns, true, peer, why);
+}
+
+enum ferry_code ferry_node_connect_to_running(struct ferry_node *node, const char *address,
+					      uint64_t timeout_ns, struct ferry_peer **peer,
+					      struct ferry_status *why)
+{
+	return connect_to(node, address, timeout_ns, false, peer, why);
 }
 
 static bool can_accept(void *argument)

@@ -281,8 +281,9 @@ enum ferry_code ferry_fetch_answered(struct ferry_fetches *fetches,
 static bool can_be_assembled(const struct ferry_fetch *fetch)
 {
 	const struct ferry_incoming *incoming = &fetch->incoming;
+	const struct ferry_bundle *posted = incoming->reception.posted;
 
-	return (incoming->allocates || incoming->reception.posted) && !incoming->op.data.store &&
+	return (incoming->allocates || (posted && !posted->parent)) && !incoming->op.data.store &&
 	       !fetch->slice.rank && !(fetch->wanted.flags & FERRY_SELECT_BLOCKS);
 }
 
@@ -378,7 +379,8 @@ static enum ferry_code read_call(struct ferry_fetch *fetch, const struct ferry_r
 	if (code || borrows)
 		return code ?: check_borrow(request, why);
 	if (fetch->assembly && !can_be_assembled(fetch))
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "it takes no slice or blocks");
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "it takes a bundle or no destination, and no slice or blocks");
 	if (!question)
 		return FERRY_OK;
 	if (!ferry_bytes_fit(&fetch->parcel, question->request_bytes))

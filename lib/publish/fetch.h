@@ -22,8 +22,7 @@ struct ferry_fetch {
 	struct ferry_fetches *fetches;
 	struct ferry_wire_fetch wanted;
 	struct ferry_slice slice;
-	struct ferry_bytes
-		parcel; /* the positions of the blocks that it lists, or a query's request */
+	struct ferry_bytes parcel; /* the positions of its blocks, or a query's request */
 	size_t parcel_bytes;
 	enum {
 		FERRY_FETCH_UNLISTED,

@@ -111,10 +111,11 @@ enum ferry_code ferry_assembler_reach(struct ferry_assembler *assembler,
 	if (!peer) {
 		code = assembler->calls->connect(assembler->node, is_self ? NULL : contact->address,
 						 timeout_ns, &peer, why);
-		/* The caller has set no deadline. */
+		/* The fetch's own deadline has not passed, and it is the node that is missing. */
+		if (code == FERRY_DEADLINE_EXCEEDED || code == FERRY_NOT_FOUND)
+			code = why->code = FERRY_UNAVAILABLE;
 		if (code)
-			return why->code =
-				       code == FERRY_DEADLINE_EXCEEDED ? FERRY_UNAVAILABLE : code;
+			return code;
 		remember(assembler, peer);
 	}
 	if (peer->session.identity.incarnation == contact->incarnation) {
@@ -126,14 +127,15 @@ enum ferry_code ferry_assembler_reach(struct ferry_assembler *assembler,
 			  contact->address);
 }
 
-void ferry_assembler_forget_lost(struct ferry_assembler *assembler)
+void ferry_assembler_forget_lost(struct ferry_assembler *assembler, const struct ferry_peer *in_use)
 {
 	struct ferry_list lost = FERRY_LIST_INIT(lost);
 	struct acquaintance *acquaintance, *next;
 
 	pthread_mutex_lock(&assembler->lock);
 	ferry_list_for_each_safe(acquaintance, next, &assembler->acquaintances, link) {
-		if (assembler->calls->check(acquaintance->peer, NULL)) {
+		if (acquaintance->peer != in_use &&
+		    assembler->calls->check(acquaintance->peer, NULL)) {
 			ferry_hash_remove(&assembler->by_incarnation, &acquaintance->node);
 			ferry_list_move(&lost, &acquaintance->link);
 		}

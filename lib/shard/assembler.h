@@ -52,7 +52,8 @@ void ferry_assembler_keep_route(struct ferry_assembler *assembler, struct ferry_
 enum ferry_code ferry_assembler_reach(struct ferry_assembler *assembler,
 				      const struct ferry_contact *contact, uint64_t timeout_ns,
 				      struct ferry_peer **peer, struct ferry_status *why);
-void ferry_assembler_forget_lost(struct ferry_assembler *assembler);
+void ferry_assembler_forget_lost(struct ferry_assembler *assembler,
+				 const struct ferry_peer *in_use);
 
 /* assembly.c */
 extern const struct ferry_shard_hooks ferry_shard_hooks;

@@ -152,7 +152,7 @@ static void *run(void *argument)
 	enum ferry_code code;
 
 	ferry_set_cancel_fd(assembly->cancel_fd);
-	ferry_assembler_forget_lost(assembly->assembler);
+	ferry_assembler_forget_lost(assembly->assembler, assembly->peer);
 	assembly->route = ferry_assembler_take_route(assembly->assembler,
 						     ferry_assembly_op(assembly)->entry.header.key);
 	if (assembly->route) {

@@ -20,7 +20,7 @@ struct ferry_target {
 
 /* An owner, as one assembly sees it. */
 struct ferry_supplier {
-	struct ferry_peer *peer; /* a handle, unless it is the fetch's own */
+	struct ferry_peer *peer;
 	uint64_t kept; /* the query that keeps the version there; 0 until that is posted */
 	struct ferry_cause *failure; /* nothing more is asked of it */
 };
@@ -38,7 +38,8 @@ struct ferry_assembly {
 	uint64_t id, machine;
 
 	struct ferry_route *route;
-	uint64_t version, kept; /* the query that keeps that at the fetch's peer */
+	uint64_t version, stamp;
+	uint64_t kept; /* the query that keeps that version at the fetch's peer */
 	struct ferry_supplier *suppliers;
 	const struct ferry_cause *last_failure; /* of theirs */
 
@@ -50,7 +51,7 @@ struct ferry_assembly {
 	bool has_written; /* the destination, perhaps */
 
 	struct ferry_join join; /* its id is 0 until it has joined */
-	struct ferry_peer *upstream; /* a handle; NULL while it pulls from the owners */
+	struct ferry_peer *upstream; /* NULL while it pulls from the owners */
 	uint64_t upstream_id;
 	bool passes_on;
 	char *relay_note;
@@ -83,6 +84,15 @@ static inline struct ferry_op_options ferry_assembly_options(const struct ferry_
 }
 
 /* suppliers.c */
+
+/*
+ * These two give and take back a contact's peer. They take no handle on the fetch's own, because closing the
+ * last would wait for the fetch. The second accepts NULL.
+ */
+enum ferry_code ferry_assembly_reach(struct ferry_assembly *assembly,
+				     const struct ferry_contact *contact, uint64_t timeout_ns,
+				     struct ferry_peer **peer, struct ferry_status *why);
+void ferry_assembly_let_go(struct ferry_assembly *assembly, struct ferry_peer *peer);
 
 /* Finds the version, keeps it at the fetch's peer, and gives the route its listing. */
 enum ferry_code ferry_suppliers_ask_listing(struct ferry_assembly *assembly,

@@ -10,6 +10,10 @@
 
 /* A relay's node that takes longer to answer has stalled, or is gone. */
 #define PATIENCE_NS (2 * NS_PER_S)
+/* Any number of relays may have gone with their machines, and the owners are there meanwhile. */
+#define SEARCH_NS (3 * PATIENCE_NS)
+/* All readers of a version may join at once. */
+#define JOIN_NS (5 * PATIENCE_NS)
 
 enum ferry_code ferry_chunk_bundle(const struct ferry_assembly *assembly, size_t chunk,
 				   struct ferry_bundle **made, struct ferry_status *why)
@@ -95,10 +99,10 @@ static enum ferry_code begin_passing_on(struct ferry_assembly *assembly, struct 
 	if (incoming->allocates || incoming->op.memory.data || incoming->op.data.intact)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION,
 				  "its tensors do not arrive straight in a bundle of the caller's");
-	return find_own_address(assembly, why) ?:
-						 ferry_relay_offer(assembly->relay, assembly->id,
-								   assembly->peer->fetches->publisher, FERRY_BEACON, NULL,
-								   why);
+	if (find_own_address(assembly, why))
+		return why->code;
+	return ferry_relay_offer(assembly->relay, assembly->id, assembly->peer->fetches->publisher,
+				 FERRY_BEACON, NULL, why);
 }
 
 static bool has_near_owners(const struct ferry_assembly *assembly)
@@ -116,6 +120,7 @@ static enum ferry_code tell_registry(struct ferry_assembly *assembly, enum ferry
 				     struct ferry_op **op, struct ferry_reader *reply,
 				     struct ferry_status *why)
 {
+	uint64_t deadline = ferry_deadline(kind == FERRY_REQUEST_JOIN ? JOIN_NS : PATIENCE_NS);
 	struct ferry_writer request = { 0 };
 	enum ferry_code code;
 
@@ -123,12 +128,7 @@ static enum ferry_code tell_registry(struct ferry_assembly *assembly, enum ferry
 	ferry_put(&request, body, size);
 	code = ferry_supplier_ask(assembly, 0, flags, &request, NULL, op, why);
 	ferry_writer_free(&request);
-	return code  ?:
-		       ferry_await_reply(*op,
-					 ferry_deadline(kind == FERRY_REQUEST_JOIN ?
-								5 * PATIENCE_NS :
-								PATIENCE_NS),
-					 reply, why);
+	return code ?: ferry_await_reply(*op, deadline, reply, why);
 }
 
 enum ferry_code ferry_chain_check_upstream(struct ferry_assembly *assembly,
@@ -150,7 +150,7 @@ enum ferry_code ferry_chain_check_upstream(struct ferry_assembly *assembly,
 
 static void drop_upstream(struct ferry_assembly *assembly)
 {
-	assembly->assembler->calls->close(assembly->upstream);
+	ferry_assembly_let_go(assembly, assembly->upstream);
 	assembly->upstream = NULL;
 }
 
@@ -169,8 +169,8 @@ static enum ferry_code find_upstream(struct ferry_assembly *assembly, struct fer
 		named = ferry_take(&reply, sizeof(*named));
 	if (named && ferry_contact_is_sound(&named->contact)) {
 		assembly->upstream_id = named->id;
-		code = ferry_assembler_reach(assembly->assembler, &named->contact, PATIENCE_NS,
-					     &assembly->upstream, why);
+		code = ferry_assembly_reach(assembly, &named->contact, PATIENCE_NS,
+					    &assembly->upstream, why);
 		code = code ?: ferry_chain_check_upstream(assembly, why);
 	}
 	ferry_op_release(op);
@@ -179,6 +179,7 @@ static enum ferry_code find_upstream(struct ferry_assembly *assembly, struct fer
 
 void ferry_chain_rejoin(struct ferry_assembly *assembly, const struct ferry_status *complaint)
 {
+	uint64_t deadline = ferry_deadline(SEARCH_NS);
 	struct ferry_status why = *complaint;
 
 	do {
@@ -189,8 +190,9 @@ void ferry_chain_rejoin(struct ferry_assembly *assembly, const struct ferry_stat
 			  assembly->join.contact.name, assembly->route->name, why.message);
 		ferry_count(FERRY_COUNTER_RELAYS_GIVEN_UP, 1);
 		ferry_status_prefix(&why, "%s gave it up", assembly->join.contact.name);
-		memcpy(assembly->join.complaint, why.message, FERRY_COMPLAINT_SIZE - 1);
-	} while (find_upstream(assembly, &why));
+		snprintf(assembly->join.complaint, FERRY_COMPLAINT_SIZE, "%.*s",
+			 FERRY_COMPLAINT_SIZE - 1, why.message);
+	} while (ferry_time_left(deadline) && find_upstream(assembly, &why));
 }
 
 void ferry_chain_join(struct ferry_assembly *assembly)

@@ -14,6 +14,7 @@ struct checksum {
 
 struct ferry_holdings {
 	struct ferry_listing *listing;
+	uint64_t stamp;
 	struct ferry_writer places; /* into which the parts point */
 	struct ferry_part *parts; /* by member */
 	uint32_t *first, *next; /* a list of each tensor's members, each plus 1 */
@@ -38,17 +39,19 @@ void ferry_holdings_free(struct ferry_holdings *holdings)
 }
 
 /* NULL if there is no memory. */
-static struct ferry_holdings *make(struct ferry_listing *listing, uint32_t members)
+static struct ferry_holdings *make(struct ferry_listing *listing, uint64_t stamp, uint32_t members)
 {
 	struct ferry_holdings *holdings = malloc(sizeof(*holdings));
 
 	if (!holdings)
 		return NULL;
-	*holdings = (struct ferry_holdings){
-		ferry_listing_get(listing), .parts = calloc(members + 1, sizeof(*holdings->parts)),
-		.first = calloc(listing->tensors->count + 1, sizeof(uint32_t)),
-		.next = calloc(members + 1, sizeof(uint32_t)), .lock = PTHREAD_MUTEX_INITIALIZER
-	};
+	*holdings = (struct ferry_holdings){ ferry_listing_get(listing),
+					     stamp,
+					     .parts = calloc(members + 1, sizeof(*holdings->parts)),
+					     .first = calloc(listing->tensors->count + 1,
+							     sizeof(uint32_t)),
+					     .next = calloc(members + 1, sizeof(uint32_t)),
+					     .lock = PTHREAD_MUTEX_INITIALIZER };
 	if (holdings->parts && holdings->first && holdings->next)
 		return holdings;
 	ferry_holdings_free(holdings);
@@ -87,10 +90,11 @@ static enum ferry_code add_places(struct ferry_holdings *holdings, struct ferry_
 }
 
 enum ferry_code ferry_holdings_attach(struct ferry_op *op, struct ferry_listing *listing,
-				      struct ferry_reader places, struct ferry_status *why)
+				      uint64_t stamp, struct ferry_reader places,
+				      struct ferry_status *why)
 {
 	struct ferry_reader counted = places;
-	struct ferry_holdings *holdings = make(listing, ferry_take_word(&counted));
+	struct ferry_holdings *holdings = make(listing, stamp, ferry_take_word(&counted));
 	enum ferry_code code = holdings ? add_places(holdings, places, why) :
 					  ferry_fail_no_memory(why, "the shards");
 
@@ -114,8 +118,10 @@ static enum ferry_code attach_alone(struct ferry_publication *publication, struc
 	struct ferry_writer encoded = { 0 };
 	enum ferry_code code;
 
-	if (publication->is_sharded || bundle->parent)
+	if (publication->is_sharded)
 		return ferry_fail(why, FERRY_NOT_FOUND, "it has no such version yet");
+	if (bundle->parent)
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "a relay's chunk has no shards");
 	ferry_listing_begin(&encoded, bundle);
 	ferry_put_word(&encoded, 0);
 	code = ferry_listing_end(&encoded, why) ?:
@@ -123,7 +129,7 @@ static enum ferry_code attach_alone(struct ferry_publication *publication, struc
 	ferry_writer_free(&encoded);
 	if (code)
 		return code;
-	holdings = make(listing, bundle->count);
+	holdings = make(listing, 0, bundle->count);
 	ferry_listing_put(listing);
 	if (!holdings)
 		return ferry_fail_no_memory(why, "the shards");
@@ -177,26 +183,23 @@ static enum ferry_code read_cuts(struct ferry_query *query, struct ferry_cuts *c
 static enum ferry_code answer_checksum(struct ferry_holdings *holdings, struct ferry_query *query,
 				       struct ferry_status *why)
 {
-	struct checksum checksum = { ferry_hash_bytes(query->request.at, query->request.left, 0) |
-				     1 },
-			*kept;
+	uint64_t hash = ferry_hash_bytes(query->request.at, query->request.left, 0);
+	struct checksum checksum = { hash | 1 }, *kept;
 	enum ferry_code code;
 	struct ferry_cuts cuts;
 	bool is_known;
 
 	pthread_mutex_lock(&holdings->lock);
 	holdings->checksums = holdings->checksums ?: calloc(CHECKSUMS_KEPT, sizeof(*kept));
-	kept = holdings->checksums ?
-		       &holdings->checksums[(checksum.request >> 1) % CHECKSUMS_KEPT] :
-		       NULL;
+	kept = holdings->checksums ? &holdings->checksums[hash % CHECKSUMS_KEPT] : NULL;
 	is_known = kept && kept->request == checksum.request;
 	checksum.sum = is_known ? kept->sum : 0;
 	pthread_mutex_unlock(&holdings->lock);
 	if (!kept)
 		return ferry_fail_no_memory(why, "checksums");
 	if (!is_known) {
-		code = read_cuts(query, &cuts, why) ?:
-						      ferry_cuts_checksum(&cuts, &checksum.sum, why);
+		code = read_cuts(query, &cuts, why);
+		code = code ?: ferry_cuts_checksum(&cuts, &checksum.sum, why);
 		if (code)
 			return code;
 		pthread_mutex_lock(&holdings->lock);
@@ -237,6 +240,7 @@ enum ferry_code ferry_holdings_answer(struct ferry_query *query, struct ferry_st
 		return code;
 	switch (request) {
 	case FERRY_REQUEST_LISTING:
+		ferry_put_word(&query->reply, holdings->stamp);
 		ferry_put(&query->reply, holdings->listing->encoded.bytes.data,
 			  ferry_take_word(&query->request) == holdings->listing->digest ?
 				  sizeof(uint64_t) :

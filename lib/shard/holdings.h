@@ -6,9 +6,13 @@
 #include "publish/query.h"
 #include "shard/listing.h"
 
-/* Gives a publication of shards its listing. @places are those of this rank's report. */
+/*
+ * Gives a publication of shards its listing. @stamp is the same on all ranks, and tells it from another
+ * that has had its version's number. @places are those of this rank's report.
+ */
 enum ferry_code ferry_holdings_attach(struct ferry_op *publication, struct ferry_listing *listing,
-				      struct ferry_reader places, struct ferry_status *why);
+				      uint64_t stamp, struct ferry_reader places,
+				      struct ferry_status *why);
 
 /* These two are hooks. */
 enum ferry_code ferry_holdings_answer(struct ferry_query *query, struct ferry_status *why);

@@ -46,9 +46,10 @@ static enum ferry_code refuse(struct ferry_status *why)
 	return ferry_fail(why, FERRY_DATA_LOSS, "the listing of its shards is malformed");
 }
 
-static uint32_t element_bits(struct ferry_dtype dtype)
+static bool suits(const struct ferry_sharding *pattern, const struct ferry_tensor *whole)
 {
-	return dtype.bits * MAX(dtype.lanes, 1u);
+	return pattern->rank == whole->rank &&
+	       pattern->element_bits == ferry_element_bits(whole->dtype);
 }
 
 static enum ferry_code give_all_to_one(struct ferry_listing *listing, struct ferry_status *why)
@@ -67,7 +68,7 @@ static enum ferry_code give_all_to_one(struct ferry_listing *listing, struct fer
 
 		shards[i] = (struct ferry_shard){ { ferry_origin, whole->shape }, &publisher, 1 };
 		listing->patterns[i] =
-			(struct ferry_sharding){ whole->rank, element_bits(whole->dtype),
+			(struct ferry_sharding){ whole->rank, ferry_element_bits(whole->dtype),
 						 &shards[i], 1 };
 	}
 	return FERRY_OK;
@@ -121,7 +122,7 @@ static enum ferry_code take_patterns(struct ferry_listing *listing, struct ferry
 	}
 	for (uint32_t i = 0; i < tensors->count; i++)
 		if (listing->pattern_of[i] >= count ||
-		    ferry_listing_sharding(listing, i)->rank != tensors->members[i].tensor.rank)
+		    !suits(ferry_listing_sharding(listing, i), &tensors->members[i].tensor))
 			return refuse(why);
 	return FERRY_OK;
 }

@@ -223,8 +223,7 @@ static int compare_held(const void *first, const void *second)
 static struct ferry_sharding group(struct merger *merger, const struct ferry_tensor *whole,
 				   struct held **held, size_t count)
 {
-	struct ferry_sharding sharding = { whole->rank,
-					   whole->dtype.bits * MAX(whole->dtype.lanes, 1u),
+	struct ferry_sharding sharding = { whole->rank, ferry_element_bits(whole->dtype),
 					   merger->shards };
 
 	qsort(held, count, sizeof(void *), compare_held);
@@ -295,10 +294,12 @@ static uint32_t add_pattern(struct merger *merger, const struct ferry_sharding *
 	slot = ferry_slots_find(&merger->by_words, ferry_hash_bytes(words + start, size, 0), other,
 				starts[other + 1] - starts[other] == size &&
 					!memcmp(words + starts[other], words + start, size));
-	if (*slot)
+	if (*slot) {
 		all->size = start;
-	else
-		starts[ *slot = ++merger->pattern_count] = all->size;
+	} else {
+		*slot = ++merger->pattern_count;
+		starts[*slot] = all->size;
+	}
 	return *slot - 1;
 }
 

@@ -95,13 +95,10 @@ enum ferry_code ferry_places_write(const struct ferry_bundle *bundle,
 	ferry_put_word(to, bundle->count);
 	for (uint32_t i = 0; i < bundle->count; i++) {
 		const struct ferry_tensor *own = &bundle->members[i].tensor;
+		const int64_t *unsaid_shape = is_source ? own->shape : NULL;
 		const struct ferry_placed placed = {
 			places[i].name,
-			{ .dtype = own->dtype,
-			  own->rank,
-			  places[i].shape   ?:
-				  is_source ? own->shape :
-					      NULL },
+			{ .dtype = own->dtype, own->rank, places[i].shape ?: unsaid_shape },
 			{ places[i].offset ?: ferry_origin, own->shape },
 			bundle->facts[i].tie,
 		};

@@ -11,8 +11,8 @@
 /* It points into what it was read from. */
 struct ferry_placed {
 	const char *name;
-	struct ferry_tensor
-		whole; /* only its type and shape; that is NULL if the reader takes any */
+	/* Only its type and its shape, which is NULL if the reader takes any. */
+	struct ferry_tensor whole;
 	struct ferry_box box;
 	uint32_t tie; /* as in its bundle */
 };
@@ -26,6 +26,11 @@ bool ferry_places_read(struct ferry_reader *from, struct ferry_placed *placed);
 
 /* As many as any box has. */
 extern const int64_t ferry_origin[FERRY_MAX_RANK];
+
+static inline uint32_t ferry_element_bits(struct ferry_dtype dtype)
+{
+	return dtype.bits * MAX(dtype.lanes, 1u);
+}
 
 static inline bool ferry_box_is_empty(uint32_t rank, struct ferry_box box)
 {

@@ -11,8 +11,8 @@ struct reader {
 	uint32_t upstream; /* while it pulls from one */
 	uint32_t near_load; /* how many pull from it on its own machine */
 	uint32_t first_here; /* the first reader of that machine */
-	uint32_t
-		far_load; /* in that one: how many elsewhere pull from the machine, and so share its link */
+	/* In that one: how many elsewhere pull from the machine, and so share its link. */
+	uint32_t far_load;
 };
 
 static struct reader *reader_at(const struct ferry_registry *registry, uint32_t index)

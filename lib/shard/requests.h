@@ -6,7 +6,10 @@
 #include "shard/listing.h"
 
 enum ferry_shard_request {
-	/* The digest of a listing that the reader has, or 0. Gives the listing, or only its digest if that is the same. */
+	/*
+	 * The digest of a listing that the reader has, or 0. Gives the version's stamp, and then the listing, or
+	 * only its digest if that is the same.
+	 */
 	FERRY_REQUEST_LISTING = 1,
 	/* Cuts, each a tensor's index, an offset and a shape. Gives a bundle with a member for each. */
 	FERRY_REQUEST_CUTS = 2,
@@ -30,8 +33,8 @@ struct ferry_join {
 	uint64_t signature; /* the same for readers that want the same bytes */
 	uint64_t flags;
 	struct ferry_contact contact;
-	char complaint
-		[FERRY_COMPLAINT_SIZE]; /* when it joins again: what was wrong with its upstream */
+	/* When it joins again: what was wrong with its upstream. */
+	char complaint[FERRY_COMPLAINT_SIZE];
 };
 
 struct ferry_upstream {

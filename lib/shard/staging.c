@@ -89,7 +89,7 @@ enum ferry_code ferry_staging_commit(struct ferry_assembly *assembly, struct fer
 	enum ferry_code code = view_destination(assembly, &options.bundle, why);
 
 	options.path = FERRY_PATH_AUTO;
-	code = code ?: ferry_assembler_reach(assembly->assembler, &own, 0, &self, why);
+	code = code ?: ferry_assembly_reach(assembly, &own, 0, &self, why);
 	code = code  ?:
 		       ferry_publisher_publish(assembly->peer->fetches->publisher, name.text, 1,
 					       NULL, &staged, &publication, why);
@@ -99,7 +99,7 @@ enum ferry_code ferry_staging_commit(struct ferry_assembly *assembly, struct fer
 	ferry_op_release(copy);
 	ferry_op_release(publication);
 	ferry_bundle_release(options.bundle);
-	assembly->assembler->calls->close(self);
+	ferry_assembly_let_go(assembly, self);
 	return code;
 }
 

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* An assembly's owners: finding them, keeping the version at each, and planning around those that fail. */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/cancel.h"
 #include "shard/assembly.h"
 
-/* An owner has been listening since it published, so one that takes longer is gone. */
+/* An owner's machine that takes longer to answer is gone. */
 #define DIAL_NS (5 * NS_PER_S)
 /* The ranks let a new version stand, and withdraw an old one, at almost the same time. */
 #define NEXT_VERSION_NS NS_PER_S
@@ -13,6 +14,22 @@
 #define FAR_LOAD (UINT64_C(1) << 62)
 /* Breaks ties, differently for each reader. */
 #define JITTER 4096
+
+enum ferry_code ferry_assembly_reach(struct ferry_assembly *assembly,
+				     const struct ferry_contact *contact, uint64_t timeout_ns,
+				     struct ferry_peer **peer, struct ferry_status *why)
+{
+	if (contact->incarnation != assembly->peer->session.identity.incarnation)
+		return ferry_assembler_reach(assembly->assembler, contact, timeout_ns, peer, why);
+	*peer = assembly->peer;
+	return FERRY_OK;
+}
+
+void ferry_assembly_let_go(struct ferry_assembly *assembly, struct ferry_peer *peer)
+{
+	if (peer != assembly->peer)
+		assembly->assembler->calls->close(peer);
+}
 
 enum ferry_code ferry_await_reply(struct ferry_op *op, uint64_t deadline,
 				  struct ferry_reader *reply, struct ferry_status *why)
@@ -56,7 +73,7 @@ static bool is_known(const struct ferry_assembly *assembly, struct ferry_reader 
 	       ferry_take_word(&reply) == assembly->route->listing->digest;
 }
 
-/* The version, and the publication's note, become the fetch's. */
+/* The version, and the publication's note, become the fetch's, which no longer waits for one. */
 static enum ferry_code take_version(struct ferry_assembly *assembly,
 				    const struct ferry_header *answer, struct ferry_status *why)
 {
@@ -66,6 +83,8 @@ static enum ferry_code take_version(struct ferry_assembly *assembly,
 	ferry_engine_lock(op->engine);
 	op->entry.header.version = assembly->version = answer->version;
 	has_note = ferry_entry_set_note(&op->entry, answer->note, answer->note_bytes);
+	if (ferry_op_state(op) == FERRY_OP_WAITING)
+		ferry_op_move(op);
 	ferry_engine_unlock(op->engine);
 	return has_note ? FERRY_OK : ferry_fail_no_memory(why, "a note");
 }
@@ -82,6 +101,7 @@ static enum ferry_code ask_listing(struct ferry_assembly *assembly,
 
 	assembly->kept = code ? 0 : ferry_query_number(op);
 	code = code ?: ferry_await_reply(op, deadline, &reply, why);
+	assembly->stamp = ferry_take_word(&reply);
 	if (!code && !is_known(assembly, reply))
 		code = assembly->destination.parts ? FERRY_ABORTED :
 						     ferry_listing_decode(reply, &listing, why);
@@ -176,8 +196,8 @@ static enum ferry_code begin_opening(struct ferry_assembly *assembly, uint32_t o
 	}
 	if (!is_needed(assembly, owner))
 		return FERRY_OK;
-	code = ferry_assembler_reach(assembly->assembler, &owners[owner].contact, DIAL_NS,
-				     &supplier->peer, why);
+	code = ferry_assembly_reach(assembly, &owners[owner].contact, DIAL_NS, &supplier->peer,
+				    why);
 	code = code  ?:
 		       post_listing(assembly, supplier->peer, FERRY_QUERY_AGREED, &selection, op,
 				    why);
@@ -192,9 +212,11 @@ static enum ferry_code finish_opening(struct ferry_assembly *assembly, struct fe
 	struct ferry_reader reply = { 0 };
 	enum ferry_code code = ferry_await_reply(op, FERRY_FOREVER, &reply, why);
 
-	if (!code && !is_known(assembly, reply))
+	if (!code && (ferry_take_word(&reply) != assembly->stamp || !is_known(assembly, reply)))
 		return ferry_fail(why, FERRY_NOT_FOUND,
-				  "it has published the version again, with other shards");
+				  "it has withdrawn version %" PRIu64
+				  ", and published another under that number",
+				  assembly->version);
 	return code;
 }
 
@@ -257,7 +279,7 @@ enum ferry_code ferry_suppliers_open(struct ferry_assembly *assembly, struct fer
 
 	/* Only opening finds a version missing, and one that has been kept stays. */
 	while ((code = open_all(assembly, why)) == FERRY_NOT_FOUND && !assembly->has_begun &&
-	       !ferry_fetch_is_exact(&assembly->fetch->wanted)) {
+	       !ferry_fetch_is_exact(&assembly->fetch->wanted) && assembly->version < UINT64_MAX) {
 		const struct ferry_selection next = { sizeof(next), assembly->version + 1,
 						      FERRY_SELECT_OR_NEWER | FERRY_SELECT_WAIT };
 		struct ferry_status ignored;
@@ -296,11 +318,9 @@ void ferry_suppliers_close(struct ferry_assembly *assembly)
 		if (suppliers[i].failure)
 			ferry_route_forget_plan(assembly->route);
 		ferry_cause_free(suppliers[i].failure);
-		if (!suppliers[i].peer || suppliers[i].peer == assembly->peer)
-			continue;
-		if (suppliers[i].kept)
+		if (suppliers[i].kept && suppliers[i].peer != assembly->peer)
 			ferry_query_let_go(suppliers[i].peer, suppliers[i].kept);
-		assembly->assembler->calls->close(suppliers[i].peer);
+		ferry_assembly_let_go(assembly, suppliers[i].peer);
 	}
 	if (assembly->kept)
 		ferry_query_let_go(assembly->peer, assembly->kept);

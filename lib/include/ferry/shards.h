@@ -33,8 +33,8 @@ struct ferry_shard_place {
  * @name: As for ferry_publish().
  * @version: The same on all ranks.
  * @places: One for each member of the options' bundle, which may have none. They are copied.
- * @options: As for ferry_publish(), with a bundle and without blocks or readers. The lease begins once
- *           the version stands. Rank 0's metadata is what readers get.
+ * @options: As for ferry_publish(), with a bundle and without blocks, readers, a callback or a queue.
+ *           The lease begins once the version stands. Readers of whole tensors get rank 0's metadata.
  * @timeout_ns: How long to wait for the other ranks.
  * @op: As for ferry_publish(). Withdrawing it on one rank takes that rank's shards away.
  * @why: The cause of a failure, in which case the version has not stood.
@@ -91,8 +91,8 @@ struct ferry_shard_options {
  *
  * The node connects to the other owners, and keeps those connections and the plan for the next version.
  * With places, each name has to be at both ends unless the options have FERRY_OP_PARTIAL. The operation
- * fails with the name of an owner that is lost, unless another has the same shards. Its failure says
- * whether the destination was written, and another fetch mends that.
+ * fails with the name of an owner that is lost, unless that is not @peer and another has the same shards.
+ * Its failure says whether the destination was written, and another fetch mends that.
  */
 FERRY_API enum ferry_code ferry_fetch_shards(struct ferry_peer *peer, const char *name,
 					     const struct ferry_selection *selection,

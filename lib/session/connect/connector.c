@@ -139,8 +139,14 @@ static enum ferry_code reach_any(struct ferry_handshake *handshake,
 	return ferry_as_failure(why->code);
 }
 
+static bool finds_nobody(const struct ferry_status *why)
+{
+	return why->source == FERRY_SOURCE_SYSTEM &&
+	       (why->native == ECONNREFUSED || why->native == ENOENT);
+}
+
 static enum ferry_code reach(struct ferry_handshake *handshake, const char *address,
-			     uint64_t deadline, struct ferry_status *why)
+			     uint64_t deadline, bool awaits_listener, struct ferry_status *why)
 {
 	struct ferry_endpoints endpoints = { 0 };
 	uint64_t pause_ns = FIRST_RETRY_NS;
@@ -152,7 +158,7 @@ static enum ferry_code reach(struct ferry_handshake *handshake, const char *addr
 			code = ferry_address_resolve(address, false, deadline, &endpoints, why);
 		if (!code)
 			code = reach_any(handshake, &endpoints, deadline, why);
-		if (!worth_retrying(code))
+		if (!worth_retrying(code) || (!awaits_listener && finds_nobody(why)))
 			return code;
 		code = ferry_setup_pause(&handshake->setup,
 					 MIN(pause_ns, ferry_time_left(deadline)), why);
@@ -167,8 +173,8 @@ static enum ferry_code reach(struct ferry_handshake *handshake, const char *addr
 }
 
 enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const char *address,
-				     uint64_t deadline, void *dialler, uint64_t *incarnation,
-				     struct ferry_status *why)
+				     uint64_t deadline, bool awaits_listener, void *dialler,
+				     uint64_t *incarnation, struct ferry_status *why)
 {
 	struct ferry_handshake handshake = {
 		.setup.control.fd = -1,
@@ -177,7 +183,7 @@ enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const ch
 		.dialler_context = dialler,
 	};
 	struct ferry_status cause = { 0 };
-	enum ferry_code code = reach(&handshake, address, deadline, &cause);
+	enum ferry_code code = reach(&handshake, address, deadline, awaits_listener, &cause);
 
 	if (!code)
 		code = ferry_handshake_prove(&handshake, &cause);

@@ -22,8 +22,8 @@ struct ferry_identity {
 	uint32_t rank;
 	uint64_t job; /* 0 outside a job */
 	bool initiator; /* of a peer: it made the connection */
-	char own_host
-		[INET6_ADDRSTRLEN]; /* of a peer on another machine: this end of the connection */
+	/* Of a peer on another machine: this end of the connection. */
+	char own_host[INET6_ADDRSTRLEN];
 };
 
 /*
@@ -87,13 +87,13 @@ void ferry_connector_close(struct ferry_connector *connector);
 const char *ferry_connector_address(const struct ferry_connector *connector);
 
 /*
- * Connects, trying again until the deadline while nobody listens. Thread-safe.
+ * Connects, trying again until the deadline; with @awaits_listener, also while nobody listens. Thread-safe.
  *
  * Return: FERRY_OK once adopt() has succeeded. FERRY_ALREADY_EXISTS, with *@incarnation set, if the
  * address is this node's own or the claim was refused.
  */
 enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const char *address,
-				     uint64_t deadline, void *dialler, uint64_t *incarnation,
-				     struct ferry_status *why);
+				     uint64_t deadline, bool awaits_listener, void *dialler,
+				     uint64_t *incarnation, struct ferry_status *why);
 
 #endif

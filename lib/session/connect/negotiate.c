@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* What two proven ends settle: who they are, whether they are joined already, and the transport. */
 #include <endian.h>
-#include <netdb.h>
 #include <errno.h>
+#include <netdb.h>
 #include <string.h>
 
 #include "session/connect/handshake.h"

@@ -55,8 +55,8 @@ static bool listener_answers(void)
 }
 
 enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const char *address,
-				     uint64_t deadline, void *dialler, uint64_t *incarnation,
-				     struct ferry_status *why)
+				     uint64_t deadline, bool awaits_listener, void *dialler,
+				     uint64_t *incarnation, struct ferry_status *why)
 {
 	const struct ferry_connector_options *near = &connector->options;
 	struct ferry_connector_options far;

@@ -113,7 +113,7 @@ const char *end_address(const struct end *end)
 
 enum ferry_code end_dial_within(struct end *end, const char *address, uint64_t timeout_ns)
 {
-	return ferry_connector_dial(end->connector, address, ferry_deadline(timeout_ns), end,
+	return ferry_connector_dial(end->connector, address, ferry_deadline(timeout_ns), true, end,
 				    &end->met, &end->why);
 }
 
