@@ -40,16 +40,17 @@ static enum ferry_code post_send(const struct ferry_rounds *rounds, struct excha
 	return ferry_send(with->peer, rounds->key, &tensor, &options, &with->send, why);
 }
 
+static const struct ferry_op_options receiving = { sizeof(receiving), FERRY_JOB_STEP };
+
 static enum ferry_code post_recv(const struct ferry_rounds *rounds, uint32_t rank,
 				 struct exchange *with, struct ferry_status *why)
 {
-	const struct ferry_op_options options = { sizeof(options), FERRY_JOB_STEP };
 	enum ferry_code code =
 		ferry_job_reach(rounds->job, rank, false, rounds->deadline, &with->peer, why);
 
 	if (code)
 		return code;
-	code = ferry_recv(with->peer, rounds->key, NULL, &options, &with->recv, why);
+	code = ferry_recv(with->peer, rounds->key, NULL, &receiving, &with->recv, why);
 	if (code == FERRY_UNAVAILABLE)
 		ferry_fail(why, code, GONE);
 	if (code)
@@ -57,11 +58,28 @@ static enum ferry_code post_recv(const struct ferry_rounds *rounds, uint32_t ran
 	return code;
 }
 
-/* Leaves the receive completed and seen, so that releasing it gives nothing back. */
-static enum ferry_code await_message(struct exchange *with, uint64_t deadline,
-				     struct ferry_result *result, struct ferry_status *why)
+/* A receive may meet a message just as its call is given up. It is the next one that counts then. */
+static enum ferry_code await_lasting(const struct ferry_rounds *rounds, struct exchange *with,
+				     uint64_t deadline, struct ferry_status *why)
 {
-	enum ferry_code code = ferry_op_wait_until(with->recv, deadline, why);
+	for (;;) {
+		enum ferry_code code = ferry_op_wait_until(with->recv, deadline, why);
+		struct ferry_op *next = NULL;
+
+		if (code != FERRY_CANCELLED || !ferry_op_is_done(with->recv) ||
+		    ferry_recv(with->peer, rounds->key, NULL, &receiving, &next, NULL))
+			return code;
+		ferry_op_release(with->recv);
+		with->recv = next;
+	}
+}
+
+/* Leaves the receive completed and seen, so that releasing it gives nothing back. */
+static enum ferry_code await_message(const struct ferry_rounds *rounds, struct exchange *with,
+				     uint64_t deadline, struct ferry_result *result,
+				     struct ferry_status *why)
+{
+	enum ferry_code code = await_lasting(rounds, with, deadline, why);
 
 	if (code == FERRY_DEADLINE_EXCEEDED)
 		ferry_fail(why, code, "timed out: it has not made this call%s",
@@ -78,7 +96,7 @@ static enum ferry_code hear(const struct ferry_rounds *rounds, uint32_t rank, st
 			    uint64_t deadline, struct ferry_reader *body, struct ferry_status *why)
 {
 	struct ferry_result result = { sizeof(result) };
-	enum ferry_code code = await_message(with, deadline, &result, why);
+	enum ferry_code code = await_message(rounds, with, deadline, &result, why);
 	struct label label = { 0 };
 
 	with->has_reported = !code;

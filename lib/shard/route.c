@@ -173,7 +173,7 @@ enum ferry_code ferry_route_cut(struct ferry_route *route, const struct ferry_pa
 				size_t count, bool is_relayed, struct ferry_status *why)
 {
 	const struct chunking *chunking = is_relayed ? &relayed : &direct;
-	uint64_t signature = route->listing->digest + is_relayed, bytes = 0;
+	uint64_t signature = ferry_hash_pair(route->listing->digest, is_relayed), bytes = 0;
 	struct cutter cutter = { route->listing };
 	enum ferry_code code;
 

@@ -4,7 +4,7 @@
 
 FUZZ_CC ?= clang
 FUZZ_FLAGS := -O1 -g -DFERRY_DEBUG -fsanitize=address,undefined -fno-sanitize-recover=all
-FUZZ_CORE := engine buffer session transfer op peer match publish node
+FUZZ_CORE := engine buffer session transfer op peer match publish shard node
 FUZZ_TARGETS := $(wildcard tests/fuzz/*.c)
 FUZZ_PARTS := $(wildcard tests/fuzz/protocol/*.c)
 FUZZERS := $(FUZZ_TARGETS:%.c=$(BUILD)/%)
@@ -23,9 +23,11 @@ $(BUILD)/tests/fuzz/layout: $(call fuzz_objects,$(wildcard lib/buffer/*.c) \
 $(BUILD)/tests/fuzz/layout: FUZZ_LDFLAGS := -Wl,--wrap=ferry_session_send
 $(BUILD)/tests/fuzz/bundle: $(call fuzz_objects,$(wildcard lib/buffer/*.c) lib/base/runs.c \
 	lib/base/tensor.c)
+$(BUILD)/tests/fuzz/shards: $(call fuzz_objects,$(wildcard lib/shard/*.c lib/buffer/*.c) \
+	lib/publish/slice.c lib/copy/checksum.c lib/base/tensor.c)
 $(BUILD)/tests/fuzz/protocol: $(call fuzz_objects,$(SIM_SOURCES) $(FUZZ_PARTS) lib/base/tensor.c \
 	$(wildcard $(FUZZ_CORE:%=lib/%/*.c)))
-$(BUILD)/tests/fuzz/protocol: FUZZ_LDFLAGS := $(SIM_LDFLAGS)
+$(BUILD)/tests/fuzz/protocol: FUZZ_LDFLAGS := $(SIM_LDFLAGS) -Wl,--wrap=pthread_detach
 $(FUZZERS): $(BUILD)/%: $(BUILD)/obj/fuzz/%.o $(call fuzz_objects,lib/base/debug.c) $(UNJOINED_LIBRARY)
 	$(call say,LD)
 	@mkdir -p $(@D)

@@ -27,8 +27,8 @@ $(BUILD)/tests/lib/%_test: $(BUILD)/obj/tests/lib/%_test.o $(TEST_SUPPORT) $(BUI
 $(BUILD)/tests/lib/rendezvous/steady_test: private FERRY_LDFLAGS += \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap
 
-# And this one fails them.
-$(BUILD)/tests/lib/rendezvous/scarcity_test: private FERRY_LDFLAGS += \
+# And these fail them.
+$(BUILD)/tests/lib/%/scarcity_test: private FERRY_LDFLAGS += \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=mmap \
 	-Wl,--wrap=pthread_create
 

@@ -4,6 +4,7 @@
 
 #include "fuzz/protocol/run.h"
 #include "publish/access.h"
+#include "shard/requests.h"
 
 #define LAST_TYPE FERRY_MESSAGE_SHARDED
 
@@ -141,6 +142,20 @@ static void select_blocks(struct run *run, struct ferry_wire_fetch *fetch)
 		say_parcel(run, (const char *)positions, fetch->block_count * sizeof(*positions));
 }
 
+/* Its request is for both members of a bundle of so many bytes, unless a word is changed or cut off. */
+static void make_query(struct run *run, size_t bytes, struct ferry_wire_fetch *fetch)
+{
+	unsigned int bits = take(&run->input, 1), at = take(&run->input, 1);
+	uint64_t request[] = { bits % 8, 0, 0, 0, 2, bytes / 4, 1, 0, 0, 2, bytes / 4 };
+
+	fetch->query = FERRY_QUERY | (bits >> 3 & 7) << 1;
+	fetch->kept = bits & 64 ? take_field(&run->input) : 0;
+	if (bits & 128)
+		request[at % ARRAY_SIZE(request)] = take_field(&run->input);
+	say_parcel(run, (const char *)request,
+		   sizeof(request) - (at & 128 ? at % sizeof(request) : 0));
+}
+
 void say_fetch(struct run *run)
 {
 	static const int64_t shape[] = { sizeof(struct ferry_range) };
@@ -153,6 +168,8 @@ void say_fetch(struct run *run)
 	if (body.fetch.flags & FERRY_SELECT_BLOCKS)
 		select_blocks(run, &body.fetch);
 	bits = take(&run->input, 1);
+	if (bits >> 5 == 7)
+		make_query(run, header.bytes, &body.fetch);
 	header.step += bits & 6;
 	if (bits & 8) {
 		header.key = bits & 16 ? "a/k" : "a/";

@@ -4,9 +4,9 @@
 
 #include <errno.h>
 #include <stdatomic.h>
-#include <sys/mman.h>
 
 #include "support/node/published.h"
+#include "support/node/scarcity.h"
 
 #define REFUSED_IN_A_ROW 3
 #define SENDS 12
@@ -16,7 +16,7 @@
 /* Counts down. Those calls fail that take it to just below zero. */
 static atomic_long until_refusal = NEVER;
 
-static bool is_refused(void)
+static bool is_refused(const char *call)
 {
 	long left = --until_refusal;
 
@@ -25,25 +25,6 @@ static bool is_refused(void)
 	errno = ENOMEM;
 	return true;
 }
-
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-#define WRAP(type, name, failure, parameters, arguments)                   \
-	type __real_##name parameters;                                     \
-	type __wrap_##name parameters                                      \
-	{                                                                  \
-		return is_refused() ? (failure) : __real_##name arguments; \
-	}
-
-WRAP(void *, malloc, NULL, (size_t bytes), (bytes))
-WRAP(void *, calloc, NULL, (size_t count, size_t bytes), (count, bytes))
-WRAP(void *, realloc, NULL, (void *old, size_t bytes), (old, bytes))
-WRAP(int, posix_memalign, ENOMEM, (void **at, size_t align, size_t bytes), (at, align, bytes))
-WRAP(void *, mmap, MAP_FAILED, (void *at, size_t bytes, int access, int flags, int fd, off_t from),
-     (at, bytes, access, flags, fd, from))
-WRAP(int, pthread_create, EAGAIN,
-     (pthread_t * thread, const pthread_attr_t *how, void *(*run)(void *), void *argument),
-     (thread, how, run, argument))
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 struct traffic {
 	void *source, *shareable;

@@ -13,7 +13,7 @@
 #include <stdarg.h>
 #include <sys/ioctl.h>
 
-#include "support/node/nodes.h"
+#include "support/node/trainer.h"
 #include "support/verbs/ends.h"
 
 #include <kselftest_harness.h>
@@ -202,6 +202,47 @@ TEST_F(guests, a_large_tensor_is_striped_over_both_nics)
 	for (int eth = 1; self->sends && eth <= 2; eth++) {
 		EXPECT_GE(bytes_sent_on(eth) - before[eth], 4 * MIB);
 	}
+}
+
+/* Each guest has a rank and a reader. The second's reader comes later. */
+TEST_F(guests, shards_come_from_both_ranks_and_then_from_a_relay)
+{
+	const struct ferry_node_options *any =
+		NODE_OPTIONS(.listen = "0.0.0.0:0", .secret = "between two guests");
+	const struct ferry_job_options options = { sizeof(options),
+						   .node = NODE_OPTIONS(.secret = any->secret),
+						   .members = "10.77.0.1:9000,10.77.0.2:9000",
+						   .self = self->sends ? "0" : "1" };
+	const struct piece whole = WHOLE("a", 511, 2048);
+	struct rank rank = { .timeout_ns = ENDS_PATIENCE_NS };
+	struct reader reader = { 0 };
+	struct ferry_result result;
+
+	ASSERT_OK(ferry_job_join(&options, ENDS_PATIENCE_NS, &rank.job, &last));
+	share_add(&rank.share, part_of(whole, 0, self->us - 1, 2));
+	rank_start(&rank, 1);
+	ASSERT_OK(rank_finish(&rank));
+	share_add(&reader.share, part_of(whole, 1, 1, 2));
+	ASSERT_OK(share_make(&reader.share, 0));
+	ASSERT_OK(ferry_node_open(any, &reader.node, &last));
+	ASSERT_OK(ferry_node_connect(reader.node, "10.77.0.1:9000", ENDS_PATIENCE_NS, &reader.peer,
+				     &last));
+	ASSERT_OK(ferry_relay_open(&reader.relay, &last));
+	for (int turn = 1; turn <= 2; turn++) {
+		if (turn == self->us) {
+			result = result_of(reader_fetch(&reader, NULL, NULL));
+			EXPECT_TRUE(share_has(&reader.share, 1)) TH_LOG("%s", last.message);
+			EXPECT_EQ(self->sends ? 0 : share_bytes(&reader.share),
+				  result.relayed_bytes);
+			EXPECT_TRUE(self->sends || result.path == FERRY_PATH_VERBS ||
+				    result.path == FERRY_PATH_VERBS_STAGED);
+			EXPECT_EQ(NULL, result.relay_note);
+		}
+		ASSERT_OK(ferry_job_barrier(rank.job, ENDS_PATIENCE_NS, &last));
+	}
+	reader_close(&reader);
+	ferry_job_close(rank.job);
+	share_release(&rank.share);
 }
 
 TEST_F(guests, a_cancelled_receive_is_not_written_later)
