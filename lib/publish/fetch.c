@@ -387,7 +387,7 @@ static enum ferry_code read_call(struct ferry_fetch *fetch, const struct ferry_r
 		return ferry_fail_no_memory(why, "a request");
 	memcpy(fetch->parcel.data, question->request, question->request_bytes);
 	fetch->parcel_bytes = question->request_bytes;
-	fetch->wanted.query = question->flags | FERRY_QUERY;
+	fetch->wanted.query = question->flags | FERRY_QUERY_ASKS;
 	fetch->wanted.kept = question->kept;
 	return FERRY_OK;
 }

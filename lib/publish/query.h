@@ -15,7 +15,7 @@ struct ferry_fetch;
 struct ferry_served_fetch;
 
 /* Every query has this flag. */
-#define FERRY_QUERY 0x1u
+#define FERRY_QUERY_ASKS 0x1u
 /* Once answered, it keeps its version for later queries until ferry_query_let_go(). */
 #define FERRY_QUERY_KEEPS 0x2u
 /* It counts among the publication's readers. */

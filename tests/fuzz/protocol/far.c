@@ -148,7 +148,7 @@ static void make_query(struct run *run, size_t bytes, struct ferry_wire_fetch *f
 	unsigned int bits = take(&run->input, 1), at = take(&run->input, 1);
 	uint64_t request[] = { bits % 8, 0, 0, 0, 2, bytes / 4, 1, 0, 0, 2, bytes / 4 };
 
-	fetch->query = FERRY_QUERY | (bits >> 3 & 7) << 1;
+	fetch->query = FERRY_QUERY_ASKS | (bits >> 3 & 7) << 1;
 	fetch->kept = bits & 64 ? take_field(&run->input) : 0;
 	if (bits & 128)
 		request[at % ARRAY_SIZE(request)] = take_field(&run->input);
