@@ -47,7 +47,8 @@ def _as_torch(view: View) -> Any:
 def _casting(device: int, stream: Stream | None) -> Iterator[None]:
     """PyTorch casts, so that each bit is as from its own to()."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(sys.modules["torch"].no_grad())
+        # The places are kept, and one that was made in this mode can be written in no other.
+        stack.enter_context(sys.modules["torch"].inference_mode())
         if stream and device == HOST:
             _wait_for(stream)
         elif stream and stream.native != _streams.of_torch(device).native:
