@@ -40,10 +40,16 @@ int to_places(PyObject *object, void *result)
 	return object == Py_None || *places;
 }
 
+/* Only a fetch that a closed node has refused leaves its relay open, and that one has no node. */
+static void free_relay(PyObject *capsule)
+{
+	ferry_relay_close(PyCapsule_GetContext(capsule));
+}
+
 /* The capsule's context is the relay until that is closed. The package keeps its calls apart. */
 static PyObject *open_relay(PyObject *module, PyObject *unused)
 {
-	PyObject *capsule = PyCapsule_New(RELAY, RELAY, NULL);
+	PyObject *capsule = PyCapsule_New(RELAY, RELAY, free_relay);
 	struct ferry_relay *relay;
 	struct ferry_status why;
 

@@ -37,7 +37,7 @@ from ._operation import Operation
 from ._peer import Peer
 from ._publication import Publication
 from ._registration import Registration, register
-from ._shards import Shard
+from ._shard import Shard
 from ._state import StateTransfer
 from ._transfer import Transfer
 from ._waiting import CompletionQueue, as_completed, wait_all, wait_any

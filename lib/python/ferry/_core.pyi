@@ -33,7 +33,7 @@ PostArguments: TypeAlias = tuple[
     object,
     int,
 ]
-# The path, the copies, the bytes, the note and the version.
+# The path, the copies, the bytes, the note, the version, the relayed bytes and the relay's note.
 Result: TypeAlias = tuple[str, int, int, bytes, int, int, str | None]
 
 VERSION: str

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from . import _core, _manifest, _storage, _streams, _structure, _values, _views
+from . import _core, _manifest, _shard, _storage, _streams, _structure, _values, _views
 from ._arguments import HOST, device_number
 from ._array import Framework, check_framework
 from ._bundle import Bundle
@@ -173,6 +173,8 @@ class Destination:
             return Branch(value, children, is_plain)
         if kind or value is None:
             return Plain(value)
+        if isinstance(value, _shard.Shard):
+            raise TypeError(f"{_manifest.entry(path)} of `into` is a Shard, and {_shard.BELONGS}")
         raise TypeError(
             f"{_manifest.entry(path)} of `into` is a {type(value).__name__}, which is no tensor or "
             "plain value, and has no load_state_dict()"

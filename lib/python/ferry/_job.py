@@ -235,7 +235,8 @@ class Job:
             raise TypeError(
                 f"the first argument is a name, which is text, and not a {type(name).__name__}"
             )
-        with _sharded.Agreement(self.node, name, self._limit_ns(timeout)) as agreement:
+        with _sharded.Agreement(self.node, name, self._timeout_ns) as agreement:
+            agreement.timeout_ns = self._limit_ns(timeout)
             terms = publishing_terms(name, lease, None, copy, device, False)
             terms = terms._replace(dtype=_sharded.cast_type(dtype))
             return agreement.publish(state, version, stream, terms, keep)

@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from . import _core, _structure, _temporaries, _values, _views
+from . import _core, _dtensor, _shard, _structure, _temporaries, _values, _views
 from ._array import FRAMEWORKS, Array, Framework, View, convert
 from ._arrived import Arrived
 from ._bundle import Bundle, key_of
@@ -74,7 +74,8 @@ def operand_at(path: Path, tensor: Any, stream: Any, written: bool = False) -> O
         return operand
     except (InvalidArgument, TypeError, BufferError) as error:
         kind = TypeError if isinstance(error, TypeError) else InvalidArgument
-        raise kind(f"{entry(path)}: {error}") from None
+        cause = f"it is a DTensor, and {_shard.BELONGS}" if _dtensor.is_dtensor(tensor) else error
+        raise kind(f"{entry(path)}: {cause}") from None
 
 
 def check_depth(path: Path) -> None:
@@ -177,6 +178,8 @@ class Writer:
         kind = _values.kind_of_value(value)
         is_own = kind and _values.is_own_class(kind, cls)
         try:
+            if isinstance(value, _shard.Shard):
+                raise TypeError(f"is a Shard, and {_shard.BELONGS}")
             if not kind or not (is_own or _values.can_rebuild(kind, cls)):
                 raise TypeError(f"is a {cls.__name__}, which cannot travel in a state dict")
             fields = _values.KINDS[kind].split(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from . import _access, _blocks, _bundle, _core, _sharded, _shards, _state
+from . import _access, _blocks, _bundle, _core, _sharded, _state
 from ._arguments import HOST, Part, Timeout, selection
 from ._array import Framework
 from ._background import briefly_or_interruptibly
@@ -296,10 +296,11 @@ class Peer:
         terms = self._terms(strict, device, framework)
         options = {"selection": which, "timeout": timeout, "path": path}
         call = _state.Call(Verb.FETCH, self, name, options, relay, atomic)
+        receive = _sharded.fetch if _sharded.has_shards(into) else _state.receive
+        fetch = receive(call, into, stream, terms)
         if not relay:
             self.node._relays.close(name)
-        receive = _sharded.fetch if _shards.is_sharded(into) else _state.receive
-        return receive(call, into, stream, terms)
+        return fetch
 
     def _terms(self, strict: bool, device: object, framework: Framework | None) -> Terms:
         own = self.node.framework

@@ -97,7 +97,20 @@ class Call(NamedTuple):
             yield arguments(self.verb, self.peer._handle, self.key, into, device, **options)
 
 
-class _StateReceive(Receive[T], StateTransfer[T]):
+class StateArrival(Receive[T], StateTransfer[T]):
+    """A receive or a fetch of a state dict, into any kind of destination."""
+
+    __slots__ = ()
+
+    def order_stream(self, stream: Any = None, timeout: Timeout = None) -> T:
+        return self.wait(timeout)
+
+    def _claim(self) -> None:
+        super()._claim()
+        self._node._relays.tidy(self._key)
+
+
+class _StateReceive(StateArrival[T]):
     __slots__ = ("_destination", "_is_owed", "_loading")
 
     def __init__(
@@ -127,9 +140,6 @@ class _StateReceive(Receive[T], StateTransfer[T]):
             return len(into.tensor)
         return self._destination().count
 
-    def order_stream(self, stream: Any = None, timeout: Timeout = None) -> T:
-        return self.wait(timeout)
-
     def _value(self) -> Any:
         with self._loading:
             if self._node._dropped_states and not self._op.has_failed():
@@ -157,7 +167,6 @@ class _StateReceive(Receive[T], StateTransfer[T]):
                 self._tensor = state
 
     def _load(self, op: _core.Op) -> Any:
-        self._node._relays.tidy(self._key)
         if not op.is_bundle():
             instead = "fetch()" if self._verb is Verb.FETCH else "recv()"
             raise InvalidArgument(f"it is no state dict but a tensor, which {instead} can take")
