@@ -52,6 +52,16 @@ def test_the_example_of_one_sided_access():
     assert run_script(PAIR + example + "print('end')") == "end\n"
 
 
+def test_the_example_of_reinforcement_learning_learns_and_relays():
+    need("torch")
+    argv = [sys.executable, ROOT / "docs/examples/rl_weights.py"]
+    printed = subprocess.check_output(argv, text=True, timeout=4 * LONG)
+    rewards = [float(each) for each in re.findall(r"version \d: reward ([\d.]+)", printed)]
+    relayed = [int(each) for each in re.findall(r"(\d+) bytes came from relays", printed)]
+    assert len(rewards) == 6 and rewards[0] < 0.4 and rewards[-1] > 0.7
+    assert len(relayed) == 4 and sum(relayed) > 0
+
+
 def test_the_benchmark_reports_each_size():
     need("torch")
     sizes = ["4096", "1000000"]
