@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Connected nodes, and child processes that end with their test."""
 
+import contextlib
 import os
 import subprocess
 
@@ -31,6 +32,23 @@ def node():
 
     with ferry.Node("parent", "127.0.0.1:0") as node:
         yield node
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    """A job of three ranks, which are called "t0" to "t2"."""
+    from trainers import Trainer
+
+    with contextlib.closing(Trainer(tmp_path)) as trainer:
+        yield trainer
+
+
+@pytest.fixture(scope="session")
+def ranks(tmp_path_factory):
+    from ranks import Ranks
+
+    with contextlib.closing(Ranks(str(tmp_path_factory.mktemp("ranks") / "socket"))) as ranks:
+        yield ranks
 
 
 @pytest.fixture

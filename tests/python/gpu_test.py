@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from bundles import Host, check_random_bundles
 from helpers import LONG, ROOT, need, optional
+from trainers import rows_of
 from views import MEMORY, noise, random_form, receive_into, same
 
 if subprocess.run([ROOT / "tests/have", "gpu"]).returncode:
@@ -687,3 +688,135 @@ def test_a_bundle_follows_storage_that_moves_on_the_gpu(pair, verb):
             model.weight.data.zero_()
             getattr(to_a, verb)("m", into).wait(LONG)
             assert torch.equal(model.weight.cuda(), sent.weight)
+
+
+SHARD_SHAPE = 4099, 3000
+
+
+def sharded_weights(version):
+    """The same in every process, with NaNs, infinities and denormals among them."""
+    generator = torch.Generator().manual_seed(version)
+    bits = torch.randint(-(2**31), 2**31, SHARD_SHAPE, dtype=torch.int32, generator=generator)
+    return bits.view(torch.float32).to("cuda")
+
+
+def own_shards(job, director):
+    """Its stream fills the weights late, and spoils them right after the call."""
+    own, side = rows_of(sharded_weights(0), job.rank, job.size), torch.cuda.Stream()
+    while order := director.recv_state_dict("order").wait(LONG):
+        filling = rows_of(sharded_weights(order["version"]), job.rank, job.size).tensor
+        torch.cuda.synchronize()
+        stream = torch.cuda.default_stream() if order["stream"] == "default" else side
+        is_named = order["stream"] == "named"
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(BUSY)
+            own.tensor.copy_(filling)
+        with torch.cuda.stream(None if is_named else stream):
+            options = {"dtype": order["dtype"], "stream": stream if is_named else None}
+            job.publish_state_dict("p", {"w": own}, order["version"], **options)
+        with torch.cuda.stream(stream):
+            own.tensor.zero_()
+
+
+def column_shard(dtype):
+    fused = torch.zeros(SHARD_SHAPE[0], 2500, dtype=dtype, device="cuda")
+    return ferry.Shard(fused[:, 500:], (0, 999))
+
+
+def has_columns(shard, version):
+    expected = sharded_weights(version).to(shard.tensor.dtype)[:, 999:2999]
+    return torch.equal(*(each.contiguous().view(torch.uint8) for each in (shard.tensor, expected)))
+
+
+def relay_shards(node, director, address):
+    peer, shard = node.connect(address), column_shard(torch.float32)
+    while order := director.recv_state_dict("order").wait(LONG):
+        wanted = {"version": order["version"], "wait": True, "relay": True}
+        peer.fetch_state_dict("p", {"w": shard}, **wanted).wait(LONG)
+        if order["spoils"]:
+            shard.tensor.view(torch.int32)[-1, -1] ^= 1
+        torch.cuda.synchronize()
+        director.send("done", b"")
+
+
+class ShardedTrainer:
+    """Two processes, since one GPU cannot have two ranks of NCCL. `peer` leads to rank 1."""
+
+    CODE = """
+        import gpu_test
+        job = ferry.Job(sys.argv[2], sys.argv[3], timeout=60)
+        gpu_test.own_shards(job, job.node.connect(sys.argv[1]))
+    """
+
+    def __init__(self, node, spawn, directory):
+        self.addresses = [f"unix:{directory}/{rank}" for rank in range(2)]
+        members = ",".join(self.addresses)
+        self.processes = [spawn(self.CODE, node.address, members, rank) for rank in range(2)]
+        self.ranks, self.version = [node.accept(LONG) for _ in range(2)], 0
+        self.peer = node.connect(self.addresses[1])
+
+    def publish(self, dtype=None, stream="default"):
+        self.version += 1
+        for rank in self.ranks:
+            rank.send_state_dict(
+                "order", {"version": self.version, "dtype": dtype, "stream": stream}
+            )
+
+    def fetch(self, shard, **options):
+        wanted = {"version": self.version, "wait": True, **options}
+        (op := self.peer.fetch_state_dict("p", {"w": shard}, **wanted)).wait(LONG)
+        return op
+
+
+@pytest.fixture
+def sharded_trainer(node, spawn, tmp_path):
+    return ShardedTrainer(node, spawn, tmp_path)
+
+
+def test_shards_are_cast_in_stream_order_and_a_later_change_is_not_seen(sharded_trainer):
+    # The first round loads kernels and allocates, which may wait for the GPU.
+    for name in (None, "bfloat16", "float16", "float8_e4m3fn"):
+        shard = column_shard(getattr(torch, name or "float32"))
+        for stream in ("default", "default", "current", "named"):
+            sharded_trainer.publish(name, stream)
+            op = sharded_trainer.fetch(shard)
+            assert has_columns(shard, sharded_trainer.version), (name, stream)
+            assert op.path == "cuda-ipc"
+
+
+def test_relayed_shards_are_checksummed_on_the_gpu(sharded_trainer, node, spawn):
+    code = """
+        import gpu_test
+        node = ferry.Node(listen="127.0.0.1:0")
+        gpu_test.relay_shards(node, node.connect(sys.argv[1]), sys.argv[2])
+    """
+    spawn(code, node.address, sharded_trainer.addresses[0])
+    relay, shard = node.accept(LONG), column_shard(torch.float32)
+    for spoils, atomic in ((False, False), (True, False), (False, True), (True, True)):
+        sharded_trainer.publish()
+        relay.send_state_dict("order", {"version": sharded_trainer.version, "spoils": spoils})
+        relay.recv("done").wait(LONG)
+        before = ferry.counters()["relays_given_up"]
+        op = sharded_trainer.fetch(shard, relay=True, atomic=atomic)
+        assert has_columns(shard, sharded_trainer.version)
+        assert ferry.counters()["relays_given_up"] - before == spoils
+        assert (op.relayed_bytes == op.nbytes) != spoils
+
+
+def test_an_atomic_fetch_of_shards_follows_its_stream_and_fails_without_a_trace(sharded_trainer):
+    shard, side = column_shard(torch.float32), torch.cuda.Stream()
+    for _ in range(2):
+        sharded_trainer.publish()
+        sharded_trainer.fetch(column_shard(torch.float32))
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(BUSY)
+            shard.tensor.zero_()
+            sharded_trainer.fetch(shard, atomic=True)
+        torch.cuda.synchronize()
+        assert has_columns(shard, sharded_trainer.version)
+    sharded_trainer.processes[0].kill()
+    sharded_trainer.processes[0].wait()
+    with pytest.raises(ferry.Unavailable, match=r"rank 0.*nothing was written"):
+        sharded_trainer.fetch(shard, atomic=True, version=1)
+    assert has_columns(shard, 2)
