@@ -39,11 +39,8 @@ def test_dtype_casts_each_bit_as_to_does_and_leaves_other_types(trainer, name):
     for key, whole in wholes.items():
         cast = [rows_of(whole, rank, 3).tensor.to(dtype) for rank in range(3)]
         assert same_bits(got[key], torch.cat(cast)), key
-    # Which NaN PyTorch gives on the CPU depends on the strides at both ends of its copy.
     for key, whole in across.items():
-        cast, numbers = whole.to(dtype), ~whole.double().isnan()
-        assert torch.equal(got[key].double().isnan(), cast.double().isnan()), key
-        assert same_bits(got[key][numbers], cast[numbers]), key
+        assert same_bits(got[key], whole.to(dtype)), key
     assert all(same_bits(got[key], whole) for key, whole in others.items())
 
 

@@ -151,6 +151,22 @@ void form_note_write(const struct form *form)
 		++*(atomic_uint *)(counter + torch.version);
 }
 
+/* Takes a tuple that has only PyTorch's tensors. */
+static PyObject *torch_forms(PyObject *module, PyObject *tensors)
+{
+	Py_ssize_t count = PyTuple_Size(tensors);
+	PyObject *forms = count < 0 ? NULL : PyTuple_New(count), *form;
+	uintptr_t words[MAX_WORDS], *end;
+
+	for (Py_ssize_t i = 0; forms && i < count; i++) {
+		end = read_torch(PyTuple_GetItem(tensors, i), words);
+		form = PyBytes_FromStringAndSize((char *)words, (char *)end - (char *)words);
+		if (!form || PyTuple_SetItem(forms, i, form))
+			Py_CLEAR(forms);
+	}
+	return forms;
+}
+
 static PyObject *set_tensor_layout(PyObject *module, PyObject *layout)
 {
 	if (!PyArg_ParseTuple(layout, "nnnnnn", &torch.impl, &torch.storage, &torch.rank,
@@ -159,4 +175,6 @@ static PyObject *set_tensor_layout(PyObject *module, PyObject *layout)
 	Py_RETURN_NONE;
 }
 
-PyMethodDef form_functions[] = { { "set_tensor_layout", set_tensor_layout, METH_O }, { 0 } };
+PyMethodDef form_functions[] = { { "torch_forms", torch_forms, METH_O },
+				 { "set_tensor_layout", set_tensor_layout, METH_O },
+				 { 0 } };

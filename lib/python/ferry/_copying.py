@@ -56,6 +56,12 @@ def _casting(device: int, stream: Stream | None) -> Iterator[None]:
         yield
 
 
+def _cast(dense: Any, given: Any) -> None:
+    """The host has several loops for that, and each gives a NaN other bits."""
+    is_as_to = given.device == dense.device and (given.is_cuda or given.is_contiguous())
+    dense.copy_(given if is_as_to else given.to(dense.dtype))
+
+
 def copy(to: View, source: Operand, picks: Blocks | None) -> None:
     tensor, view, stream = source
     is_torch, is_ordered = _views.framework_of(tensor) == "torch", _is_in_stream_order(tensor, view)
@@ -64,8 +70,7 @@ def copy(to: View, source: Operand, picks: Blocks | None) -> None:
     elif to.nbytes:
         dense, given = _as_torch(to), tensor if is_torch else _as_torch(view)
         with _casting(view.device, stream):
-            # A copy between devices would cast on the host, where a NaN gets other bits.
-            dense.copy_(given if to.device == view.device else given.to(dense.dtype))
+            _cast(dense, given)
         if stream and not is_ordered:
             _wait_for(stream)
     if is_torch:
@@ -114,7 +119,7 @@ class Copier:
             places = self._cast_places
             with _casting(source.device, stream):
                 for place, at in zip(places, self._cast, strict=True):
-                    place.copy_(members[at].tensor)
+                    _cast(place, members[at].tensor)
             plain = {at: Operand(*members[at][:2], stream) for at in self._plain}
             self._copy_each(source, plain, None)
         else:

@@ -8,10 +8,10 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import _core, _dtensor, _views
+from . import _core, _dtensor, _probes, _views
 from ._bundle import Bundle, name_of
 from ._errors import Error, InvalidArgument
 from ._manifest import entry
@@ -29,23 +29,40 @@ class Leaf(NamedTuple):
     placement: object  # all else that decides its boxes
 
 
+# As _views._make_view(). A model pays for this with each tensor and version.
+_make_leaf: Callable[[tuple[Any, ...]], Leaf] = functools.partial(tuple.__new__, Leaf)
+
+
+def _shard_leaf(key: str, shard: Shard) -> Leaf:
+    return _make_leaf((key, shard, shard.tensor, (shard.offset, shard.shape)))
+
+
 def leaves_of(entries: Mapping[Any, Any]) -> list[Leaf]:
     dtensor, leaves = _dtensor.classes(), []
     for key, value in entries.items():
-        if isinstance(value, dtensor):
-            leaves.append(Leaf(key, value, value._local_tensor, value._spec))
+        if isinstance(value, Shard):
+            leaves.append(_shard_leaf(key, value))
+        elif isinstance(value, dtensor):
+            leaves.append(_make_leaf((key, value, value._local_tensor, value._spec)))
         elif _views.is_tensor(value):
-            leaves.append(Leaf(key, value, value, value.shape))
+            leaves.append(_make_leaf((key, value, value, None)))
+        elif type(value) in (list, tuple) and value and all(isinstance(n, Shard) for n in value):
+            leaves += (_shard_leaf(key, each) for each in value)
         else:
-            for each in value if type(value) in (list, tuple) and value else [value]:
-                if not isinstance(each, Shard):
-                    raise TypeError(
-                        f"{entry((key,))} is a {type(value).__name__}, and a flat dict of shards "
-                        "has only tensors, DTensors, ferry.Shard and lists of ferry.Shard"
-                    )
-                placement = each.offset, each.shape, each.tensor.shape
-                leaves.append(Leaf(key, each, each.tensor, placement))
+            raise TypeError(
+                f"{entry((key,))} is a {type(value).__name__}, and a flat dict of shards "
+                "has only tensors, DTensors, ferry.Shard and lists of ferry.Shard"
+            )
     return leaves
+
+
+def _stamp(leaves: list[Leaf]) -> object:
+    """Leaves that have the same are the same. None unless they are all PyTorch's."""
+    keys, _, tensors, placements = zip(*leaves, strict=True) if leaves else [()] * 4
+    examples = dict(zip(map(type, tensors), tensors, strict=True)).values()
+    if set(map(_views.framework_of, examples)) != {"torch"} or not _probes.knows_tensors():
+        return None
+    return keys, placements, _core.torch_forms(tensors)
 
 
 def _packed(numbers: Sequence[int] | None) -> bytes | None:
@@ -62,7 +79,7 @@ def _is_same(alias: Any, tensor: Any) -> bool:
         return alias is tensor
     if alias.dtype is not tensor.dtype or alias.device != tensor.device:
         return False
-    return bool(alias.is_set_to(tensor) or (not alias.numel() and alias.shape == tensor.shape))
+    return bool(alias.is_set_to(tensor) or not alias.numel())
 
 
 def _boxes(
@@ -83,6 +100,8 @@ class Layout:
     def __init__(self, leaves: list[Leaf], by_fsdp: bool) -> None:
         check_count(len(leaves))
         self._leaves = [each._replace(value=None, tensor=_alias(each.tensor)) for each in leaves]
+        self._shapes = [each.tensor.shape for each in leaves]
+        self._stamp = _stamp(leaves)
         self.key_without_shape: str | None = None
         self.watchers: list[weakref.ref[Any]] = []
         # By what errors call them.
@@ -108,15 +127,19 @@ class Layout:
 
     def first_changed(self, leaves: list[Leaf]) -> str | None:
         """The key of a leaf of which it is not true, if there is one."""
-        for own, given in itertools.zip_longest(self._leaves, leaves):
+        if (stamp := _stamp(leaves)) and stamp == self._stamp:
+            return None
+        for own, shape, given in itertools.zip_longest(self._leaves, self._shapes, leaves):
             if not (
                 own
                 and given
                 and own.key == given.key
                 and (own.placement is given.placement or own.placement == given.placement)
+                and shape == given.tensor.shape
                 and _is_same(own.tensor, given.tensor)
             ):
                 return str((own or given).key)
+        self._stamp = stamp
         return None
 
 
