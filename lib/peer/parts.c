@@ -73,9 +73,11 @@ size_t ferry_op_members_by_path(const struct ferry_op *op, enum ferry_path path)
 	const struct ferry_incoming *incoming = container_of(op, const struct ferry_incoming, op);
 
 	if (!ferry_op_is_done(op) || op->failure || op->kind->sends ||
-	    !incoming->reception.sent.bundle || (unsigned int)path >= FERRY_PATHS)
+	    !(incoming->reception.sent.bundle || op->is_composite) ||
+	    (unsigned int)path >= FERRY_PATHS)
 		return 0;
-	if (incoming->copies_locally || op->outcome.path == FERRY_PATH_INLINE)
+	if (!op->is_composite &&
+	    (incoming->copies_locally || op->outcome.path == FERRY_PATH_INLINE))
 		return path == op->outcome.path ? op->data.members->arrangement->count : 0;
 	return op->data.members->by_path[path];
 }

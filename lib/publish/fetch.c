@@ -10,6 +10,7 @@ static void destroy_fetch(void *fetch)
 {
 	ferry_bytes_free(&((struct ferry_fetch *)fetch)->bytes);
 	ferry_bytes_free(&((struct ferry_fetch *)fetch)->parcel);
+	ferry_bytes_free(&((struct ferry_fetch *)fetch)->unpublished);
 	free(((struct ferry_fetch *)fetch)->relay_note);
 	ferry_incoming_destroy(fetch);
 }
@@ -110,7 +111,8 @@ static void recycle(struct ferry_op *op)
 	discard_assembly(op);
 	free(fetch->relay_note);
 	fetch->relay_note = NULL;
-	fetch->relayed_bytes = 0;
+	fetch->relayed_bytes = fetch->unpublished_count = 0;
+	ferry_bytes_free(&fetch->unpublished);
 	op->is_composite = false;
 	ferry_incoming_recycle(op);
 }
@@ -120,6 +122,8 @@ static void amend_result(const struct ferry_op *op, struct ferry_result *result)
 	ferry_incoming_amend_result(op, result);
 	result->relayed_bytes = ferry_fetch_of(op)->relayed_bytes;
 	result->relay_note = ferry_fetch_of(op)->relay_note;
+	result->unpublished = ferry_fetch_of(op)->unpublished.data;
+	result->unpublished_count = ferry_fetch_of(op)->unpublished_count;
 	if (result->path != FERRY_PATH_BORROWED)
 		return;
 	result->tensor = ferry_fetch_of(op)->view.tensor;

@@ -42,6 +42,8 @@ struct ferry_fetch {
 	struct ferry_assembly *assembly; /* until that has ended */
 	size_t relayed_bytes;
 	char *relay_note; /* for free() */
+	struct ferry_bytes unpublished; /* members' indices */
+	size_t unpublished_count;
 
 	/* A peer's write, at its target. */
 	struct ferry_publication *exposure; /* on which it has a hold */

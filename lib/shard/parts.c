@@ -65,6 +65,15 @@ static enum ferry_code check_fit(const struct ferry_placed *placed,
 	return FERRY_INVALID_ARGUMENT;
 }
 
+static enum ferry_code note_unpublished(struct ferry_fetch *fetch, uint32_t member,
+					struct ferry_status *why)
+{
+	if (!ferry_bytes_fit(&fetch->unpublished, (fetch->unpublished_count + 1) * sizeof(member)))
+		return ferry_fail_no_memory(why, "the places");
+	((uint32_t *)fetch->unpublished.data)[fetch->unpublished_count++] = member;
+	return FERRY_OK;
+}
+
 /* @part_of is that of each of the destination's first tied members, plus 1. */
 static enum ferry_code add_placed(struct ferry_assembly *assembly,
 				  const struct ferry_placed *placed, uint32_t member, bool *is_met,
@@ -76,7 +85,7 @@ static enum ferry_code add_placed(struct ferry_assembly *assembly,
 
 	if (tensor == FERRY_NO_MEMBER &&
 	    assembly->fetch->incoming.reception.terms & FERRY_BIND_PARTLY)
-		return FERRY_OK;
+		return note_unpublished(assembly->fetch, member, why);
 	if (tensor == FERRY_NO_MEMBER)
 		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
 				  "the destination has it, and none was published");

@@ -8,17 +8,18 @@
 #define SLABS_PER_CHUNK 1024
 
 struct chunking {
-	size_t count, least_bytes, most_bytes;
+	size_t count, least_bytes, most_bytes; /* of slabs */
+	bool limits_chunks; /* to the same size */
 };
 
-/* A few chunks let replicas share a large tensor, and each costs a launch on a GPU. */
+/* Slabs let replicas share a large tensor. Processes on one GPU take turns after each chunk's launch. */
 static const struct chunking direct = { 16, MIB, 1024 * MIB };
 /* Each relay of a chain lags by a chunk. */
-static const struct chunking relayed = { 128, 256 * KIB, 16 * MIB };
+static const struct chunking relayed = { 128, 256 * KIB, 16 * MIB, true };
 
 struct cutter {
 	const struct ferry_listing *listing;
-	uint64_t most_bits; /* of a chunk */
+	uint64_t most_bits, most_chunk_bits; /* the first of a slab */
 	uint64_t bits; /* of the last chunk so far */
 	size_t first_slab; /* of that */
 	size_t slab_count, chunk_count;
@@ -95,7 +96,7 @@ static void add_slab(struct cutter *cutter, uint32_t part, const struct ferry_sh
 {
 	uint64_t bits = bits_from(sharding, box.shape, 0);
 
-	if (!cutter->slab_count || cutter->bits + bits > cutter->most_bits ||
+	if (!cutter->slab_count || cutter->bits + bits > cutter->most_chunk_bits ||
 	    cutter->slab_count - cutter->first_slab == SLABS_PER_CHUNK) {
 		begin_chunk(cutter);
 		cutter->chunk_count++;
@@ -191,6 +192,7 @@ enum ferry_code ferry_route_cut(struct ferry_route *route, const struct ferry_pa
 	forget_chunks(route);
 	cutter.most_bits =
 		8 * MIN(MAX(bytes / chunking->count, chunking->least_bytes), chunking->most_bytes);
+	cutter.most_chunk_bits = chunking->limits_chunks ? cutter.most_bits : UINT64_MAX;
 	for (uint32_t i = 0; i < count; i++)
 		cut_part(&cutter, i, &parts[i]);
 	begin_chunk(&cutter);

@@ -135,7 +135,7 @@ def test_one_nodes_state_dict_keeps_its_plain_values_and_counts_its_readers(trai
 def test_without_strict_names_may_be_at_one_end(peer):
     into = {"w": columns()["w"], "other": blank(3)}
     op = peer.fetch_state_dict("p", into, strict=False)
-    op.wait(LONG)
+    assert op.wait(LONG) == {"w": into["w"]} and op.paths == {op.path: 1}
     assert np.array_equal(into["w"].tensor, W[:, 20:50]) and (into["other"] == -1).all()
     assert op.nbytes == into["w"].tensor.nbytes
 

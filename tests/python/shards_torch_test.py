@@ -36,11 +36,9 @@ def test_dtype_casts_each_bit_as_to_does_and_leaves_other_types(trainer, name):
     others = {"int": torch.arange(5), "bool": torch.ones(5).bool(), "complex": torch.ones(5) * 1j}
     trainer.publish(wholes | across | others, dtype=dtype)
     got = trainer.worker().fetch_state_dict("p").wait(LONG)
-    for key, whole in wholes.items():
+    for key, whole in (wholes | across).items():
         cast = [rows_of(whole, rank, 3).tensor.to(dtype) for rank in range(3)]
         assert same_bits(got[key], torch.cat(cast)), key
-    for key, whole in across.items():
-        assert same_bits(got[key], whole.to(dtype)), key
     assert all(same_bits(got[key], whole) for key, whole in others.items())
 
 

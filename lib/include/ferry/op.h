@@ -308,6 +308,9 @@ FERRY_API enum ferry_code ferry_op_renew(struct ferry_op *op, uint64_t timeout_n
  * @flags: FERRY_RESULT_DIVERTED or 0.
  * @relayed_bytes: How many came from a relay, and not from their owners. See <ferry/shards.h>.
  * @relay_note: Why a fetch that has a relay passes nothing on; otherwise NULL. It lasts as a shape does.
+ * @unpublished: With places and FERRY_OP_PARTIAL, the destination's members whose names were not
+ *               published, and which are as they were. It lasts as long.
+ * @unpublished_count: How many.
  */
 struct ferry_result {
 	size_t size;
@@ -324,6 +327,8 @@ struct ferry_result {
 	uint64_t flags;
 	size_t relayed_bytes;
 	const char *relay_note;
+	const uint32_t *unpublished;
+	size_t unpublished_count;
 };
 
 /**

@@ -148,6 +148,7 @@ bool line_may_have_changed(const struct op_object *self);
 PyObject *op_result(struct op_object *self, PyObject *unused);
 PyObject *op_is_dead(struct op_object *self, PyObject *unused);
 PyObject *op_is_bundle(struct op_object *self, PyObject *unused);
+PyObject *op_unpublished(struct op_object *self, PyObject *unused);
 PyObject *op_is_diverted(struct op_object *self, PyObject *unused);
 PyObject *op_members_by_path(struct op_object *self, PyObject *number);
 PyObject *op_take_tensor(struct op_object *self, PyObject *unused);

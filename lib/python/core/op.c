@@ -392,6 +392,7 @@ static PyMethodDef methods[] = {
 	{ "is_dead", (PyCFunction)op_is_dead, METH_NOARGS },
 	{ "take_tensor", (PyCFunction)op_take_tensor, METH_NOARGS },
 	{ "is_bundle", (PyCFunction)op_is_bundle, METH_NOARGS },
+	{ "unpublished", (PyCFunction)op_unpublished, METH_NOARGS },
 	{ "is_diverted", (PyCFunction)op_is_diverted, METH_NOARGS },
 	{ "take_members", (PyCFunction)op_take_members, METH_NOARGS },
 	{ "members_by_path", (PyCFunction)op_members_by_path, METH_O },

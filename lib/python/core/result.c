@@ -46,6 +46,16 @@ PyObject *op_is_diverted(struct op_object *self, PyObject *unused)
 	return PyBool_FromLong(!!(result.flags & FERRY_RESULT_DIVERTED));
 }
 
+PyObject *op_unpublished(struct op_object *self, PyObject *unused)
+{
+	struct ferry_result result;
+
+	if (!read_result(self, &result))
+		return NULL;
+	return PyBytes_FromStringAndSize((const char *)result.unpublished,
+					 result.unpublished_count * sizeof(*result.unpublished));
+}
+
 PyObject *op_members_by_path(struct op_object *self, PyObject *number)
 {
 	int path;

@@ -104,6 +104,7 @@ class Layout:
         self._stamp = _stamp(leaves)
         self.key_without_shape: str | None = None
         self.watchers: list[weakref.ref[Any]] = []
+        self.keys: list[str] = []  # of each member
         # By what errors call them.
         tensors: dict[str, Any] = {}
         places, serials = [], itertools.count(1)
@@ -119,6 +120,7 @@ class Layout:
                 while label in tensors:
                     label = f"{key:.100} at {offset} ({next(serials)})"
                 tensors[label] = tensor
+                self.keys.append(key)
                 places.append((name_of(key), _packed(offset), _packed(shape)))
                 if shape is None:
                     self.key_without_shape = key

@@ -154,7 +154,8 @@ class _ShardFetch(StateArrival[T]):
         # Asking a module again also makes FSDP drop whole copies that it has gathered meanwhile.
         if (key := self._layout.first_changed(leaves_of(_entries_of(self._state)))) is not None:
             raise self._refuse(FailedPrecondition(f"{entry((key,))} of `into`: {MOVED}"))
-        return entries
+        unmet = {self._layout.keys[at] for at in memoryview(self._op.unpublished()).cast("I")}
+        return {key: each for key, each in entries.items() if key not in unmet} if unmet else entries
 
 
 def _storage_of(tensor: Any) -> int:
