@@ -6,6 +6,9 @@
 /* A rank that has just been heard from gets this long for its next move, whatever the deadline. */
 #define GRACE_NS (2 * NS_PER_S)
 
+/* Rank 0 gives a final verdict within this time, or else loses the rank that keeps it waiting. */
+#define FINAL_VERDICT_NS (60 * NS_PER_S)
+
 #define GONE "it has left the job or died"
 
 /* A message's note. Its tensor is the report, the verdict or a failure's text. */
@@ -37,16 +40,17 @@ static enum ferry_code post_send(const struct ferry_rounds *rounds, struct excha
 	return ferry_send(with->peer, rounds->key, &tensor, &options, &with->send, why);
 }
 
+static const struct ferry_op_options receiving = { sizeof(receiving), FERRY_JOB_STEP };
+
 static enum ferry_code post_recv(const struct ferry_rounds *rounds, uint32_t rank,
 				 struct exchange *with, struct ferry_status *why)
 {
-	const struct ferry_op_options options = { sizeof(options), FERRY_JOB_STEP };
 	enum ferry_code code =
 		ferry_job_reach(rounds->job, rank, false, rounds->deadline, &with->peer, why);
 
 	if (code)
 		return code;
-	code = ferry_recv(with->peer, rounds->key, NULL, &options, &with->recv, why);
+	code = ferry_recv(with->peer, rounds->key, NULL, &receiving, &with->recv, why);
 	if (code == FERRY_UNAVAILABLE)
 		ferry_fail(why, code, GONE);
 	if (code)
@@ -54,11 +58,28 @@ static enum ferry_code post_recv(const struct ferry_rounds *rounds, uint32_t ran
 	return code;
 }
 
-/* Leaves the receive completed and seen, so that releasing it gives nothing back. */
-static enum ferry_code await_message(struct exchange *with, uint64_t deadline,
-				     struct ferry_result *result, struct ferry_status *why)
+/* A receive may meet a message just as its call is given up. It is the next one that counts then. */
+static enum ferry_code await_lasting(const struct ferry_rounds *rounds, struct exchange *with,
+				     uint64_t deadline, struct ferry_status *why)
 {
-	enum ferry_code code = ferry_op_wait_until(with->recv, deadline, why);
+	for (;;) {
+		enum ferry_code code = ferry_op_wait_until(with->recv, deadline, why);
+		struct ferry_op *next = NULL;
+
+		if (code != FERRY_CANCELLED || !ferry_op_is_done(with->recv) ||
+		    ferry_recv(with->peer, rounds->key, NULL, &receiving, &next, NULL))
+			return code;
+		ferry_op_release(with->recv);
+		with->recv = next;
+	}
+}
+
+/* Leaves the receive completed and seen, so that releasing it gives nothing back. */
+static enum ferry_code await_message(const struct ferry_rounds *rounds, struct exchange *with,
+				     uint64_t deadline, struct ferry_result *result,
+				     struct ferry_status *why)
+{
+	enum ferry_code code = await_lasting(rounds, with, deadline, why);
 
 	if (code == FERRY_DEADLINE_EXCEEDED)
 		ferry_fail(why, code, "timed out: it has not made this call%s",
@@ -75,7 +96,7 @@ static enum ferry_code hear(const struct ferry_rounds *rounds, uint32_t rank, st
 			    uint64_t deadline, struct ferry_reader *body, struct ferry_status *why)
 {
 	struct ferry_result result = { sizeof(result) };
-	enum ferry_code code = await_message(with, deadline, &result, why);
+	enum ferry_code code = await_message(rounds, with, deadline, &result, why);
 	struct label label = { 0 };
 
 	with->has_reported = !code;
@@ -110,6 +131,16 @@ static uint64_t with_grace(const struct ferry_rounds *rounds)
 	return rounds->number ? MAX(rounds->deadline, ferry_deadline(GRACE_NS)) : rounds->deadline;
 }
 
+/* Returns until when to wait for the verdict. */
+static uint64_t await_turn(const struct ferry_rounds *rounds, const struct exchange *with)
+{
+	uint64_t deadline = with_grace(rounds);
+
+	if (rounds->is_final && !ferry_op_wait_until(with->send, deadline, NULL))
+		return MAX(deadline, ferry_deadline(FINAL_VERDICT_NS));
+	return deadline;
+}
+
 static enum ferry_code follow(const struct ferry_rounds *rounds,
 			      const struct ferry_status *own_failure, struct ferry_reader report,
 			      struct ferry_writer *verdict, struct ferry_status *why)
@@ -119,7 +150,7 @@ static enum ferry_code follow(const struct ferry_rounds *rounds,
 	enum ferry_code code = post_recv(rounds, 0, &with, why);
 
 	code = code ?: post_send(rounds, &with, own_failure, report, why);
-	code = code ?: hear(rounds, 0, &with, with_grace(rounds), &heard, why);
+	code = code ?: hear(rounds, 0, &with, await_turn(rounds, &with), &heard, why);
 	if (!code)
 		ferry_put(verdict, heard.at, heard.left);
 	end_exchange(&with);

@@ -10,6 +10,7 @@ static void destroy_fetch(void *fetch)
 {
 	ferry_bytes_free(&((struct ferry_fetch *)fetch)->bytes);
 	ferry_bytes_free(&((struct ferry_fetch *)fetch)->parcel);
+	ferry_bytes_free(&((struct ferry_fetch *)fetch)->unpublished);
 	free(((struct ferry_fetch *)fetch)->relay_note);
 	ferry_incoming_destroy(fetch);
 }
@@ -110,7 +111,8 @@ static void recycle(struct ferry_op *op)
 	discard_assembly(op);
 	free(fetch->relay_note);
 	fetch->relay_note = NULL;
-	fetch->relayed_bytes = 0;
+	fetch->relayed_bytes = fetch->unpublished_count = 0;
+	ferry_bytes_free(&fetch->unpublished);
 	op->is_composite = false;
 	ferry_incoming_recycle(op);
 }
@@ -120,6 +122,8 @@ static void amend_result(const struct ferry_op *op, struct ferry_result *result)
 	ferry_incoming_amend_result(op, result);
 	result->relayed_bytes = ferry_fetch_of(op)->relayed_bytes;
 	result->relay_note = ferry_fetch_of(op)->relay_note;
+	result->unpublished = ferry_fetch_of(op)->unpublished.data;
+	result->unpublished_count = ferry_fetch_of(op)->unpublished_count;
 	if (result->path != FERRY_PATH_BORROWED)
 		return;
 	result->tensor = ferry_fetch_of(op)->view.tensor;
@@ -281,8 +285,9 @@ enum ferry_code ferry_fetch_answered(struct ferry_fetches *fetches,
 static bool can_be_assembled(const struct ferry_fetch *fetch)
 {
 	const struct ferry_incoming *incoming = &fetch->incoming;
+	const struct ferry_bundle *posted = incoming->reception.posted;
 
-	return (incoming->allocates || incoming->reception.posted) && !incoming->op.data.store &&
+	return (incoming->allocates || (posted && !posted->parent)) && !incoming->op.data.store &&
 	       !fetch->slice.rank && !(fetch->wanted.flags & FERRY_SELECT_BLOCKS);
 }
 
@@ -378,14 +383,15 @@ static enum ferry_code read_call(struct ferry_fetch *fetch, const struct ferry_r
 	if (code || borrows)
 		return code ?: check_borrow(request, why);
 	if (fetch->assembly && !can_be_assembled(fetch))
-		return ferry_fail(why, FERRY_INVALID_ARGUMENT, "it takes no slice or blocks");
+		return ferry_fail(why, FERRY_INVALID_ARGUMENT,
+				  "it takes a bundle or no destination, and no slice or blocks");
 	if (!question)
 		return FERRY_OK;
 	if (!ferry_bytes_fit(&fetch->parcel, question->request_bytes))
 		return ferry_fail_no_memory(why, "a request");
 	memcpy(fetch->parcel.data, question->request, question->request_bytes);
 	fetch->parcel_bytes = question->request_bytes;
-	fetch->wanted.query = question->flags | FERRY_QUERY;
+	fetch->wanted.query = question->flags | FERRY_QUERY_ASKS;
 	fetch->wanted.kept = question->kept;
 	return FERRY_OK;
 }
