@@ -73,11 +73,13 @@ def test_a_receive_from_any_rank_tells_which(device):
     def _(rank):
         group, found = dist.new_group([1, 2, 3]), torch.zeros(1, device=device)
         if rank > 1:
-            dist.send(found + 100, 1, group, tag=71)
+            unmet = dist.isend(found + 100, 1, group, tag=71)
             dist.send(found + rank, 1, group, tag=7)
+            unmet.wait()
         elif rank:
             pairs = {dist.recv(found, None, group, tag=7): found.item() for _ in range(2)}
             assert pairs == {2: 2, 3: 3}
+            assert {dist.recv(found, None, group, tag=71) for _ in range(2)} == {2, 3}
         dist.barrier()
 
 
