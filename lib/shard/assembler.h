@@ -51,7 +51,7 @@ void ferry_assembler_keep_route(struct ferry_assembler *assembler, struct ferry_
 /* Gives a handle on the node of a contact, which is dialled if it has to be. */
 enum ferry_code ferry_assembler_reach(struct ferry_assembler *assembler,
 				      const struct ferry_contact *contact, uint64_t timeout_ns,
-				      struct ferry_peer **peer, struct ferry_status *why);
+				      struct ferry_peer **reached, struct ferry_status *why);
 void ferry_assembler_forget_lost(struct ferry_assembler *assembler,
 				 const struct ferry_peer *in_use);
 

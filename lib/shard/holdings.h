@@ -10,7 +10,7 @@
  * Gives a publication of shards its listing. @stamp is the same on all ranks, and tells it from another
  * that has had its version's number. @places are those of this rank's report.
  */
-enum ferry_code ferry_holdings_attach(struct ferry_op *publication, struct ferry_listing *listing,
+enum ferry_code ferry_holdings_attach(struct ferry_op *op, struct ferry_listing *listing,
 				      uint64_t stamp, struct ferry_reader places,
 				      struct ferry_status *why);
 

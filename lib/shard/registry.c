@@ -32,9 +32,6 @@ static uint32_t add(struct ferry_registry *registry, const struct ferry_join *jo
 {
 	uint32_t index = registry->count, first_here = index;
 
-	if (index == MAX_READERS ||
-	    !ferry_bytes_fit(&registry->readers, (index + 1) * sizeof(struct reader)))
-		return NONE;
 	for (uint32_t i = 0; i < index; i++) {
 		struct reader *other = reader_at(registry, i);
 
@@ -44,8 +41,10 @@ static uint32_t add(struct ferry_registry *registry, const struct ferry_join *jo
 		other->is_gone |= other->join.contact.incarnation == join->contact.incarnation &&
 				  other->join.signature == join->signature;
 	}
-	*reader_at(registry, index) =
-		(struct reader){ *join, !*join->contact.address, NONE, .first_here = first_here };
+	if (index == MAX_READERS ||
+	    !ferry_bytes_fit(&registry->readers, (index + 1) * sizeof(struct reader)))
+		return NONE;
+	*reader_at(registry, index) = (struct reader){ *join, !*join->contact.address, NONE, .first_here = first_here };
 	reader_at(registry, index)->join.complaint[0] = '\0';
 	return registry->count++;
 }

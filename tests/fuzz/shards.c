@@ -149,7 +149,7 @@ static void scribble(struct input *input, struct ferry_writer *text)
 {
 	unsigned int bits = take(input, 1);
 
-	require(!text->lacks_memory);
+	require(text->size && !text->lacks_memory);
 	if (bits % 8 != 7)
 		return;
 	job.is_sound = false;
@@ -159,7 +159,7 @@ static void scribble(struct input *input, struct ferry_writer *text)
 		((char *)text->bytes.data)[at] = (char)take(input, 1);
 	}
 	if (bits & 8)
-		text->size -= take(input, 2) % text->size;
+		text->size = 1 + take(input, 2) % text->size;
 	text->bytes = (struct ferry_bytes){ realloc(text->bytes.data, text->size), text->size };
 }
 
@@ -250,7 +250,7 @@ static size_t fetch_cut(struct input *input, const struct ferry_want *slab,
 {
 	uint32_t rank = slab->sharding->rank,
 		 kind = take(input, 1) & 1 ? FERRY_REQUEST_CHECKSUM : FERRY_REQUEST_CUTS;
-	uint8_t values[ELEMENTS], expected[ELEMENTS];
+	uint8_t values[ELEMENTS] = { 0 }, expected[ELEMENTS];
 	struct ferry_writer request = { 0 };
 	enum ferry_code code;
 	struct box cut;
