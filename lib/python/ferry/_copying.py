@@ -47,12 +47,19 @@ def _as_torch(view: View) -> Any:
 def _casting(device: int, stream: Stream | None) -> Iterator[None]:
     """PyTorch casts, so that each bit is as from its own to()."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(sys.modules["torch"].no_grad())
+        # The places are kept, and one that was made in this mode can be written in no other.
+        stack.enter_context(sys.modules["torch"].inference_mode())
         if stream and device == HOST:
             _wait_for(stream)
         elif stream and stream.native != _streams.of_torch(device).native:
             stack.enter_context(_streams.working_on("torch", device, stream))
         yield
+
+
+def _cast(dense: Any, given: Any) -> None:
+    """The host has several loops for that, and each gives a NaN other bits."""
+    is_as_to = given.device == dense.device and (given.is_cuda or given.is_contiguous())
+    dense.copy_(given if is_as_to else given.to(dense.dtype))
 
 
 def copy(to: View, source: Operand, picks: Blocks | None) -> None:
@@ -63,8 +70,7 @@ def copy(to: View, source: Operand, picks: Blocks | None) -> None:
     elif to.nbytes:
         dense, given = _as_torch(to), tensor if is_torch else _as_torch(view)
         with _casting(view.device, stream):
-            # A copy between devices would cast on the host, where a NaN gets other bits.
-            dense.copy_(given if to.device == view.device else given.to(dense.dtype))
+            _cast(dense, given)
         if stream and not is_ordered:
             _wait_for(stream)
     if is_torch:
@@ -113,7 +119,7 @@ class Copier:
             places = self._cast_places
             with _casting(source.device, stream):
                 for place, at in zip(places, self._cast, strict=True):
-                    place.copy_(members[at].tensor)
+                    _cast(place, members[at].tensor)
             plain = {at: Operand(*members[at][:2], stream) for at in self._plain}
             self._copy_each(source, plain, None)
         else:
