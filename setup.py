@@ -82,9 +82,8 @@ class BuildWithMake(build_ext):
         if not shutil.which("make"):
             raise CompileError("building Ferry needs make, a C compiler and OpenSSL's headers")
         with tempfile.TemporaryDirectory(prefix="ferry-") as scratch:
-            built = f"{scratch}/python/ferry/_core.abi3.so"
             jobs = f"-j{len(os.sched_getaffinity(0))}"
-            argv = ["make", jobs, f"BUILD={scratch}", *self.settings(Path(scratch)), built]
+            argv = ["make", jobs, f"BUILD={scratch}", *self.settings(Path(scratch)), "python"]
             if subprocess.run(argv).returncode:
                 raise CompileError(
                     "make failed. It needs a C compiler and the headers of Python and OpenSSL; "
@@ -93,8 +92,9 @@ class BuildWithMake(build_ext):
                 )
             target = Path(self.get_ext_fullpath(extension.name))
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.unlink(missing_ok=True)
-            shutil.copy(built, target)
+            for built in Path(scratch, "python/ferry").glob("*.so"):
+                target.with_name(built.name).unlink(missing_ok=True)
+                shutil.copy(built, target.parent)
 
 
 if sys.platform != "linux":

@@ -25,9 +25,10 @@ LAYERS = [
     ["shard"],
     ["node"],
     ["cluster"],
+    ["nixl"],
 ]
 # In these folders, a cycle of calls may take in only so many files.
-CORE = [folder for row in LAYERS[3:-1] for folder in row]
+CORE = [folder for row in LAYERS[3:-2] for folder in row]
 MAX_CYCLE = 5
 # These see only their own headers and the public ones, as tools/ does.
 CLIENTS = ["math", "python"]

@@ -24,7 +24,7 @@ def output_of(*argv: str) -> str:
 
 
 def flags_by_source() -> dict[str, list[str]]:
-    commands = output_of("make", "--dry-run", "--always-make", "CC=cc", "all", "tests")
+    commands = output_of("make", "--dry-run", "--always-make", "CC=cc", "CXX=cc", "all", "tests")
     found: dict[str, list[str]] = {}
     for command in commands.replace("\\\n", " ").splitlines():
         if not command.startswith("cc "):
@@ -36,7 +36,7 @@ def flags_by_source() -> dict[str, list[str]]:
             if {before, word} & {"-isystem", "-include"}
             or (word.startswith(FLAG_PREFIXES) and not word.startswith("-Wl,"))
         ]
-        for source in (word for word in words if word.endswith(".c")):
+        for source in (word for word in words if word.endswith((".c", ".cpp"))):
             found.setdefault(source, flags)
     return found
 

@@ -3,7 +3,7 @@
 
 LEFT_OUT := $(if $(filter 0,$(CUDA)),-not -path '*/cuda/*') \
 	$(if $(filter 0,$(VERBS)),-not -path '*/verbs/*')
-LIB_SOURCES := $(sort $(filter-out lib/math/% lib/python/%,$(shell find lib -name '*.c' $(LEFT_OUT))))
+LIB_SOURCES := $(sort $(filter-out lib/math/% lib/nixl/% lib/python/%,$(shell find lib -name '*.c' $(LEFT_OUT))))
 # A small message passes through all of these, so GCC optimises them as one. The result is an
 # ordinary object, which asks nothing of whoever links the static library.
 LTO_LINK := -r -flto -flto-partition=one -flinker-output=nolto-rel

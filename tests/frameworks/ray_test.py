@@ -2,15 +2,14 @@
 """The tensor transport, between real actors."""
 
 import concurrent.futures
-import contextlib
 import os
 import signal
-import time
 import weakref
 
 import pytest
 import ray
 import torch
+from patience import stop, stopped, until
 from ray.experimental.rdt.util import get_tensor_transport_manager
 from ray_cluster import cluster
 
@@ -51,14 +50,7 @@ class Actor:
         except TimeoutError:
             return False
         storage = weakref.ref(self.__dict__.pop("kept").untyped_storage())
-        return eventually(lambda: storage() is None)
-
-
-def eventually(is_true):
-    deadline = time.monotonic() + 30
-    while not is_true() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return is_true()
+        return until(lambda: storage() is None)
 
 
 def is_sample(found, device="cpu"):
@@ -66,23 +58,18 @@ def is_sample(found, device="cpu"):
     return True
 
 
+def pid_of(actor):
+    return ray.get(actor.call.remote(os.getpid))
+
+
 def bytes_received():
-    return sum(n for name, n in ferry.counters().items() if name.startswith("bytes_received"))
+    return ferry.counters()["bytes_received"]
 
 
 @pytest.fixture(scope="module")
 def actors():
     with cluster():
         yield Actor.remote(), Actor.remote()
-
-
-@contextlib.contextmanager
-def stopped(actor):
-    os.kill(pid := ray.get(actor.call.remote(os.getpid)), signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def test_tensors_go_from_actor_to_actor_by_ferry(actors, device):
@@ -138,7 +125,7 @@ def test_nothing_lands_in_a_target_after_a_timeout(actors):
     ref, target = actors[0].make.remote(torch.ones, 1 << 20), torch.zeros(1 << 20)
     assert ray.get(ref).all()
     ray.experimental.set_target_for_ref(ref, [target])
-    with stopped(actors[0]), pytest.raises(ray.exceptions.GetTimeoutError):
+    with stopped(pid_of(actors[0])), pytest.raises(ray.exceptions.GetTimeoutError):
         ray.get(ref, timeout=0.2)
     assert ray.get(actors[0].make.remote(torch.ones, 1 << 20)).all()
     assert not target.any()
@@ -148,9 +135,9 @@ def test_nothing_lands_in_a_target_after_a_timeout(actors):
 def test_an_abort_ends_a_fetch(actors):
     ref, transport = actors[0].make.remote(sample), get_tensor_transport_manager("FERRY")
     assert is_sample(ray.get(ref))
-    with stopped(actors[0]), concurrent.futures.ThreadPoolExecutor() as threads:
+    with stopped(pid_of(actors[0])), concurrent.futures.ThreadPoolExecutor() as threads:
         getting = threads.submit(ray.get, ref)
-        assert eventually(lambda: transport._fetches)
+        assert until(lambda: transport._fetches)
         transport.abort_transport(ref.hex(), None)
         assert "Ray has aborted the transfer" in str(getting.exception(60))
     assert is_sample(ray.get(ref))
@@ -168,8 +155,8 @@ def test_an_actor_that_dies_fails_its_readers_and_nothing_else(actors):
     doomed, (other, reader) = Actor.remote(), actors
     ref = doomed.make.remote(sample)
     assert ray.get(reader.call.remote(is_sample, ref))
-    pid = ray.get(doomed.call.remote(os.getpid))
-    os.kill(pid, signal.SIGSTOP)
+    pid = pid_of(doomed)
+    stop(pid)
     reading = reader.call.remote(is_sample, ref)
     assert not ray.wait([reading], timeout=0.5)[0]
     os.kill(pid, signal.SIGKILL)
