@@ -17,6 +17,8 @@
 #define CONTACT_FORMAT 1
 /* An agent has been listening since it gave its metadata out, so one that takes longer is gone. */
 #define DIAL_NS (5 * NS_PER_S)
+/* A request waits for this one, and its caller may be an engine's step. */
+#define REDIAL_NS (250 * NS_PER_MS)
 /* The sender's name follows, since its node's may be cut short. */
 #define NOTICE_PREFIX "nixl/notice/"
 
@@ -173,29 +175,51 @@ static enum ferry_code read_contact(const struct ferry_agent *agent, const void 
 		agent->contact.has_secret ? "there" : "here");
 }
 
-enum ferry_code ferry_agent_reach(struct ferry_agent *agent, const char *name, const void *given,
-				  size_t size, struct ferry_peer **reached,
-				  struct ferry_status *why)
+static enum ferry_code dial(struct ferry_agent *agent, struct ferry_agent_remote *remote,
+			    uint64_t timeout_ns, struct ferry_status *why)
 {
-	struct ferry_agent_contact contact = { 0 };
-	enum ferry_code code = read_contact(agent, given, size, &contact, why);
-	bool is_itself = contact.incarnation == agent->contact.incarnation;
+	const struct ferry_agent_contact *contact = &remote->contact;
+	bool is_itself = contact->incarnation == agent->contact.incarnation;
 	struct ferry_peer *peer = NULL;
+	enum ferry_code code =
+		ferry_node_connect(ferry_job_node(agent->job), is_itself ? NULL : contact->address,
+				   timeout_ns, &peer, why);
 
-	code = code  ?:
-		       ferry_node_connect(ferry_job_node(agent->job),
-					  is_itself ? NULL : contact.address, DIAL_NS, &peer, why);
 	code = code ?: keep_peer(agent, peer, why);
 	if (code == FERRY_DEADLINE_EXCEEDED)
 		code = why->code = FERRY_UNAVAILABLE;
-	if (!code && ferry_peer_incarnation(peer) != contact.incarnation)
+	if (!code && ferry_peer_incarnation(peer) != contact->incarnation)
 		code = ferry_fail(why, FERRY_UNAVAILABLE, "it is gone, and another node now has %s",
-				  contact.address);
+				  contact->address);
+	ferry_peer_close(code ? peer : remote->peer);
+	if (!code)
+		remote->peer = peer;
+	return code;
+}
+
+enum ferry_code ferry_agent_reach(struct ferry_agent *agent, const char *name, const void *contact,
+				  size_t size, struct ferry_agent_remote *remote,
+				  struct ferry_status *why)
+{
+	enum ferry_code code = read_contact(agent, contact, size, &remote->contact, why);
+
+	return ferry_while(code ?: dial(agent, remote, DIAL_NS, why), why,
+			   "adding the agent \"%.200s\"", name);
+}
+
+enum ferry_code ferry_agent_revive(struct ferry_agent *agent, struct ferry_agent_remote *remote,
+				   struct ferry_peer **peer, struct ferry_status *why)
+{
+	enum ferry_code code = ferry_peer_check(remote->peer, why);
+
+	if (code && !ferry_time_left(remote->next_dial)) {
+		code = dial(agent, remote, REDIAL_NS, why);
+		remote->next_dial = ferry_deadline(code ? DIAL_NS : 0);
+	}
 	if (code)
-		ferry_peer_close(peer);
-	else
-		*reached = peer;
-	return ferry_while(code, why, "adding the agent \"%.200s\"", name);
+		return why->code = FERRY_UNAVAILABLE;
+	ferry_peer_hold(*peer = remote->peer);
+	return FERRY_OK;
 }
 
 enum ferry_code ferry_agent_expose(struct ferry_agent *agent, struct ferry_agent_region *region,

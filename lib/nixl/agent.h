@@ -22,6 +22,12 @@ struct ferry_agent_contact {
 	char address[FERRY_MAX_ADDRESS_LENGTH + 1];
 };
 
+struct ferry_agent_remote {
+	struct ferry_agent_contact contact;
+	struct ferry_peer *peer; /* a handle */
+	uint64_t next_dial;
+};
+
 /* Registered memory, as its owner and every other agent know it. */
 struct ferry_agent_region {
 	struct ferry_token token;
@@ -60,11 +66,15 @@ void ferry_agent_close(struct ferry_agent *agent);
 const struct ferry_agent_contact *ferry_agent_describe(const struct ferry_agent *agent);
 
 /*
- * Gives a handle. The agent keeps one more until the peer is lost, since both ends share the connection,
+ * The agent keeps a handle of its own until the peer is lost, since both ends share the connection,
  * and the other may still be using it.
  */
 enum ferry_code ferry_agent_reach(struct ferry_agent *agent, const char *name, const void *contact,
-				  size_t size, struct ferry_peer **peer, struct ferry_status *why);
+				  size_t size, struct ferry_agent_remote *remote,
+				  struct ferry_status *why);
+/* Gives one more handle. One that is lost is dialled again, briefly and not too often. */
+enum ferry_code ferry_agent_revive(struct ferry_agent *agent, struct ferry_agent_remote *remote,
+				   struct ferry_peer **peer, struct ferry_status *why);
 
 /* Fills in the token. Releasing @exposure revokes that. */
 enum ferry_code ferry_agent_expose(struct ferry_agent *agent, struct ferry_agent_region *region,
@@ -85,12 +95,12 @@ void ferry_agent_complain(const char *name, const struct ferry_status *failure);
 /* request.c */
 
 /* Reorders @ranges, and refers to neither them nor their regions afterwards. */
-enum ferry_code ferry_agent_prepare(struct ferry_peer *peer, bool writes,
-				    struct ferry_agent_range *ranges, size_t count,
+enum ferry_code ferry_agent_prepare(bool writes, struct ferry_agent_range *ranges, size_t count,
 				    struct ferry_agent_request **request, struct ferry_status *why);
 /* It may be posted again once it has ended. @notice is NULL, or follows the bytes in @sender's name. */
-enum ferry_code ferry_agent_post(struct ferry_agent_request *request, const char *sender,
-				 const void *notice, size_t notice_size, struct ferry_status *why);
+enum ferry_code ferry_agent_post(struct ferry_agent_request *request, struct ferry_peer *peer,
+				 const char *sender, const void *notice, size_t notice_size,
+				 struct ferry_status *why);
 /* FERRY_DEADLINE_EXCEEDED while it is pending. After a failure, too, nothing more is written. */
 enum ferry_code ferry_agent_check(struct ferry_agent_request *request, struct ferry_status *why);
 /* Nothing more is written at either end once this has returned. */

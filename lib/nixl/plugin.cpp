@@ -118,8 +118,8 @@ class engine
 {
 	abi::engine_state state;
 	ferry_agent *agent = nullptr;
-	std::mutex peers_lock;
-	std::unordered_map<std::string, ferry_peer *> peers;
+	std::mutex remotes_lock;
+	std::unordered_map<std::string, ferry_agent_remote> remotes;
 
 	abi::status outcome(ferry_code code, const ferry_status &why) const
 	{
@@ -143,14 +143,28 @@ class engine
 		}
 	}
 
+	/* NIXL may keep an agent that was lost, and take adding it again for done. */
+	ferry_code hold_peer(const std::string &name, ferry_peer **peer, ferry_status *why)
+	{
+		const std::lock_guard<std::mutex> held(remotes_lock);
+		const auto found = remotes.find(name);
+
+		if (found == remotes.end()) {
+			*why = { FERRY_NOT_FOUND, FERRY_SOURCE_FERRY, 0,
+				 "no such agent was added" };
+			return why->code;
+		}
+		return ferry_agent_revive(agent, &found->second, peer, why);
+	}
+
 	template <typename function> abi::status with_peer(const std::string &name, function use)
 	{
-		const std::lock_guard<std::mutex> held(peers_lock);
-		const auto found = peers.find(name);
+		ferry_peer *peer = nullptr;
 		ferry_status why;
+		const ferry_code code = hold_peer(name, &peer, &why) ?: use(peer, &why);
 
-		return found == peers.end() ? abi::NOT_FOUND :
-					      outcome(use(found->second, &why), why);
+		ferry_peer_close(peer);
+		return outcome(code, why);
 	}
 
       public:
@@ -167,8 +181,8 @@ class engine
 
 	virtual ~engine()
 	{
-		for (const auto &each : peers)
-			ferry_peer_close(each.second);
+		for (const auto &each : remotes)
+			ferry_peer_close(each.second.peer);
 		if (agent)
 			ferry_agent_close(agent);
 	}
@@ -229,11 +243,11 @@ class engine
 
 	virtual abi::status disconnect(const std::string &name)
 	{
-		const std::lock_guard<std::mutex> held(peers_lock);
-		const auto removed = peers.extract(name);
+		const std::lock_guard<std::mutex> held(remotes_lock);
+		const auto removed = remotes.extract(name);
 
 		if (removed)
-			ferry_peer_close(removed.mapped());
+			ferry_peer_close(removed.mapped().peer);
 		return removed ? abi::DONE : abi::NOT_FOUND;
 	}
 
@@ -249,7 +263,8 @@ class engine
 	{
 		auto prepared = std::make_unique<request>();
 		std::vector<ferry_agent_range> ranges;
-		abi::status status;
+		ferry_status why;
+		ferry_code code;
 
 		if (local.all.size() != remote.all.size())
 			return abi::BAD_ARGUMENT;
@@ -260,27 +275,28 @@ class engine
 			ranges.push_back({ place_of(local.all[i]), place_of(remote.all[i]),
 					   local.all[i].bytes });
 		}
-		status = with_peer(name, [&](ferry_peer *peer, ferry_status *why) {
-			return ferry_agent_prepare(peer, direction == abi::WRITE, ranges.data(),
-						   ranges.size(), &prepared->prepared, why);
-		});
-		if (status == abi::DONE)
+		code = ferry_agent_prepare(direction == abi::WRITE, ranges.data(), ranges.size(),
+					   &prepared->prepared, &why);
+		if (!code)
 			made = prepared.release();
-		return status;
+		return outcome(code, why);
 	}
 
 	virtual abi::status post(const abi::direction &, const abi::spans &, const abi::spans &,
-				 const std::string &, abi::handle *&prepared,
+				 const std::string &name, abi::handle *&prepared,
 				 const abi::extras *extras)
 	{
 		const std::string *notice =
 			extras && extras->has_notice ? &extras->notice : nullptr;
-		ferry_status why;
-		const ferry_code code = ferry_agent_post(
-			static_cast<request *>(prepared)->prepared, state.name.c_str(),
-			notice ? notice->data() : nullptr, notice ? notice->size() : 0, &why);
+		const abi::status status =
+			with_peer(name, [&](ferry_peer *peer, ferry_status *why) {
+				return ferry_agent_post(static_cast<request *>(prepared)->prepared,
+							peer, state.name.c_str(),
+							notice ? notice->data() : nullptr,
+							notice ? notice->size() : 0, why);
+			});
 
-		return code ? outcome(code, why) : check(prepared);
+		return status == abi::DONE ? check(prepared) : status;
 	}
 
 	virtual abi::status check(abi::handle *posted)
@@ -331,14 +347,14 @@ class engine
 
 	virtual abi::status add_agent(const std::string &name, const std::string &contact)
 	{
-		ferry_peer *peer = nullptr;
+		ferry_agent_remote remote = {};
 		ferry_status why;
 		const ferry_code code = ferry_agent_reach(agent, name.c_str(), contact.data(),
-							  contact.size(), &peer, &why);
-		const std::lock_guard<std::mutex> held(peers_lock);
+							  contact.size(), &remote, &why);
+		const std::lock_guard<std::mutex> held(remotes_lock);
 
 		if (!code)
-			ferry_peer_close(std::exchange(peers[name], peer));
+			ferry_peer_close(std::exchange(remotes[name], remote).peer);
 		return outcome(code, why);
 	}
 

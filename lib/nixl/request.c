@@ -27,7 +27,7 @@ struct flight {
 };
 
 struct ferry_agent_request {
-	struct ferry_peer *peer;
+	struct ferry_peer *peer; /* a handle, once it has been posted */
 	bool writes;
 	struct access *accesses;
 	size_t access_count;
@@ -68,8 +68,7 @@ static size_t count_accesses(const struct ferry_agent_range *ranges, size_t coun
 /* Lists mostly come region by region, and sorting one would take longer than its transfer. */
 #define RANGES_PER_ACCESS_UNSORTED 16
 
-enum ferry_code ferry_agent_prepare(struct ferry_peer *peer, bool writes,
-				    struct ferry_agent_range *ranges, size_t count,
+enum ferry_code ferry_agent_prepare(bool writes, struct ferry_agent_range *ranges, size_t count,
 				    struct ferry_agent_request **prepared, struct ferry_status *why)
 {
 	struct ferry_agent_request *request =
@@ -84,7 +83,7 @@ enum ferry_code ferry_agent_prepare(struct ferry_peer *peer, bool writes,
 	}
 	if (access_count > 1 && count < access_count * RANGES_PER_ACCESS_UNSORTED)
 		qsort(ranges, count, sizeof(*ranges), compare_regions);
-	*request = (struct ferry_agent_request){ peer, writes, accesses };
+	*request = (struct ferry_agent_request){ NULL, writes, accesses };
 	for (size_t first = 0; first < count; first = end) {
 		const struct ferry_agent_region *local = ranges[first].local.region,
 						*remote = ranges[first].remote.region;
@@ -100,7 +99,6 @@ enum ferry_code ferry_agent_prepare(struct ferry_peer *peer, bool writes,
 				ranges[i].local.address - local->address, ranges[i].bytes
 			};
 	}
-	ferry_peer_hold(peer);
 	*prepared = request;
 	return FERRY_OK;
 }
@@ -215,12 +213,16 @@ static enum ferry_code fail(struct ferry_agent_request *request, struct ferry_st
 	return why->code;
 }
 
-enum ferry_code ferry_agent_post(struct ferry_agent_request *request, const char *sender,
-				 const void *notice, size_t notice_size, struct ferry_status *why)
+enum ferry_code ferry_agent_post(struct ferry_agent_request *request, struct ferry_peer *peer,
+				 const char *sender, const void *notice, size_t notice_size,
+				 struct ferry_status *why)
 {
 	enum ferry_code code;
 
 	end_flight(request);
+	ferry_peer_hold(peer);
+	ferry_peer_close(request->peer);
+	request->peer = peer;
 	code = begin_flight(request, sender, notice, notice_size, why);
 	while (!code && request->flight->posted < request->access_count)
 		code = post_next(request, why);

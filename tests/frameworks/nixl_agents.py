@@ -5,10 +5,9 @@ import multiprocessing
 import os
 
 import torch
+from ferry import _nixl
 from nixl._api import nixl_agent, nixl_agent_config
 from patience import PATIENCE_S, until
-
-from ferry import _nixl
 
 BLOCKS, BLOCK_BYTES, LAYERS = 64, 4096, 3
 KINDS = {"cpu": "DRAM", "cuda": "VRAM"}

@@ -143,11 +143,23 @@ def test_an_agent_that_dies_is_disconnected_and_its_restart_is_added(far, capfd)
     with pytest.raises(_bindings.nixlRemoteDisconnectError):
         end.finish(request)
     request.release()
+    end.remove("far")
     with pytest.raises(_bindings.nixlRemoteDisconnectError):
         end.add(metadata)
     assert 'adding the agent "far"' in capfd.readouterr().err
     end.add((other := far("far", 3)).metadata())
     assert end.move("READ", [0], "far", [1], other.blocks()) == "DONE"
+    assert (end.pool()[0, 0] == other.pool()[0, 1]).all()
+
+
+def test_an_agent_that_was_silent_for_long_is_reached_again(far):
+    end, other, listed = pair(far)
+    request = end.request("READ", [0], "far", [0], listed)
+    with stopped(other.process.pid), pytest.raises(_bindings.nixlRemoteDisconnectError):
+        end.agent.transfer(request)
+        end.finish(request)
+    end.add(other.metadata())
+    assert end.move("READ", [0], "far", [1], listed) == "DONE"
     assert (end.pool()[0, 0] == other.pool()[0, 1]).all()
 
 

@@ -7,10 +7,9 @@ import tempfile
 import traceback
 from datetime import timedelta
 
+import ferry.torch  # noqa: F401
 import torch
 import torch.distributed as dist
-
-import ferry.torch  # noqa: F401
 
 PATIENCE_S = 120
 

@@ -6,15 +6,14 @@ import os
 import signal
 import weakref
 
+import ferry.ray
 import pytest
 import ray
 import torch
+from ferry import _station
 from patience import stop, stopped, until
 from ray.experimental.rdt.util import get_tensor_transport_manager
 from ray_cluster import cluster
-
-import ferry.ray
-from ferry import _station
 
 
 def sample(device="cpu"):

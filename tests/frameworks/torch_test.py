@@ -9,13 +9,12 @@ import sys
 import time
 from datetime import timedelta
 
+import ferry.torch._collective
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from ranks import on_ranks
-
-import ferry.torch._collective
 
 Op = dist.ReduceOp
 FOLDS = {
@@ -48,7 +47,8 @@ def test_sends_meet_by_tag_and_in_order(device):
                 work.wait()
             return
         for n in (1, 3, 0, 2):
-            assert dist.recv(found := torch.zeros_like(sent[n]), 1, tag=tags[n]) == 1
+            found = torch.zeros_like(sent[n])
+            assert dist.recv(found, 1, tag=tags[n]) == 1
             same(found, sent[n])
 
 

@@ -86,7 +86,7 @@ def fsdp_and_tensor_parallel(rank, device):
 def pipeline(kind, stages_each):
     def run(rank, device):
         model, count, losses = model_on(device), 2 * stages_each, []
-        numbers = [rank, count - 1 - rank] if "ZBV" in kind else range(rank, count, 2)
+        numbers = range(rank, count, 2)
         parts = [model[n * 4 // count : (n + 1) * 4 // count] for n in numbers]
         stages = [
             pipelining.PipelineStage(part, n, count, torch.device(device))
@@ -118,13 +118,18 @@ WAYS = [
     (pipeline("ScheduleGPipe", 1), 2),
     (pipeline("Schedule1F1B", 1), 2),
     (pipeline("ScheduleInterleaved1F1B", 2), 2),
-    (pipeline("ScheduleZBVZeroBubble", 2), 2),
+    (pipeline("ScheduleInterleavedZeroBubble", 2), 2),
 ]
 
 
 @pytest.mark.parametrize(("way", "size"), WAYS, ids=[way.__name__ for way, _ in WAYS])
 def test_the_losses_are_gloos(way, size, device):
-    expected = on_ranks(size, "gloo")(lambda rank: way(rank, "cpu"))
+    @on_ranks(size, "gloo")
+    def expected(rank):
+        # PowerSGD takes any tensor for a GPU's, if there is one.
+        torch.cuda.is_available = lambda: False
+        return way(rank, "cpu")
+
     found = on_ranks(size)(lambda rank: way(rank, device))
     assert any(expected) and all(each[-1] < each[0] for each in expected if each)
     # Sums of more than two come in another order, and a GPU rounds otherwise.

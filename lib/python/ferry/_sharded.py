@@ -155,7 +155,9 @@ class _ShardFetch(StateArrival[T]):
         if (key := self._layout.first_changed(leaves_of(_entries_of(self._state)))) is not None:
             raise self._refuse(FailedPrecondition(f"{entry((key,))} of `into`: {MOVED}"))
         unmet = {self._layout.keys[at] for at in memoryview(self._op.unpublished()).cast("I")}
-        return {key: each for key, each in entries.items() if key not in unmet} if unmet else entries
+        return (
+            {key: each for key, each in entries.items() if key not in unmet} if unmet else entries
+        )
 
 
 def _storage_of(tensor: Any) -> int:

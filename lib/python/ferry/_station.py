@@ -83,8 +83,8 @@ class Station:
             return peer
         self._check_secrets(contact)
         for known, lost in list(self._peers.items()):
-            if not lost.connected and self._peers.pop(known, None):
-                lost.close()
+            if not lost.connected:
+                self._peers.pop(known, lost).close()
         try:
             address = None if contact == self.contact else contact.address
             peer = self.node.connect(address, DIAL_SECONDS)
