@@ -44,7 +44,8 @@ static uint32_t add(struct ferry_registry *registry, const struct ferry_join *jo
 	if (index == MAX_READERS ||
 	    !ferry_bytes_fit(&registry->readers, (index + 1) * sizeof(struct reader)))
 		return NONE;
-	*reader_at(registry, index) = (struct reader){ *join, !*join->contact.address, NONE, .first_here = first_here };
+	*reader_at(registry, index) =
+		(struct reader){ *join, !*join->contact.address, NONE, .first_here = first_here };
 	reader_at(registry, index)->join.complaint[0] = '\0';
 	return registry->count++;
 }

@@ -321,7 +321,7 @@ TEST_F(sharded, a_reader_that_is_overtaken_before_it_begins_takes_the_next_versi
 	EXPECT_TRUE(whole_has(ferry_bundle_members(result.bundle, &count), 2));
 }
 
-TEST_F(sharded, slowly_two_publications_under_one_number_are_not_mixed)
+TEST_F(sharded, two_publications_under_one_number_are_not_mixed)
 {
 	OPEN_TRAINER(2);
 	OPEN_READER(0, 0);
