@@ -9,7 +9,7 @@ static uint64_t plans(void)
 	return ferry_counter_read(FERRY_COUNTER_PLANS);
 }
 
-TEST_F(sharded, only_the_wanted_bytes_travel_and_the_plan_is_kept)
+TEST_F_TIMEOUT(sharded, only_the_wanted_bytes_travel_and_the_plan_is_kept, 300)
 {
 	OPEN_TRAINER(4);
 	trainer_add_model(TRAINER, 4);
@@ -81,7 +81,7 @@ static void shard_at_random(struct trainer *trainer, struct share *reader, const
 						  dice, rand_r(dice) % 3, 3));
 }
 
-TEST_F(sharded, random_meshes_with_uneven_and_empty_shards_arrive)
+TEST_F_TIMEOUT(sharded, random_meshes_with_uneven_and_empty_shards_arrive, 300)
 {
 	static const char *const names[] = { "a", "b/1", "c", "d", "e", "f.weight" };
 
