@@ -81,7 +81,7 @@ static void shard_at_random(struct trainer *trainer, struct share *reader, const
 						  dice, rand_r(dice) % 3, 3));
 }
 
-TEST_F_TIMEOUT(sharded, random_meshes_with_uneven_and_empty_shards_arrive, 300)
+TEST_F(sharded, random_meshes_with_uneven_and_empty_shards_arrive)
 {
 	static const char *const names[] = { "a", "b/1", "c", "d", "e", "f.weight" };
 
