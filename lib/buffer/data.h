@@ -19,7 +19,6 @@ struct ferry_members {
 	struct ferry_bundle_view view;
 	struct ferry_arrangement *arrangement; /* the bundle's, unless there are blocks */
 	unsigned int watchers; /* threads that wait for some to land; under the node's lock */
-	bool is_unwatched; /* none ever will */
 	uint32_t by_path[FERRY_PATHS]; /* how many have landed */
 	struct ferry_area areas[];
 };

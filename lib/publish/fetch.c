@@ -393,8 +393,6 @@ static enum ferry_code read_call(struct ferry_fetch *fetch, const struct ferry_r
 	fetch->parcel_bytes = question->request_bytes;
 	fetch->wanted.query = question->flags | FERRY_QUERY_ASKS;
 	fetch->wanted.kept = question->kept;
-	if (fetch->incoming.op.data.members)
-		fetch->incoming.op.data.members->is_unwatched = true;
 	return FERRY_OK;
 }
 

@@ -76,7 +76,7 @@ static enum ferry_poll_result start_copy(struct ferry_inbound *inbound, struct f
 		.reader = inbound->taking.path == FERRY_PATH_SHM_READ ? transfers->session->link :
 									NULL,
 		.from_pageable = inbound->is_local,
-		.tells_progress = !destination->members || !destination->members->is_unwatched,
+		.tells_progress = true,
 		.whole_bytes = destination->bytes,
 	};
 	if (ferry_data_check_range(destination, inbound->next, bytes, why) ||
