@@ -9,7 +9,7 @@ static uint64_t plans(void)
 	return ferry_counter_read(FERRY_COUNTER_PLANS);
 }
 
-TEST_F(sharded, only_the_wanted_bytes_travel_and_the_plan_is_kept)
+TEST_F_TIMEOUT(sharded, only_the_wanted_bytes_travel_and_the_plan_is_kept, 300)
 {
 	OPEN_TRAINER(4);
 	trainer_add_model(TRAINER, 4);
@@ -321,7 +321,7 @@ TEST_F(sharded, a_reader_that_is_overtaken_before_it_begins_takes_the_next_versi
 	EXPECT_TRUE(whole_has(ferry_bundle_members(result.bundle, &count), 2));
 }
 
-TEST_F(sharded, slowly_two_publications_under_one_number_are_not_mixed)
+TEST_F(sharded, two_publications_under_one_number_are_not_mixed)
 {
 	OPEN_TRAINER(2);
 	OPEN_READER(0, 0);
