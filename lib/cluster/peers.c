@@ -109,6 +109,8 @@ static enum ferry_code dial(struct search *search, struct ferry_peer **peer,
 	struct ferry_job *job = search->job;
 	struct ferry_peer *dialled;
 	struct ferry_card card = { 0 };
+	struct ferry_dial turn = { card.member.address, .proven_deadline = search->deadline,
+				   .awaits_listener = true };
 	enum ferry_code code;
 	uint32_t rank;
 	bool last;
@@ -121,9 +123,8 @@ static enum ferry_code dial(struct search *search, struct ferry_peer **peer,
 				  "it has no address, and has not connected to this node");
 	last = ferry_card_choose(&card, job->landmark, search->choice, search->deadline);
 	search->choice = last ? 0 : search->choice + 1;
-	code = ferry_node_connect(job->node, card.member.address,
-				  MIN(search->turn_ns, ferry_time_left(search->deadline)), &dialled,
-				  why);
+	turn.deadline = MIN(ferry_deadline(search->turn_ns), search->deadline);
+	code = ferry_node_dial(job->node, &turn, &dialled, why);
 	/* A handshake may need more than a turn when a thousand ranks dial at once. */
 	if (last && code == FERRY_DEADLINE_EXCEEDED &&
 	    !(why->source == FERRY_SOURCE_SYSTEM && why->native == ECONNREFUSED))

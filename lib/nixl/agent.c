@@ -181,9 +181,9 @@ static enum ferry_code dial(struct ferry_agent *agent, struct ferry_agent_remote
 	const struct ferry_agent_contact *contact = &remote->contact;
 	bool is_itself = contact->incarnation == agent->contact.incarnation;
 	struct ferry_peer *peer = NULL;
-	enum ferry_code code =
-		ferry_node_connect(ferry_job_node(agent->job), is_itself ? NULL : contact->address,
-				   timeout_ns, &peer, why);
+	enum ferry_code code = ferry_node_connect_to_running(ferry_job_node(agent->job),
+							     is_itself ? NULL : contact->address,
+							     timeout_ns, &peer, why);
 
 	code = code ?: keep_peer(agent, peer, why);
 	if (code == FERRY_DEADLINE_EXCEEDED)

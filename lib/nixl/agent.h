@@ -103,6 +103,9 @@ enum ferry_code ferry_agent_post(struct ferry_agent_request *request, struct fer
 				 struct ferry_status *why);
 /* FERRY_DEADLINE_EXCEEDED while it is pending. After a failure, too, nothing more is written. */
 enum ferry_code ferry_agent_check(struct ferry_agent_request *request, struct ferry_status *why);
+/* If it uses that region of this agent's, it ends as if it were released, and is not posted again. */
+void ferry_agent_strip(struct ferry_agent_request *request,
+		       const struct ferry_agent_region *region);
 /* Nothing more is written at either end once this has returned. */
 void ferry_agent_release(struct ferry_agent_request *request);
 

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -120,6 +121,8 @@ class engine
 	ferry_agent *agent = nullptr;
 	std::mutex remotes_lock;
 	std::unordered_map<std::string, ferry_agent_remote> remotes;
+	std::mutex requests_lock;
+	std::unordered_set<ferry_agent_request *> requests;
 
 	abi::status outcome(ferry_code code, const ferry_status &why) const
 	{
@@ -224,8 +227,13 @@ class engine
 		return outcome(code, why);
 	}
 
+	/* NIXL makes no call on a request meanwhile. */
 	virtual abi::status deregister_memory(abi::handle *registered)
 	{
+		const std::lock_guard<std::mutex> held(requests_lock);
+
+		for (ferry_agent_request *each : requests)
+			ferry_agent_strip(each, &static_cast<region *>(registered)->known);
 		ferry_op_release(static_cast<region *>(registered)->exposure);
 		delete registered;
 		return abi::DONE;
@@ -277,8 +285,12 @@ class engine
 		}
 		code = ferry_agent_prepare(direction == abi::WRITE, ranges.data(), ranges.size(),
 					   &prepared->prepared, &why);
-		if (!code)
+		if (!code) {
+			const std::lock_guard<std::mutex> held(requests_lock);
+
+			requests.insert(prepared->prepared);
 			made = prepared.release();
+		}
 		return outcome(code, why);
 	}
 
@@ -310,7 +322,12 @@ class engine
 
 	virtual abi::status release(abi::handle *prepared)
 	{
-		ferry_agent_release(static_cast<request *>(prepared)->prepared);
+		ferry_agent_request *released = static_cast<request *>(prepared)->prepared;
+		std::unique_lock<std::mutex> held(requests_lock);
+
+		requests.erase(released);
+		held.unlock();
+		ferry_agent_release(released);
 		delete prepared;
 		return abi::DONE;
 	}

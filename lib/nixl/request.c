@@ -28,7 +28,7 @@ struct flight {
 
 struct ferry_agent_request {
 	struct ferry_peer *peer; /* a handle, once it has been posted */
-	bool writes;
+	bool writes, is_stripped;
 	struct access *accesses;
 	size_t access_count;
 	struct flight *flight;
@@ -83,7 +83,7 @@ enum ferry_code ferry_agent_prepare(bool writes, struct ferry_agent_range *range
 	}
 	if (access_count > 1 && count < access_count * RANGES_PER_ACCESS_UNSORTED)
 		qsort(ranges, count, sizeof(*ranges), compare_regions);
-	*request = (struct ferry_agent_request){ NULL, writes, accesses };
+	*request = (struct ferry_agent_request){ .writes = writes, .accesses = accesses };
 	for (size_t first = 0; first < count; first = end) {
 		const struct ferry_agent_region *local = ranges[first].local.region,
 						*remote = ranges[first].remote.region;
@@ -213,12 +213,19 @@ static enum ferry_code fail(struct ferry_agent_request *request, struct ferry_st
 	return why->code;
 }
 
+static enum ferry_code fail_stripped(struct ferry_status *why)
+{
+	return ferry_fail(why, FERRY_NOT_FOUND, "the request's memory has been deregistered");
+}
+
 enum ferry_code ferry_agent_post(struct ferry_agent_request *request, struct ferry_peer *peer,
 				 const char *sender, const void *notice, size_t notice_size,
 				 struct ferry_status *why)
 {
 	enum ferry_code code;
 
+	if (request->is_stripped)
+		return fail_stripped(why);
 	end_flight(request);
 	ferry_peer_hold(peer);
 	ferry_peer_close(request->peer);
@@ -234,6 +241,8 @@ enum ferry_code ferry_agent_check(struct ferry_agent_request *request, struct fe
 	struct flight *flight = request->flight;
 	enum ferry_code code;
 
+	if (request->is_stripped)
+		return fail_stripped(why);
 	if (!flight)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the request is not posted");
 	for (; flight->succeeded < flight->posted; flight->succeeded++) {
@@ -248,6 +257,16 @@ enum ferry_code ferry_agent_check(struct ferry_agent_request *request, struct fe
 	code = tell(flight, why);
 	pthread_mutex_unlock(&flight->lock);
 	return code ? fail(request, why) : FERRY_OK;
+}
+
+void ferry_agent_strip(struct ferry_agent_request *request, const struct ferry_agent_region *region)
+{
+	for (size_t i = 0; i < request->access_count; i++)
+		if (!memcmp(&request->accesses[i].local.token, &region->token,
+			    sizeof(region->token)))
+			request->is_stripped = true;
+	if (request->is_stripped)
+		end_flight(request);
 }
 
 void ferry_agent_release(struct ferry_agent_request *request)

@@ -99,10 +99,9 @@ enum ferry_code ferry_node_publish_shards(struct ferry_node *node, const char *n
 
 /* peers.c */
 
-/* As ferry_node_connect(), to a node that has been listening. So it fails at once if nobody does. */
-enum ferry_code ferry_node_connect_to_running(struct ferry_node *node, const char *address,
-					      uint64_t timeout_ns, struct ferry_peer **peer,
-					      struct ferry_status *why);
+/* As ferry_node_connect(). */
+enum ferry_code ferry_node_dial(struct ferry_node *node, const struct ferry_dial *dial,
+				struct ferry_peer **peer, struct ferry_status *why);
 
 /*
  * Drives the node until a new peer or its closing makes it @ready, or the time is up. Fails only if

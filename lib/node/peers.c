@@ -165,9 +165,8 @@ enum ferry_code ferry_node_pause(struct ferry_node *node, bool (*ready)(void *ar
 }
 
 /* Drops the lock meanwhile. Gives FERRY_ALREADY_EXISTS if it should be called again. */
-static enum ferry_code dial(struct ferry_node *node, const char *address, uint64_t deadline,
-			    bool awaits_listener, struct ferry_peer **peer,
-			    struct ferry_status *why)
+static enum ferry_code dial_once(struct ferry_node *node, const struct ferry_dial *dial,
+				 struct ferry_peer **peer, struct ferry_status *why)
 {
 	struct ferry_engine *engine = &node->engine;
 	struct search search = { node };
@@ -176,27 +175,26 @@ static enum ferry_code dial(struct ferry_node *node, const char *address, uint64
 	if (engine->closing)
 		return ferry_fail_closing(engine, why);
 	ferry_engine_unlock(engine);
-	code = ferry_connector_dial(node->connector, address, deadline, awaits_listener, peer,
-				    &search.incarnation, why);
+	code = ferry_connector_dial(node->connector, dial, peer, &search.incarnation, why);
 	ferry_engine_lock(engine);
 	if (code != FERRY_ALREADY_EXISTS)
 		return code;
 	if (search.incarnation == node->identity.incarnation)
 		return connect_to_self(node, peer, why);
 	code = ferry_node_pause(node, is_found, &search,
-				MIN(ferry_time_left(deadline), RIVAL_WAIT_NS), why);
+				MIN(ferry_time_left(dial->deadline), RIVAL_WAIT_NS), why);
 	if (code)
 		return code;
 	if (search.found) {
 		*peer = hold(search.found);
 		return FERRY_OK;
 	}
-	if (ferry_time_left(deadline))
+	if (ferry_time_left(dial->deadline))
 		return FERRY_ALREADY_EXISTS;
 	return ferry_fail(
 		why, FERRY_DEADLINE_EXCEEDED,
 		"connecting to %s: an earlier connection between the two nodes has not ended yet",
-		address);
+		dial->address);
 }
 
 static enum ferry_code check_call(const struct ferry_node *node, struct ferry_peer **peer,
@@ -208,12 +206,10 @@ static enum ferry_code check_call(const struct ferry_node *node, struct ferry_pe
 	return ferry_engine_check_process(&node->engine, why);
 }
 
-static enum ferry_code connect_to(struct ferry_node *node, const char *address, uint64_t timeout_ns,
-				  bool awaits_listener, struct ferry_peer **peer,
-				  struct ferry_status *why)
+enum ferry_code ferry_node_dial(struct ferry_node *node, const struct ferry_dial *dial,
+				struct ferry_peer **peer, struct ferry_status *why)
 {
 	enum ferry_code code = check_call(node, peer, why);
-	uint64_t deadline = ferry_deadline(timeout_ns);
 	struct ferry_peer *connected = NULL;
 	struct ferry_status failure;
 
@@ -221,9 +217,8 @@ static enum ferry_code connect_to(struct ferry_node *node, const char *address, 
 		return code;
 	ferry_engine_enter(&node->engine);
 	do
-		code = address ? dial(node, address, deadline, awaits_listener, &connected,
-				      &failure) :
-				 connect_to_self(node, &connected, &failure);
+		code = dial->address ? dial_once(node, dial, &connected, &failure) :
+				       connect_to_self(node, &connected, &failure);
 	while (code == FERRY_ALREADY_EXISTS);
 	ferry_engine_leave(&node->engine);
 	if (code)
@@ -236,14 +231,19 @@ enum ferry_code ferry_node_connect(struct ferry_node *node, const char *address,
 				   uint64_t timeout_ns, struct ferry_peer **peer,
 				   struct ferry_status *why)
 {
-	return connect_to(node, address, timeout_ns, true, peer, why);
+	const struct ferry_dial dial = { address, ferry_deadline(timeout_ns),
+					 .awaits_listener = true };
+
+	return ferry_node_dial(node, &dial, peer, why);
 }
 
 enum ferry_code ferry_node_connect_to_running(struct ferry_node *node, const char *address,
 					      uint64_t timeout_ns, struct ferry_peer **peer,
 					      struct ferry_status *why)
 {
-	return connect_to(node, address, timeout_ns, false, peer, why);
+	const struct ferry_dial dial = { address, ferry_deadline(timeout_ns) };
+
+	return ferry_node_dial(node, &dial, peer, why);
 }
 
 static bool can_accept(void *argument)

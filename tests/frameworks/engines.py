@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Real `vllm serve` engines on the CPU, with small random models that have each kind of cache."""
+"""Real `vllm serve` engines on the CPU."""
 
 import itertools
 import json
@@ -12,45 +12,9 @@ import time
 from pathlib import Path
 
 import requests
-import torch
-import transformers
+from small_models import BLOCK_SIZE, saved
 
-VOCABULARY = 512
-BLOCK_SIZE = 32
 START_S = 900
-SIZES = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": 128,
-    "intermediate_size": 256,
-    "num_hidden_layers": 4,
-    "num_attention_heads": 4,
-    "max_position_embeddings": 512,
-    "initializer_range": 0.1,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-    "pad_token_id": None,
-}
-CONFIGS = {
-    "dense": lambda: transformers.LlamaConfig(**SIZES, num_key_value_heads=2),
-    "window": lambda: transformers.Gemma3TextConfig(
-        **SIZES,
-        num_key_value_heads=2,
-        head_dim=32,
-        query_pre_attn_scalar=32,
-        sliding_window=40,
-        layer_types=["sliding_attention", "full_attention"] * 2,
-    ),
-    "mla": lambda: transformers.DeepseekV3Config(
-        **SIZES,
-        num_key_value_heads=4,
-        first_k_dense_replace=4,
-        q_lora_rank=64,
-        n_routed_experts=8,
-        n_group=1,
-        topk_group=1,
-        moe_intermediate_size=32,
-    ),
-}
 # Triton's interpreter runs the model runner's kernels, and needs the empty list of GPUs.
 ON_CPU = {
     "VLLM_TARGET_DEVICE": "cpu",
@@ -60,11 +24,6 @@ ON_CPU = {
     "VLLM_SERVER_DEV_MODE": "1",
 }
 ports = itertools.count(8100)
-
-
-def new_model(kind, seed=0):
-    torch.manual_seed(seed)
-    return transformers.AutoModelForCausalLM.from_config(CONFIGS[kind]())
 
 
 def advertise_entry_points(folder):
@@ -86,8 +45,7 @@ class Engine:
     def __init__(self, folder, kind, *arguments, ranks=1, connector=None, **environment):
         if not os.environ.get("FERRY_TEST_APART"):
             raise SystemExit("vLLM reports its usage: run it under tests/frameworks/apart")
-        if not (model := folder / kind).exists():
-            new_model(kind).save_pretrained(model)
+        model = saved(folder, kind)
         advertise_entry_points(folder)
         port = next(ports)
         self.url, self.log = f"http://127.0.0.1:{port}", folder / f"{port}.log"
@@ -129,13 +87,13 @@ class Engine:
     def post(self, route, timeout=300, **body):
         return requests.post(f"{self.url}/{route}", json=body, timeout=timeout)
 
-    def complete(self, prompt, tokens=6, parameters=None, **more):
+    def complete(self, prompt, tokens=6, parameters=None, temperature=0, **more):
         return self.post(
             "v1/completions",
             model="m",
             prompt=prompt,
             max_tokens=tokens,
-            temperature=0,
+            temperature=temperature,
             ignore_eos=True,
             logprobs=0,
             return_token_ids=True,

@@ -4,24 +4,21 @@
 import concurrent.futures
 import contextlib
 import itertools
-import random
 import signal
 import uuid
 
 import pytest
 import requests
 import torch
-from engines import BLOCK_SIZE, VOCABULARY, Engine, new_model
+from engines import Engine
 from patience import until
+from ranks import on_ranks
+from small_models import BLOCK_BYTES, BLOCK_SIZE, new_model, new_prompt
+from torch.distributed import init_device_mesh
+from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+from torch.distributed.fsdp import fully_shard
 
 LEASE_S = 12
-# Of the dense model: 4 layers, with K and V of 2 heads of 32 floats.
-BLOCK_BYTES = BLOCK_SIZE * 4 * 2 * 2 * 32 * 4
-seeds = itertools.count()
-
-
-def new_prompt(tokens=100):
-    return random.Random(next(seeds)).choices(range(3, VOCABULARY), k=tokens)
 
 
 def alone(engine, prompt):
@@ -129,26 +126,46 @@ class TestOnePair:
         assert prefiller.post("collective_rpc", method="scramble_cache").ok
         assert not is_same(decoder.generate(prompt, parameters), alone(decoder, prompt))
 
-    def test_a_live_engine_takes_a_trainers_weights(self, pair):
-        import ferry.vllm.weights
-        from vllm.distributed.weight_transfer import base, clients, factory
+    def test_several_choices_and_prompts_share_their_parameters(self, pair):
+        (prefiller, decoder), prompts = pair, [new_prompt(), new_prompt()]
+        asked = {"parameters": prefiller.prefill(prompts[0]), "n": 2, "temperature": 0.01}
+        before = loaded(decoder)
+        assert len(decoder.complete(prompts, **asked).json()["choices"]) == 4
+        assert loaded(decoder) > before and holds_nothing(prefiller)
 
-        ferry.vllm.register()
-        decoder, model, prompt = pair[1], new_model("dense", 1), new_prompt(20)
-        with ferry.Job(["127.0.0.1:7400"], 0) as job:
-            trainer = factory.WeightTransferTrainerFactory.trainer_init(
-                ferry.vllm.weights.TrainerInfo(job, rank=0),
+    def test_a_live_engine_takes_the_weights_of_sharded_trainers(self, pair):
+        decoder, prompt = pair[1], new_prompt(40)
+        decoder.generate(prompt)
+
+        @on_ranks(3, "gloo")
+        def found(rank):
+            from ferry.vllm.weights import Trainer, TrainerInfo
+            from vllm.distributed.weight_transfer import base, clients
+
+            model, outputs = (
+                fully_shard(new_model("dense", 1), mesh=init_device_mesh("cpu", (3,))),
+                [],
+            )
+            trainer = Trainer.trainer_init(
+                TrainerInfo(rank=rank),
                 client=clients.HTTPVLLMWeightSyncClient(decoder.url),
                 source=base.ModuleSource(model),
             )
             for seed in (1, 2):
-                model.load_state_dict(new_model("dense", seed).state_dict())
+                whole = new_model("dense", seed).state_dict()
+                set_model_state_dict(model, whole, options=StateDictOptions(full_state_dict=True))
+                assert rank or decoder.post("pause?mode=keep").ok
                 trainer.send_weights()
-                tokens, found = alone(decoder, prompt)
-                logits = model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1]
-                expected = logits.log_softmax(-1).max(-1)
-                assert is_same((tokens, found), (expected[1].tolist(), expected[0].tolist()))
+                if not rank:
+                    assert decoder.post("resume").ok
+                    outputs.append(decoder.generate(prompt))
             trainer.shutdown()
+            return outputs
+
+        for seed, output in zip((1, 2), found[0], strict=True):
+            logits = new_model("dense", seed)(torch.tensor([prompt + output[0]])).logits
+            best = logits[0, len(prompt) - 1 : -1].log_softmax(-1).max(-1)
+            assert is_same(output, (best.indices.tolist(), best.values.tolist()))
 
 
 def test_long_prefillers_that_die_restart_or_differ(folder):
@@ -173,7 +190,7 @@ def test_long_prefillers_that_die_restart_or_differ(folder):
 def test_long_each_kind_of_cache_both_ways_between_other_numbers_of_ranks(folder, kind, ranks):
     with running(Engine(folder, kind), Engine(folder, kind, ranks=ranks)) as engines:
         for prefiller, decoder in itertools.permutations(engines):
-            for tokens in (20, 3 * BLOCK_SIZE, 200):
+            for tokens in (20, 71, 3 * BLOCK_SIZE):
                 parameters, before = (
                     prefiller.prefill(prompt := new_prompt(tokens)),
                     loaded(decoder),

@@ -66,7 +66,7 @@ def test_every_row_runs_and_is_reported(tmp_path):
 def test_row_that_cannot_run_says_why():
     done = weights("gpu-fetch", CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith("gpu-fetch  not run: needs gpu; see also --device\n")
+    assert done.stdout.endswith("gpu-fetch      not run: needs gpu; see also --device\n")
 
 
 def test_wrong_weight_fails_the_row():

@@ -148,6 +148,21 @@ FERRY_API enum ferry_code ferry_node_connect(struct ferry_node *node, const char
 					     struct ferry_status *why);
 
 /**
+ * ferry_node_connect_to_running() - Connect to a node that is known to have been listening.
+ * @node: This end.
+ * @address: As for ferry_node_connect().
+ * @timeout_ns: For a node that does not answer.
+ * @peer: Receives the peer. Give it up with ferry_peer_close().
+ * @why: The cause of a failure.
+ *
+ * It fails at once with FERRY_UNAVAILABLE if nobody listens there, since that node is then gone.
+ */
+FERRY_API enum ferry_code ferry_node_connect_to_running(struct ferry_node *node,
+							const char *address, uint64_t timeout_ns,
+							struct ferry_peer **peer,
+							struct ferry_status *why);
+
+/**
  * ferry_set_cancel_fd() - Let another thread, or a signal handler, end this thread's dials.
  * @fd: Such as an eventfd or a pipe, which stays the caller's and is never read; -1 for none.
  *

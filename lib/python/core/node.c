@@ -95,10 +95,12 @@ static PyObject *node_connect(struct node_object *self, PyObject *args)
 	enum ferry_code code;
 	const char *address;
 	uint64_t timeout_ns;
+	int is_running;
 
-	if (!PyArg_ParseTuple(args, "zO&:connect", &address, to_uint64, &timeout_ns))
+	if (!PyArg_ParseTuple(args, "zO&p:connect", &address, to_uint64, &timeout_ns, &is_running))
 		return NULL;
-	WITHOUT_GIL(code = ferry_node_connect(self->node, address, timeout_ns, &peer, &why));
+	WITHOUT_GIL(code = (is_running ? ferry_node_connect_to_running : ferry_node_connect)(
+			    self->node, address, timeout_ns, &peer, &why));
 	return code ? raise_status(&why) : peer_adopt(self, peer);
 }
 

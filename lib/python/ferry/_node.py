@@ -151,8 +151,10 @@ class Node:
             self._threads.append(call.thread)
         return call
 
-    def _dial(self, address: str | None, timeout: Timeout) -> Callable[[], _core.Peer]:
-        return functools.partial(self._handle.connect, address, wait_ns(timeout))
+    def _dial(
+        self, address: str | None, timeout: Timeout, is_running: bool
+    ) -> Callable[[], _core.Peer]:
+        return functools.partial(self._handle.connect, address, wait_ns(timeout), is_running)
 
     def _undo_dial(self, handle: _core.Peer) -> None:
         """The dial may have found a connection that the peer had made, which accept() is owed."""
@@ -164,18 +166,29 @@ class Node:
                 return
         handle.close()
 
-    def connect(self, address: str | None = None, timeout: Timeout = CONNECT_TIMEOUT) -> Peer:
+    def connect(
+        self,
+        address: str | None = None,
+        timeout: Timeout = CONNECT_TIMEOUT,
+        *,
+        is_running: bool = False,
+    ) -> Peer:
         """Connect to the node that listens there, or to this one. Either side may start first.
 
         Two nodes share one connection, so connecting again gives the same Peer until that is lost.
+        With `is_running` that node has been listening, so it is Unavailable if nobody does now.
         """
-        return self._adopt(interruptibly(self._dial(address, timeout), self._undo_dial))
+        return self._adopt(interruptibly(self._dial(address, timeout, is_running), self._undo_dial))
 
     async def connect_async(
-        self, address: str | None = None, timeout: Timeout = CONNECT_TIMEOUT
+        self,
+        address: str | None = None,
+        timeout: Timeout = CONNECT_TIMEOUT,
+        *,
+        is_running: bool = False,
     ) -> Peer:
         """As connect(), for asyncio. Cancelling it ends the dial."""
-        with Attempt(self._dial(address, timeout), self._undo_dial) as attempt:
+        with Attempt(self._dial(address, timeout, is_running), self._undo_dial) as attempt:
             call = self._start(attempt.run)
             await called_back(call.when_done)
             call.result()

@@ -6,6 +6,7 @@ from __future__ import annotations
 import os
 import secrets
 import socket
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,10 @@ def host_id() -> str:
     return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
 
 
+def _has_secret() -> bool:
+    return bool(os.environ.get("FERRY_SECRET"))
+
+
 class Contact(NamedTuple):
     """Where a station is. It is all text and truth values, so it passes through JSON as a list."""
 
@@ -32,6 +37,12 @@ class Contact(NamedTuple):
     incarnation: str
     host: str
     has_secret: bool
+
+
+def contact_of(job: Job) -> Contact:
+    """This rank's."""
+    own = job.member(job.rank)
+    return Contact(own.name, own.address, f"{job.node.incarnation:x}", host_id(), _has_secret())
 
 
 class _Alone:
@@ -55,19 +66,12 @@ class Station:
     """With a secret it listens where it would reach `landmark`, and otherwise on loopback."""
 
     def __init__(self, role: str, landmark: str | None, **options: Any) -> None:
-        has_secret = bool(os.environ.get("FERRY_SECRET"))
         name = f"{role}@{socket.gethostname()}:{os.getpid()}"
-        job = Job(store=_Alone(landmark, not has_secret), name=name, **options)
+        job = Job(store=_Alone(landmark, not _has_secret()), name=name, **options)
         self.node: Node = job.node
-        self.contact = Contact(
-            name, job.member(0).address, f"{self.node.incarnation:x}", host_id(), has_secret
-        )
+        self.contact = contact_of(job)
         self._peers: dict[Contact, Peer] = {}
-
-    def connected(self, contact: Contact) -> Peer | None:
-        """Never waits."""
-        peer = self._peers.get(contact)
-        return peer if peer and peer.connected else None
+        self._lock = threading.Lock()
 
     def _check_secrets(self, other: Contact) -> None:
         lacking = [each.name for each in (self.contact, other) if not each.has_secret]
@@ -77,20 +81,26 @@ class Station:
                 f"{' and '.join(lacking)}: give both the same secret"
             )
 
+    def _connected(self, contact: Contact) -> Peer | None:
+        with self._lock:
+            if (peer := self._peers.get(contact)) and peer.connected:
+                return peer
+            for lost in [key for key, each in self._peers.items() if not each.connected]:
+                self._peers.pop(lost).close()
+        return None
+
     def reach(self, contact: Contact) -> Peer:
         """Dials it, unless it is connected."""
-        if peer := self.connected(contact):
+        if peer := self._connected(contact):
             return peer
         self._check_secrets(contact)
-        for known, lost in list(self._peers.items()):
-            if not lost.connected:
-                self._peers.pop(known, lost).close()
         try:
             address = None if contact == self.contact else contact.address
-            peer = self.node.connect(address, DIAL_SECONDS)
-        except TimeoutError as error:
+            peer = self.node.connect(address, DIAL_SECONDS, is_running=True)
+        except (TimeoutError, Unavailable) as error:
             raise Unavailable(f"{contact.name} is gone or cannot be reached: {error}") from None
         if f"{peer.incarnation:x}" != contact.incarnation:
             raise Unavailable(f"{contact.name} is gone: {peer.name} now has {contact.address}")
-        self._peers[contact] = peer
+        with self._lock:
+            self._peers[contact] = peer
         return peer

@@ -23,7 +23,7 @@ from ray.experimental import (
 )
 from ray.experimental.rdt.tensor_transport_manager import FetchRequest
 
-from ._errors import Cancelled, Unimplemented
+from ._errors import Cancelled, Error, Unimplemented
 from ._station import Contact, Station
 from ._transfer import Transfer
 
@@ -44,6 +44,7 @@ class _Fetch(FetchRequest):
     __hash__ = object.__hash__
     __eq__ = object.__eq__
 
+    source: Contact | None = None
     transfer: Transfer[Any] | None = None
     is_aborted = False
 
@@ -51,13 +52,6 @@ class _Fetch(FetchRequest):
         self.is_aborted = True
         if self.transfer:
             self.transfer.cancel()
-
-    def __del__(self) -> None:
-        """Nothing lands in a target once Ray has given its fetch up."""
-        if self.transfer:
-            self.transfer.cancel()
-            with contextlib.suppress(Exception):
-                self.transfer.wait()
 
 
 class Transport(TensorTransportManager):
@@ -102,6 +96,9 @@ class Transport(TensorTransportManager):
         if rdt_object:
             station = self._station()
             tensors = [each.resolve_conj().resolve_neg() for each in rdt_object]
+            # The task may have computed them on any stream.
+            for gpu in {each.device for each in tensors if each.is_cuda}:
+                torch.cuda.synchronize(gpu)
             station.node.publish(obj_id, tensors, copy=False)
             published.contact = station.contact
             published.devices = tuple(each.device.type for each in rdt_object)
@@ -124,20 +121,33 @@ class Transport(TensorTransportManager):
             torch.empty(shape, dtype=dtype, device=device) for (shape, dtype), device in forms
         ]
         fetch = _Fetch(obj_id, targets)
-        if published.contact:
-            with self._lock:
-                self._fetches.add(fetch)
-            fetch.transfer = self._station().reach(published.contact).fetch(obj_id, into=targets)
-            if fetch.is_aborted:
-                fetch.abort()
+        fetch.source = published.contact
+        with self._lock:
+            self._fetches.add(fetch)
+        # Ray may drop a fetch without a word, so the caller's own tensors are written only while it
+        # waits.
+        if not target_buffers:
+            self._begin(fetch)
         return fetch
 
+    def _begin(self, fetch: _Fetch) -> None:
+        if fetch.source and not fetch.transfer:
+            peer = self._station().reach(fetch.source)
+            fetch.transfer = peer.fetch(fetch.obj_id, into=fetch.tensors)
+            if fetch.is_aborted:
+                fetch.abort()
+
     def wait_fetch_complete(self, fetch: _Fetch, timeout: float = -1) -> list[Any]:
-        if fetch.transfer:
+        self._begin(fetch)
+        if transfer := fetch.transfer:
             try:
-                fetch.transfer.wait(None if timeout < 0 else timeout)
+                transfer.wait(None if timeout < 0 else timeout)
             except Cancelled as error:
                 raise Cancelled(f"Ray has aborted the transfer: {error}") from None
+            finally:
+                transfer.cancel()
+                with contextlib.suppress(Error):
+                    transfer.wait()
         return list(fetch.tensors)
 
     def recv_multiple_tensors(

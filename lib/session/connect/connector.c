@@ -145,9 +145,10 @@ static bool finds_nobody(const struct ferry_status *why)
 	       (why->native == ECONNREFUSED || why->native == ENOENT);
 }
 
-static enum ferry_code reach(struct ferry_handshake *handshake, const char *address,
-			     uint64_t deadline, bool awaits_listener, struct ferry_status *why)
+static enum ferry_code reach(struct ferry_handshake *handshake, const struct ferry_dial *dial,
+			     struct ferry_status *why)
 {
+	const uint64_t deadline = dial->deadline;
 	struct ferry_endpoints endpoints = { 0 };
 	uint64_t pause_ns = FIRST_RETRY_NS;
 
@@ -155,10 +156,11 @@ static enum ferry_code reach(struct ferry_handshake *handshake, const char *addr
 		enum ferry_code code = FERRY_OK;
 
 		if (!endpoints.count)
-			code = ferry_address_resolve(address, false, deadline, &endpoints, why);
+			code = ferry_address_resolve(dial->address, false, deadline, &endpoints,
+						     why);
 		if (!code)
 			code = reach_any(handshake, &endpoints, deadline, why);
-		if (!worth_retrying(code) || (!awaits_listener && finds_nobody(why)))
+		if (!worth_retrying(code) || (!dial->awaits_listener && finds_nobody(why)))
 			return code;
 		code = ferry_setup_pause(&handshake->setup,
 					 MIN(pause_ns, ferry_time_left(deadline)), why);
@@ -172,8 +174,8 @@ static enum ferry_code reach(struct ferry_handshake *handshake, const char *addr
 	return why->code;
 }
 
-enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const char *address,
-				     uint64_t deadline, bool awaits_listener, void *dialler,
+enum ferry_code ferry_connector_dial(struct ferry_connector *connector,
+				     const struct ferry_dial *dial, void *dialler,
 				     uint64_t *incarnation, struct ferry_status *why)
 {
 	struct ferry_handshake handshake = {
@@ -183,12 +185,16 @@ enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const ch
 		.dialler_context = dialler,
 	};
 	struct ferry_status cause = { 0 };
-	enum ferry_code code = reach(&handshake, address, deadline, awaits_listener, &cause);
+	enum ferry_code code = reach(&handshake, dial, &cause);
 
 	if (!code)
 		code = ferry_handshake_prove(&handshake, &cause);
-	if (!code)
+	if (!code) {
+		uint64_t silence = ferry_deadline(connector->options.identity.peer_timeout_ns);
+
+		handshake.setup.deadline = MAX(dial->deadline, MIN(dial->proven_deadline, silence));
 		code = ferry_handshake_negotiate(&handshake, &cause);
+	}
 	ferry_channel_close(&handshake.setup.control);
 	if (!code)
 		return FERRY_OK;
@@ -199,6 +205,6 @@ enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const ch
 	if (code == FERRY_ALREADY_EXISTS)
 		*incarnation = handshake.peer.incarnation;
 	cause.code = code;
-	ferry_status_prefix(&cause, "connecting to %.300s", address);
+	ferry_status_prefix(&cause, "connecting to %.300s", dial->address);
 	return ferry_fail_with(why, &cause);
 }

@@ -86,14 +86,25 @@ void ferry_connector_close(struct ferry_connector *connector);
 /* What to dial, with the real port; NULL if it does not listen. */
 const char *ferry_connector_address(const struct ferry_connector *connector);
 
+struct ferry_dial {
+	const char *address;
+	uint64_t deadline;
+	/*
+	 * If this one is later, a handshake with a proven peer may go on until it, for one peer timeout.
+	 * One that is given up at its very end leaves the peer with a connection that is lost.
+	 */
+	uint64_t proven_deadline;
+	bool awaits_listener; /* it tries again also while nobody listens */
+};
+
 /*
- * Connects, trying again until the deadline; with @awaits_listener, also while nobody listens. Thread-safe.
+ * Connects, trying again until the deadline. Thread-safe.
  *
  * Return: FERRY_OK once adopt() has succeeded. FERRY_ALREADY_EXISTS, with *@incarnation set, if the
  * address is this node's own or the claim was refused.
  */
-enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const char *address,
-				     uint64_t deadline, bool awaits_listener, void *dialler,
+enum ferry_code ferry_connector_dial(struct ferry_connector *connector,
+				     const struct ferry_dial *dial, void *dialler,
 				     uint64_t *incarnation, struct ferry_status *why);
 
 #endif

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import ferry
 
+from ..crew import Process, on_each
 from ..processes import cpu_meter
-from .crew import Process, on_each
 from .llama import Model, Shards, Weights, fully_sharded, tensor_parallel
 
 NAME = "policy"

@@ -11,14 +11,15 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from ..crew import Crew, apart, on_each
 from ..models import ITEM_BYTES
 from ..movers.data import torch
 from ..processes import ROOT, free_port
+from ..verdicts import Figure, Target, later, timed
 from ..work import CannotRun
-from .crew import Crew, apart, on_each
 from .ends import NAME, End, Trainer, Worker, seconds_of, update
 from .llama import Model, Weights, as_module, fully_sharded
-from .results import Figure, Target, Terms, later, timed
+from .terms import Terms
 
 RANKS = 2
 

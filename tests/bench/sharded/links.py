@@ -12,12 +12,13 @@ from typing import Any
 
 import ferry
 
+from ..crew import on_each
 from ..movers.data import torch
-from .crew import on_each
+from ..verdicts import Figure, Target, later, timed
 from .ends import End, Span, Trainer, Worker, seconds_of, update
 from .llama import Model, Weights, as_module, box_of
 from .network import INTERFACE, Network, sent_bytes
-from .results import Figure, Target, Terms, later, timed
+from .terms import Terms
 
 distributed = torch.distributed
 

@@ -11,11 +11,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..crew import on_each
+from ..verdicts import Figure, Target
 from ..work import MIB
-from .crew import on_each
 from .ends import End, Trainer, Worker
 from .network import Network
-from .results import Figure, Target, Terms
+from .terms import Terms
 
 DIVISOR = 4  # which leaves 479 MiB for each process
 RANKS, WORKERS, KEEP = 2, 2, 2

@@ -15,8 +15,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from ..crew import Crew, Process, on_each
 from ..work import CannotRun
-from .crew import Crew, Process, on_each
 from .ends import End, Trainer, Worker
 
 E = TypeVar("E", bound=End)

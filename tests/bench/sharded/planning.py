@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from statistics import median
 
 from ..processes import built
+from ..verdicts import Figure, Target
 from ..work import RunFailed
-from .results import Figure, Target, Terms
+from .terms import Terms
 
 TENSORS, OWNERS, GROWTH = 100_000, 256, 10
 # As in tests/bench/growth, this leaves room for caches that no longer hold it all.

@@ -178,6 +178,23 @@ TEST_F(ends, another_kind_of_server_is_named)
 	close(silent);
 }
 
+/* The listener has the lower incarnation, so it claims, and that waits for its lock. */
+TEST_F(ends, a_proven_peer_that_is_slow_has_until_the_later_deadline)
+{
+	const uint64_t turn_ns = 500 * NS_PER_MS;
+	struct background_dial dial = { &self->dialler, .timeout_ns = turn_ns };
+
+	OPEN(listener, .listen = END_LOOPBACK, .incarnation = 1);
+	OPEN(dialler, .incarnation = 2);
+	dial.address = end_address(&self->listener);
+	self->dialler.proven_deadline = ferry_deadline(END_TIMEOUT_NS);
+	pthread_mutex_lock(&self->listener.lock);
+	dial_start(&dial);
+	usleep(2 * turn_ns / NS_PER_US);
+	pthread_mutex_unlock(&self->listener.lock);
+	EXPECT_EQ(FERRY_OK, dial_finish(&dial));
+}
+
 TEST_F(ends, silent_clients_hold_up_nobody)
 {
 	int silent[FERRY_MAX_VISITORS + 20];

@@ -54,8 +54,8 @@ static bool listener_answers(void)
 	       ferry_now() >= MAX(listener->process->stopped_until, sim_network.cut_until);
 }
 
-enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const char *address,
-				     uint64_t deadline, bool awaits_listener, void *dialler,
+enum ferry_code ferry_connector_dial(struct ferry_connector *connector,
+				     const struct ferry_dial *dial, void *dialler,
 				     uint64_t *incarnation, struct ferry_status *why)
 {
 	const struct ferry_connector_options *near = &connector->options;
@@ -65,7 +65,7 @@ enum ferry_code ferry_connector_dial(struct ferry_connector *connector, const ch
 	do {
 		if (connector->stopped)
 			return ferry_fail(why, FERRY_CANCELLED, "the node is closing");
-		if (!ferry_time_left(deadline))
+		if (!ferry_time_left(dial->deadline))
 			return ferry_fail(why, FERRY_DEADLINE_EXCEEDED, "nobody answers");
 		sim_sleep(roll_scale(&sim_dice, 100 * NS_PER_US, 10 * NS_PER_MS));
 	} while (!listener_answers());

@@ -170,7 +170,9 @@ class Collective:
 
     def all_to_all(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
         with flat_outputs(outputs) as flats:
-            self._exchange(self._by_rank(flats), self._by_rank(list(map(flat, inputs))))
+            written = {each.data_ptr() for each in flats}
+            given = [n.clone() if n.data_ptr() in written else n for n in map(flat, inputs)]
+            self._exchange(self._by_rank(flats), self._by_rank(given))
 
     def all_to_all_single(
         self, output: Tensor, tensor: Tensor, output_rows: Sequence[int], input_rows: Sequence[int]
@@ -190,7 +192,7 @@ class Collective:
         _check_fit(output, inputs[self._rank])
         stride = max(SCRATCH_BYTES // output.itemsize // max(len(others), 1), 1)
         longest = max(map(len, inputs.values()))
-        # With a last round that is not full, ranks that disagree about a length always notice.
+        # With a last round that is not full, one of the ranks that disagree about a length notices.
         for start in range(0, longest + 1, stride):
             piece = slice(start, start + stride)
             given = {rank: reduction.prepared(each[piece]) for rank, each in inputs.items()}

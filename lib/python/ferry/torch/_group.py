@@ -4,12 +4,14 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, TypeAlias
 
+import torch
 import torch.distributed as dist
 
 from .._errors import Error
@@ -31,6 +33,13 @@ def _only(tensors: list[Any]) -> Any:
     return tensors[0]
 
 
+def _settled(argument: Any) -> Any:
+    """What a call may keep: no list of its caller's, and no functional collective's promise."""
+    if isinstance(argument, list | tuple):
+        return list(map(_settled, argument))
+    return argument.trigger_wait() if hasattr(argument, "trigger_wait") else argument
+
+
 def _op(opts: Any) -> Any:
     return opts.reduceOp if opts else dist.ReduceOp(dist.ReduceOp.SUM)
 
@@ -45,12 +54,15 @@ class Group(dist.ProcessGroup):
 
     # PyTorch asks these of the back end behind a group, which here is the group itself.
     supports_coalescing = supports_splitting = False
+    _device_types = (torch.device("cpu"), torch.device("cuda"))
+    # Of a group that is bound to a device, a mesh would ask that it split.
+    bound_device_id = property(lambda self: None, lambda self, device: None)
 
     def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
         try:
             self._job, self._peers = join(store, rank, size, timeout)
-        except Error as error:
+        except (Error, TimeoutError) as error:
             raise translated(error) from error
         self.node: Node = self._job.node
         self._ranks = Ranks(rank, self._peers)
@@ -74,6 +86,7 @@ class Group(dist.ProcessGroup):
         return work
 
     def send(self, tensors: Tensors, rank: int, tag: int) -> Work:
+        tensors = _settled(tensors)
         try:
             transfer = self._peer(rank).send(_key(tag), flat(_only(tensors)))
         except Error as error:
@@ -81,7 +94,7 @@ class Group(dist.ProcessGroup):
         return self._begun(TransferWork(transfer, tensors, self._timeout))
 
     def _receive(self, post: Callable[..., Any], tensors: Tensors, tag: int) -> Work:
-        tensor = _only(tensors)
+        tensor = _only(tensors := _settled(tensors))
         landing = None if tensor.is_contiguous() else tensor.new_empty(tensor.numel())
         try:
             transfer = post(_key(tag), flat(tensor) if landing is None else landing)
@@ -96,6 +109,11 @@ class Group(dist.ProcessGroup):
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self._receive(self.node.recv_any, tensors, tag)
 
+    def _abort_collective(self, number: int, error: Exception) -> None:
+        """The other ranks would wait for this one until the group's timeout."""
+        with contextlib.suppress(Error):
+            self.node.abort_step(number, error)
+
     def _collective(
         self,
         algorithm: Callable[..., None],
@@ -105,24 +123,29 @@ class Group(dist.ProcessGroup):
         inputs: Tensors,
     ) -> Work:
         """Runs the algorithm with each of `calls` as its arguments."""
-        name, number, calls = algorithm.__name__, next(self._numbers), list(calls)
+        name, number, calls = algorithm.__name__, next(self._numbers), _settled(list(calls))
         is_timed = opts and opts.timeout > timedelta(0)
         timeout = opts.timeout if is_timed else self._timeout
 
         def run() -> None:
             collective = Collective(self._ranks, name, number, timeout)
-            for arguments in calls:
-                algorithm(collective, *arguments)
+            try:
+                for arguments in calls:
+                    algorithm(collective, *arguments)
+            except Exception as error:
+                self._abort_collective(number, error)
+                raise
 
-        work = CollectiveWork(name, outputs)
+        work = CollectiveWork(name, _settled(outputs), self._lane.drive)
+        gpus = {each.device for each in (*outputs, *inputs) if each.is_cuda}
         try:
-            has_run = not getattr(opts, "asyncOp", True) and self._lane.run_here(run)
+            has_run = not getattr(opts, "asyncOp", True) and self._lane.run_here(run, gpus)
         except Error as error:
             raise translated(error) from error
         if has_run:
             work.complete(None)
         else:
-            self._lane.add(work, run, {each.device for each in outputs + inputs if each.is_cuda})
+            self._lane.add(work, run, gpus)
         return self._begun(work)
 
     def barrier(self, opts: Any = None) -> Work:
@@ -133,7 +156,8 @@ class Group(dist.ProcessGroup):
         return self._collective(Collective.broadcast, [call], opts, tensors, [])
 
     def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        return self.allreduce_coalesced([_only(tensors)], opts)
+        tensor = tensors if isinstance(tensors, torch.Tensor) else _only(tensors)
+        return self.allreduce_coalesced([tensor], opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
         calls = ((each, _op(opts)) for each in tensors)
@@ -219,6 +243,9 @@ class Group(dist.ProcessGroup):
         """Its work completes after all that has begun since, which runs as it would alone."""
         works, self._coalesced = self._coalesced or [], None
         return Coalesced(works)
+
+    # As C++ calls them.
+    start_coalescing, end_coalescing = _start_coalescing, _end_coalescing
 
     def _get_backend(self, device: object) -> Group:
         return self

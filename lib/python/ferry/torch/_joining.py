@@ -12,6 +12,8 @@ from .._job import Job
 from .._peer import Peer
 from .._station import host_id
 
+_LEAST_PEER_TIMEOUT = timedelta(seconds=15)
+
 
 def _is_one_host(table: torchrun.TorchStore, timeout: timedelta) -> bool:
     """Waits for all ranks. A subgroup may have one host even if the launcher has several."""
@@ -31,7 +33,9 @@ def join(store: Any, rank: int, size: int, timeout: timedelta) -> tuple[Job, dic
         table, time.monotonic() + timeout.total_seconds()
     )
     table.one_host = _is_one_host(table, timeout)
-    job = Job(store=table, timeout=timeout, framework="torch")
+    # A rank may be suspended for as long as the others would wait for it. An exit shows at once.
+    silence = max(timeout, _LEAST_PEER_TIMEOUT)
+    job = Job(store=table, timeout=timeout, peer_timeout=silence, framework="torch")
     try:
         others = ((rank + distance) % size for distance in range(1, size))
         peers = {other: job.peer(other) for other in others}

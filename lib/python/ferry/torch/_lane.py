@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ._work import CollectiveWork
+from ._work import CollectiveWork, Work
 
 
 class _Call(NamedTuple):
@@ -31,7 +31,7 @@ class Lane:
         self._thread: threading.Thread | None = None
         self._streams: dict[Any, Any] = {}
 
-    def run_here(self, run: Callable[[], None]) -> bool:
+    def run_here(self, run: Callable[[], None], gpus: set[Any]) -> bool:
         """On the caller's thread and streams, unless earlier ones are pending."""
         with self._changed:
             if self._is_busy or self._calls:
@@ -40,6 +40,8 @@ class Lane:
         try:
             with torch.inference_mode():
                 run()
+            for gpu in gpus:
+                torch.cuda.current_stream(gpu).synchronize()
         finally:
             self._end_turn()
         return True
@@ -52,7 +54,11 @@ class Lane:
             if not self._thread:
                 self._thread = threading.Thread(target=self._serve, name="ferry-group", daemon=True)
                 self._thread.start()
-        # A callback may wait for what it has just asked for, as PowerSGD's does.
+        # A callback may wait for the future of what it has just asked for, as PowerSGD's does.
+        self.drive(work)
+
+    def drive(self, work: Work) -> None:
+        """A callback runs on the lane's thread, so it has to run what it waits for."""
         if threading.current_thread() is self._thread:
             while not work.is_completed():
                 self._run_next()
@@ -67,6 +73,8 @@ class Lane:
         """Afterwards any stream may use the results, and the allocator may reuse the inputs."""
         with contextlib.ExitStack() as stack:
             for gpu, event in events.items():
+                # Leaving the stream would otherwise make a context on the first GPU.
+                torch.cuda.set_device(gpu)
                 if gpu not in self._streams:
                     self._streams[gpu] = torch.cuda.Stream(gpu)
                 stream = self._streams[gpu]

@@ -18,7 +18,7 @@ from .._transfer import Transfer
 
 def translated(error: BaseException) -> BaseException:
     """Programs that use any back end catch a RuntimeError."""
-    if not isinstance(error, Error):
+    if not isinstance(error, Error | TimeoutError):
         return error
     cause = "timed out: " if isinstance(error, TimeoutError) else ""
     failure: BaseException = dist.DistBackendError(f"ferry: {cause}{error}")
@@ -53,7 +53,8 @@ class Work(dist.Work):
     def get_future(self) -> Any:
         if self._future is None:
             # Only a future whose callback has raised is a failure to C++, as to DDP's reducer.
-            completion = torch.futures.Future()
+            gpus = {each.device for each in self._tensors if each.is_cuda}
+            completion = torch.futures.Future(devices=list(gpus))
             self._future = completion.then(lambda _: self.result())
             self._when_completed(lambda: completion.set_result(None))
         return self._future
@@ -76,14 +77,22 @@ class TransferWork(Work):
         self._rank_of = rank_of
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """To PyTorch, a timeout of zero is none."""
+        """To PyTorch, a timeout of zero is none. The group's timeout ends the transfer itself."""
         try:
             self._transfer.wait(timeout or self._timeout)
         except Error as error:
-            raise translated(error) from error
+            if timeout or not self._has_succeeded_after_all():
+                raise translated(error) from error
         if self._landings:
             self._land()
         return True
+
+    def _has_succeeded_after_all(self) -> bool:
+        self._transfer.cancel()
+        with contextlib.suppress(Error):
+            self._transfer.wait()
+            return True
+        return False
 
     def _land(self) -> None:
         with _landing, torch.inference_mode():
@@ -118,9 +127,9 @@ _landing = threading.Lock()
 
 
 class CollectiveWork(Work):
-    def __init__(self, title: str, tensors: list[Any]) -> None:
+    def __init__(self, title: str, tensors: list[Any], drive: Callable[[Work], None]) -> None:
         super().__init__()
-        self._title, self._tensors = title, tensors
+        self._title, self._tensors, self._drive = title, tensors, drive
         self._failure: BaseException | None = None
         self._completed = threading.Event()
         self._callbacks: list[Callable[[], None]] = []
@@ -145,6 +154,7 @@ class CollectiveWork(Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """The group's timeout ends the collective itself. This one leaves it pending."""
+        self._drive(self)
         if not self._completed.wait(timeout.total_seconds() if timeout else None):
             raise dist.DistBackendError(f"ferry: {self._title}: timed out after {timeout}")
         if self._failure:

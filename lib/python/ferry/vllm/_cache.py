@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -23,12 +22,15 @@ class Description(NamedTuple):
 
 
 def _facts_of(config: Any, groups: list[Any], views: list[dict[str, Any]]) -> dict[str, str]:
-    model = config.model_config
+    model, drafter = config.model_config, config.speculative_config
     dtypes = {view.dtype for group in views for layer in group.values() for view in layer.values()}
     facts = {
         "vLLM's version": vllm.__version__,
-        # Engines may have the same model in different folders.
-        "the model": Path(model.model).name,
+        "the model": model.model,
+        "its revision": model.revision,
+        "its quantization": model.quantization,
+        "its rotary embedding": getattr(model.hf_text_config, "rope_parameters", None),
+        "its drafter": (drafter.method, drafter.model) if drafter and drafter.use_eagle() else None,
         "its architecture": model.architectures,
         "its type": model.dtype,
         "the number of KV heads": model.get_total_num_kv_heads(),
@@ -68,7 +70,7 @@ class Cache:
         """A kernel may cut each of the scheduler's blocks into several of its own."""
         return (len(view) // self._block_count, *view.shape[1:])
 
-    def _check_facts(self, other: Description) -> None:
+    def check_facts(self, other: Description) -> None:
         differences = [
             f"{name} is {own} here, and {other.facts.get(name)} there"
             for name, own in self.description.facts.items()
@@ -94,7 +96,7 @@ class Cache:
 
     def shared_with(self, other: Description, is_reading: bool) -> dict[int, list[Bundle]]:
         """For each rank of that engine with which it shares heads, a bundle for each group."""
-        self._check_facts(other)
+        self.check_facts(other)
         views: dict[int, list[list[Any]]] = {}
         for number, group in enumerate(self._views):
             for name, layer in group.items():

@@ -18,7 +18,7 @@ from . import _messages
 from ._cache import Cache, Description
 from ._messages import Hello, Keep, Message, Release, log
 from ._stats import Stats
-from ._ticket import Ticket, offer_name
+from ._ticket import Ticket, publication
 
 _DIALS_AT_ONCE = 8
 _WELCOME_SECONDS = 30
@@ -43,6 +43,7 @@ class _Prefiller(NamedTuple):
 class _Pull(NamedTuple):
     rank: int
     group: int
+    posted: float = 0
 
 
 @dataclasses.dataclass
@@ -98,15 +99,15 @@ class Decode:
         self._prefiller(ticket).add_done_callback(send)
 
     def keep(self, tickets: list[Ticket]) -> None:
+        """The scheduler speaks for all ranks, so only the first calls this and release()."""
         by_prefiller: dict[object, list[Ticket]] = {}
         for ticket in tickets:
             by_prefiller.setdefault(ticket.workers, []).append(ticket)
         for same in by_prefiller.values():
-            self._tell(same[0], Keep([each.request for each in same]))
+            self._tell(same[0], Keep([each.name for each in same]))
 
     def release(self, ticket: Ticket) -> None:
-        own = self._cache.description
-        self._tell(ticket, Release(ticket.request, own.rank, own.ranks))
+        self._tell(ticket, Release(ticket.name))
 
     def begin(self, request: str, wanted: Wanted) -> None:
         load = self._loads[request] = _Load(
@@ -129,13 +130,14 @@ class Decode:
         ticket, positions, blocks = load.wanted
         # The scheduler hands out no block that a step may still be writing.
         fetch = prefiller.peers[pull.rank].fetch(
-            offer_name(ticket.request, pull.group, own.rank, own.ranks),
+            publication(ticket.name, pull.group, own.rank, own.ranks),
             prefiller.bundles[pull.rank][pull.group],
             blocks=blocks[pull.group],
             source_blocks=positions[pull.group],
             stream=False,
         )
-        load.pending[fetch], self._request_of[fetch] = pull, request
+        load.pending[fetch] = pull._replace(posted=time.monotonic())
+        self._request_of[fetch] = request
         self._queue.add(fetch)
 
     def _advance(self, request: str, load: _Load) -> None:
@@ -152,14 +154,14 @@ class Decode:
             self._fail(load, error)
 
     def _note_end(self, load: _Load, fetch: Transfer[Any]) -> None:
-        pull, now = load.pending.pop(fetch), time.monotonic()
+        pull = load.pending.pop(fetch)
         try:
             fetch.wait()
         except NotFound:
             load.unposted.append(pull)
-            load.next_try = now + _RETRY_SECONDS
-            if now > load.first_asked + _OFFER_SECONDS:
-                self._fail(load, NotFound("the prefiller has freed its blocks: the lease ran out"))
+            load.next_try = pull.posted + _RETRY_SECONDS
+            if pull.posted > load.first_asked + _OFFER_SECONDS:
+                self._fail(load, NotFound("the prefiller has no such blocks: did the lease end?"))
         except Error as error:
             self._fail(load, error)
         else:
@@ -173,8 +175,6 @@ class Decode:
         elif not isinstance(load.failure, Cancelled):
             log.error("Ferry has failed to load %r: %s", request, load.failure)
             self._stats.add(f"failed {type(load.failure).__name__}")
-        if not _is_lost(load.dial):
-            self.release(load.wanted.ticket)
 
     def ended(self) -> dict[str, bool]:
         """The requests whose blocks nothing writes any more, and whether each has its values."""

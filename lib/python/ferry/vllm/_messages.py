@@ -26,7 +26,9 @@ T = TypeVar("T")
 class Offer(NamedTuple):
     """From a prefiller's scheduler: these blocks, by cache group, are a finished request's."""
 
+    number: int  # counts from 1
     request: str
+    name: str  # of its ticket
     blocks: list[list[int]]
 
 
@@ -37,15 +39,13 @@ class Hello(NamedTuple):
 
 
 class Keep(NamedTuple):
-    requests: list[str]
+    """From a decoder's first worker, as is Release."""
+
+    names: list[str]
 
 
 class Release(NamedTuple):
-    """The worker with that rank, of so many, will read no more of it."""
-
-    request: str
-    rank: int
-    ranks: int
+    name: str
 
 
 Message: TypeAlias = Offer | Hello | Keep | Release
@@ -62,7 +62,7 @@ def decode(arrival: Any, kind: type[T]) -> T:
 
 
 def send(peer: Peer, message: Message) -> None:
-    """Never waits. If it is lost, so is the peer, which the sender finds out otherwise."""
+    """Never waits. A step's orders repeat an offer, and a lease makes up for a release."""
     try:
         peer.send(INBOX, encode(message), note=type(message).__name__)
     except Error as error:
@@ -74,12 +74,13 @@ def listen(node: Node, take: Callable[[Peer, Message], None]) -> None:
 
     def on_arrival(receive: Transfer[Any]) -> None:
         try:
-            take(receive.peer, decode(receive.wait(), _KINDS[receive.note]))
+            message = decode(receive.wait(), _KINDS[receive.note])
+            take(receive.peer, message)
         except (Error, KeyError, msgspec.MsgspecError) as error:
-            if not node.closed:
+            if not node._is_closing:
                 log.warning("Ferry has passed over a message: %r", error)
         finally:
-            if not node.closed:
+            if not node._is_closing:
                 listen(node, take)
 
     node.recv_any(INBOX).add_done_callback(on_arrival)

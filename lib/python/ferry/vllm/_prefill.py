@@ -15,9 +15,9 @@ from .._peer import Peer
 from .._publication import Publication
 from . import _messages
 from ._cache import Cache, Description
-from ._messages import Hello, Keep, Message, Offer, Release, log
+from ._messages import Hello, Keep, Message, Offer, log
 from ._stats import Stats
-from ._ticket import offer_name
+from ._ticket import publication
 
 # How often it looks for decoders that have died.
 _LOOK_SECONDS = 0.25
@@ -25,13 +25,10 @@ _LOOK_SECONDS = 0.25
 
 @dataclasses.dataclass
 class _Held:
-    blocks: list[list[int]]
+    offer: Offer
     expiry: float
-    offers: list[Publication] = dataclasses.field(default_factory=list)
-    # The decoder's workers that want it, and the ranks of those that are done with it.
+    publications: list[Publication] = dataclasses.field(default_factory=list)
     keepers: set[Peer] = dataclasses.field(default_factory=set)
-    released: set[int] = dataclasses.field(default_factory=set)
-    is_complete: bool = False
 
 
 class Prefill:
@@ -42,96 +39,105 @@ class Prefill:
         self._lock = threading.Lock()
         # By the number of ranks of each kind of decoder that has come, what each rank reads.
         self._cuts: dict[int, dict[int, list[Bundle]]] = {}
-        # The one that expires first comes first.
+        # By their tickets' names. The one that expires first comes first.
         self._held = collections.OrderedDict[str, _Held]()
-        self._ending: dict[str, list[Publication]] = {}
-        # A quick decoder may be done with a request before this rank has heard of it.
-        self._early = collections.OrderedDict[str, _Held]()
+        self._ending: list[_Held] = []
+        # A quick decoder may release a ticket before this rank has heard of it. With expiries.
+        self._early = collections.OrderedDict[str, float]()
+        self._offer_count = 0
         self._next_look = 0.0
         _messages.listen(node, self._take)
 
     def _take(self, peer: Peer, message: Message) -> None:
+        if isinstance(message, Offer):
+            self.hold(message)
+        elif isinstance(message, Hello):
+            self._welcome(peer, message.description)
+        elif isinstance(message, Keep):
+            self._keep(peer, message.names)
+        else:
+            self._release(message.name)
+
+    def _publish(self, held: _Held, ranks: int) -> None:
+        """If it fails, so does the load, and the decoder releases the ticket."""
+        try:
+            for rank, bundles in self._cuts[ranks].items():
+                for group, blocks in enumerate(held.offer.blocks):
+                    name, bundle = publication(held.offer.name, group, rank, ranks), bundles[group]
+                    # The scheduler has seen the request's last token, so its blocks are written.
+                    held.publications.append(
+                        self._node.publish(name, bundle, blocks=blocks, copy=False, stream=False)
+                    )
+        except Error as error:
+            log.error("Ferry has failed to offer %r: %s", held.offer.request, error)
+
+    def hold(self, offer: Offer) -> None:
+        """Each comes twice: as a message, which is quick, and with a step, which is certain."""
         with self._lock:
-            if isinstance(message, Offer):
-                self._hold(message)
-            elif isinstance(message, Hello):
-                self._welcome(peer, message.description)
-            elif isinstance(message, Keep):
-                self._keep(peer, message.requests)
-            else:
-                self._release(message)
-
-    def _offer(self, request: str, held: _Held, ranks: int) -> None:
-        for rank, bundles in self._cuts[ranks].items():
-            for group, (bundle, blocks) in enumerate(zip(bundles, held.blocks, strict=True)):
-                name = offer_name(request, group, rank, ranks)
-                # The scheduler has seen the request's last token, so its blocks are written.
-                held.offers.append(
-                    self._node.publish(name, bundle, blocks=blocks, copy=False, stream=False)
-                )
-
-    def _hold(self, offer: Offer) -> None:
-        held = self._held[offer.request] = _Held(offer.blocks, time.monotonic() + self._lease)
-        if (early := self._early.pop(offer.request, None)) and early.is_complete:
-            self._end(offer.request)
-            return
-        held.released = early.released if early else held.released
-        for ranks in self._cuts:
-            self._offer(offer.request, held, ranks)
+            if offer.number != self._offer_count + 1:
+                return
+            self._offer_count += 1
+            held = self._held[offer.name] = _Held(offer, time.monotonic() + self._lease)
+            if self._early.pop(offer.name, None):
+                self._end(offer.name)
+                return
+            for ranks in self._cuts:
+                self._publish(held, ranks)
 
     def _welcome(self, peer: Peer, decoder: Description) -> None:
         """The decoder finds any difference too, and tells its own user."""
         try:
-            cut = self._cache.shared_with(decoder, is_reading=False)
-            if self._cuts.setdefault(decoder.ranks, cut) is cut:
-                for request, held in self._held.items():
-                    self._offer(request, held, decoder.ranks)
+            self._cache.check_facts(decoder)
+            if decoder.ranks not in self._cuts:
+                cut = self._cache.shared_with(decoder, is_reading=False)
+                with self._lock:
+                    self._cuts[decoder.ranks] = cut
+                    for held in self._held.values():
+                        self._publish(held, decoder.ranks)
         except Error as error:
             log.warning("Ferry refuses the decoder %s: %s", peer.name, error)
         peer.send(_messages.WELCOME, _messages.encode(self._cache.description))
 
-    def _keep(self, peer: Peer, requests: list[str]) -> None:
-        for request in requests:
-            if held := self._held.get(request):
-                held.expiry = time.monotonic() + self._lease
-                held.keepers.add(peer)
-                self._held.move_to_end(request)
+    def _keep(self, peer: Peer, names: list[str]) -> None:
+        with self._lock:
+            for name in self._held.keys() & names:
+                self._held[name].expiry = time.monotonic() + self._lease
+                self._held[name].keepers.add(peer)
+                self._held.move_to_end(name)
 
-    def _release(self, release: Release) -> None:
-        request = release.request
-        if not (held := self._held.get(request)):
-            held = self._early.setdefault(request, _Held([], time.monotonic() + self._lease))
-        held.released.add(release.rank)
-        held.is_complete = len(held.released) >= release.ranks
-        if held.is_complete and request in self._held:
-            self._end(request)
+    def _release(self, name: str) -> None:
+        with self._lock:
+            if name in self._held:
+                self._end(name)
+            else:
+                self._early.setdefault(name, time.monotonic() + self._lease)
 
-    def _end(self, request: str) -> None:
-        offers = self._ending[request] = self._held.pop(request).offers
-        for each in offers:
+    def _end(self, name: str) -> None:
+        self._ending.append(held := self._held.pop(name))
+        for each in held.publications:
             each.cancel()
 
+    def _end_unread(self, offer: Offer, cause: str, words: str) -> None:
+        log.warning("Ferry frees %r, %s", offer.request, words)
+        self._stats.add(f"unread {cause}")
+        self._end(offer.name)
+
     def _end_abandoned(self, now: float) -> None:
-        while self._early and next(iter(self._early.values())).expiry < now:
+        while self._early and next(iter(self._early.values())) < now:
             self._early.popitem(last=False)
-        while self._held and self._held[request := next(iter(self._held))].expiry < now:
-            log.warning("Ferry frees %r, which no decoder has read in %g s", request, self._lease)
-            self._stats.add("unread lease")
-            self._end(request)
+        while self._held and (held := next(iter(self._held.values()))).expiry < now:
+            self._end_unread(held.offer, "lease", f"which no decoder has read in {self._lease:g} s")
         if now < self._next_look:
             return
         self._next_look = now + _LOOK_SECONDS
-        for request, held in list(self._held.items()):
-            if not all(each.connected for each in held.keepers):
-                log.warning("Ferry frees %r, whose decoder is gone", request)
-                self._stats.add("unread decoder_gone")
-                self._end(request)
+        for held in list(self._held.values()):
+            if held.keepers and not any(each.connected for each in held.keepers):
+                self._end_unread(held.offer, "decoder_gone", "whose decoder is gone")
 
     def freed(self) -> set[str]:
         """The requests whose blocks nobody can read any more."""
         with self._lock:
             self._end_abandoned(time.monotonic())
-            ended = {key for key, offers in self._ending.items() if all(n.done() for n in offers)}
-            for request in ended:
-                del self._ending[request]
+            ended = {n.offer.request for n in self._ending if all(p.done() for p in n.publications)}
+            self._ending = [each for each in self._ending if each.offer.request not in ended]
             return ended

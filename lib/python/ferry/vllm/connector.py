@@ -33,15 +33,13 @@ class _Handshake(base.KVConnectorHandshakeMetadata):
 
 def _check_supported(config: Any, cache_config: Any) -> None:
     parallel, groups = config.parallel_config, cache_config.transfer_groups
-    has_window = any(each.sliding_window_reach for each in groups)
     unsupported = {
         "pipeline parallelism": parallel.pipeline_parallel_size > 1,
         "context parallelism": parallel.decode_context_parallel_size > 1
         or parallel.prefill_context_parallel_size > 1,
         "layers with a recurrent state": cache_config.has_mamba_layers,
         "a cache that is partly on the host": any(each.host_resident for each in groups),
-        "a sliding window whose last tokens the decoder has to compute again": has_window
-        and (config.num_reprefillable_tokens or any(n.prefix_replay_tokens for n in groups)),
+        "a window that is replayed after a load": any(n.prefix_replay_tokens for n in groups),
     }
     if found := [name for name, is_used in unsupported.items() if is_used]:
         raise Unimplemented(f"FerryConnector does not work with {' or '.join(found)}")
@@ -69,7 +67,7 @@ class FerryConnector(base.KVConnectorBase_V1, base.SupportsHMA):
         self._lease = _lease_of(vllm_config.kv_transfer_config)
         self._station: Station | None = None
         self._stats = Stats()
-        self._loading = Loading(kv_cache_config, vllm_config.num_reprefillable_tokens)
+        self._loading = Loading(vllm_config, kv_cache_config)
         self._offering: Offering
         self._prefill: Prefill
         self._decode: Decode | None = None
@@ -96,6 +94,10 @@ class FerryConnector(base.KVConnectorBase_V1, base.SupportsHMA):
     def build_prom_metrics(cls, *arguments: Any) -> Metrics:
         return Metrics(*arguments)
 
+    @property
+    def requires_kv_delivery(self) -> bool:
+        return True
+
     def shutdown(self) -> None:
         if self._station:
             self._station.node.close()
@@ -107,10 +109,13 @@ class FerryConnector(base.KVConnectorBase_V1, base.SupportsHMA):
     def set_xfer_handshake_metadata(self, metadata: dict[int, _Handshake]) -> None:
         self._station = _station("scheduler")
         workers = [metadata[rank].contact for rank in range(len(metadata))]
-        self._offering = Offering(self._kv_cache_config, self._station, workers, self._lease)
+        self._offering = Offering(
+            self._vllm_config, self._kv_cache_config, self._station, workers, self._lease
+        )
 
     def on_new_request(self, request: Any) -> None:
         self._loading.add(request)
+        self._offering.shorten(request)
 
     def get_num_new_matched_tokens(
         self, request: Any, num_computed_tokens: int
@@ -125,11 +130,13 @@ class FerryConnector(base.KVConnectorBase_V1, base.SupportsHMA):
         self._loading.place(request, blocks.blocks, num_external_tokens > 0)
 
     def build_connector_meta(self, scheduler_output: Any) -> Orders:
-        return self._loading.take_orders()
+        orders = self._loading.take_orders()
+        orders.offer, self._offering.unordered = self._offering.unordered, []
+        return orders
 
     def has_pending_push_work(self) -> bool:
         """Orders reach the workers only with a step."""
-        return self._loading.has_orders()
+        return self._loading.has_orders() or bool(self._offering.unordered)
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._loading.note_loaded(connector_output.finished_recving or set())
@@ -169,13 +176,16 @@ class FerryConnector(base.KVConnectorBase_V1, base.SupportsHMA):
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
         orders, decode = self._get_connector_metadata(), self._decode
         assert decode
-        decode.keep(orders.keep)
+        for offer in orders.offer:
+            self._prefill.hold(offer)
         for request, wanted in orders.load.items():
             decode.begin(request, wanted)
         for request in orders.abort:
             decode.abort(request)
-        for ticket in orders.release:
-            decode.release(ticket)
+        if get_tensor_model_parallel_rank() == 0:
+            decode.keep(orders.keep)
+            for ticket in orders.release:
+                decode.release(ticket)
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
         assert self._decode

@@ -13,9 +13,9 @@ from vllm.distributed.weight_transfer import base
 
 from .._errors import FailedPrecondition, InvalidArgument, NotFound
 from .._job import Job
-from .._node import Node
 from .._shard import Shard
 from .._state import StateTransfer
+from .._station import Contact, Station, contact_of
 
 __all__ = ["Engine", "Trainer", "TrainerInfo"]
 
@@ -25,7 +25,7 @@ _BATCH_BYTES = 128 << 20
 
 @dataclasses.dataclass
 class _Start(base.WeightTransferInitInfo):
-    address: str  # of any of the trainer's ranks
+    trainer: list[Any]  # the contact of its first rank
     name: str
     tensors: list[Any]  # each one's name, type and shape
 
@@ -39,12 +39,12 @@ class Engine(base.WeightTransferEngine):
     """In each worker. The model's own load_weights() takes its part of each tensor."""
 
     init_info_cls, update_info_cls = _Start, _Update
-    _node: Node | None = None
+    _station: Station | None = None
 
     def init_transfer_engine(self, init_info: _Start) -> None:
         self.shutdown()
-        self._start, self._node = init_info, Node(framework="torch")
-        self._node.connect(init_info.address)
+        self._start, self._station = init_info, Station("vllm-weights", None, framework="torch")
+        self._station.reach(Contact(*init_info.trainer))
 
     def start_weight_update(self) -> None:
         from vllm.model_executor.model_loader.reload import start_reload
@@ -63,31 +63,28 @@ class Engine(base.WeightTransferEngine):
             nbytes += batch[name].nbytes
         yield batch
 
-    def _weights(self, node: Node, version: int) -> Iterator[tuple[str, Any]]:
-        """The next batch arrives while the model loads this one."""
-        peer = node.connect(self._start.address)
-
-        def arrived(fetch: StateTransfer[Any], batch: dict[str, Any]) -> Any:
-            if lacking := batch.keys() - fetch.wait().keys():
-                raise NotFound(f"version {version} of the weights lacks {min(lacking)}")
-            return batch.items()
-
-        earlier = None
-        for batch in self._batches():
-            shards = {key: Shard(each, [0] * each.ndim, each.shape) for key, each in batch.items()}
-            fetch = peer.fetch_state_dict(self._start.name, shards, version=version, strict=False)
-            if earlier:
-                yield from arrived(*earlier)
-            earlier = fetch, batch
-        if earlier:
-            yield from arrived(*earlier)
+    def _load(self, fetch: StateTransfer[Any], batch: dict[str, Any]) -> None:
+        if lacking := batch.keys() - fetch.wait().keys():
+            raise NotFound(f"version {fetch.version} of the weights lacks {min(lacking)}")
+        self.model.load_weights(batch.items())
 
     def receive_weights(self, update_info: _Update) -> None:
-        if not self._node:
+        """The next batch arrives while the model loads this one."""
+        if not self._station:
             raise FailedPrecondition(
                 "no trainer is known: call init_weight_transfer_engine() first"
             )
-        self.model.load_weights(self._weights(self._node, update_info.version))
+        peer = self._station.reach(Contact(*self._start.trainer))
+        earlier = None
+        for batch in self._batches():
+            shards = {key: Shard(each, [0] * each.ndim, each.shape) for key, each in batch.items()}
+            fetch = peer.fetch_state_dict(
+                self._start.name, shards, version=update_info.version, strict=False
+            )
+            if earlier:
+                self._load(*earlier)
+            earlier = fetch, batch
+        self._load(fetch, batch)
 
     def finish_weight_update(self) -> None:
         from vllm.model_executor.model_loader.reload import finish_reload
@@ -95,8 +92,9 @@ class Engine(base.WeightTransferEngine):
         finish_reload(self.model, self.model_config, self.device)
 
     def shutdown(self) -> None:
-        if self._node:
-            self._node.close()
+        if self._station:
+            self._station.node.close()
+        self._station = None
 
 
 @dataclasses.dataclass
@@ -151,7 +149,7 @@ class Trainer(base.TrainerWeightTransferEngine):
             tensors = [
                 [n.name, trainer._type_name(n.dtype), list(n.shape)] for n in source.metadata
             ]
-            start = _Start(trainer._job.member(trainer._job.rank).address, init_info.name, tensors)
+            start = _Start(list(contact_of(trainer._job)), init_info.name, tensors)
             client.init_weight_transfer_engine(dataclasses.asdict(start))
         return trainer
 

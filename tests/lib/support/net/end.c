@@ -113,8 +113,10 @@ const char *end_address(const struct end *end)
 
 enum ferry_code end_dial_within(struct end *end, const char *address, uint64_t timeout_ns)
 {
-	return ferry_connector_dial(end->connector, address, ferry_deadline(timeout_ns), true, end,
-				    &end->met, &end->why);
+	const struct ferry_dial dial = { address, ferry_deadline(timeout_ns), end->proven_deadline,
+					 true };
+
+	return ferry_connector_dial(end->connector, &dial, end, &end->met, &end->why);
 }
 
 enum ferry_code end_dial(struct end *end, const char *address)
@@ -126,15 +128,20 @@ static void *run_dial(void *argument)
 {
 	struct background_dial *dial = argument;
 
-	dial->code = end_dial(dial->end, dial->address);
+	dial->code = end_dial_within(dial->end, dial->address, dial->timeout_ns);
 	return NULL;
+}
+
+void dial_start(struct background_dial *dial)
+{
+	if (pthread_create(&dial->thread, NULL, run_dial, dial))
+		abort();
 }
 
 void dial_begin(struct background_dial *dial, struct end *end, const char *address)
 {
-	*dial = (struct background_dial){ end, address };
-	if (pthread_create(&dial->thread, NULL, run_dial, dial))
-		abort();
+	*dial = (struct background_dial){ end, address, END_TIMEOUT_NS };
+	dial_start(dial);
 }
 
 enum ferry_code dial_finish(struct background_dial *dial)

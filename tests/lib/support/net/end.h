@@ -29,6 +29,7 @@ struct end {
 	struct ferry_poller poller;
 	struct ferry_status why; /* of the last open or dial */
 	uint64_t incarnation, met; /* its own, and what the last dial said */
+	uint64_t proven_deadline; /* of its dials */
 
 	pthread_mutex_t lock;
 	uint64_t claims[END_MAX_PEERS];
@@ -54,10 +55,12 @@ enum ferry_code end_dial(struct end *end, const char *address);
 struct background_dial {
 	struct end *end;
 	const char *address;
+	uint64_t timeout_ns;
 	pthread_t thread;
 	enum ferry_code code;
 };
 
+void dial_start(struct background_dial *dial);
 void dial_begin(struct background_dial *dial, struct end *end, const char *address);
 enum ferry_code dial_finish(struct background_dial *dial);
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What a row is run with, and what it finds."""
+"""A figure beside what it is held against, as a line of a table."""
 
 from __future__ import annotations
 
@@ -8,29 +8,13 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any, NamedTuple
 
-from .. import figures
-from ..work import MIB, Json
-from .llama import Model
+from . import figures
+from .work import MIB, Json
 
 COMPARISONS = {"at least": operator.ge, "at most": operator.le}
 COMPARISONS |= {"above": operator.gt, "under": operator.lt}
-COLUMNS = "{:10} {:34} {:>9} {:>9}  {:30} {:>6}  {:21} {}"
+COLUMNS = "{:14} {:38} {:>9} {:>9}  {:30} {:>6}  {:21} {}"
 HEADING = COLUMNS.format("row", "", "figure", "first", "against", "ratio", "target", "").rstrip()
-
-
-@dataclass(frozen=True)
-class Terms:
-    rounds: int
-    device: str
-    shrunk: bool
-
-    @property
-    def versions(self) -> range:
-        """The first is shown apart."""
-        return range(1, self.rounds + 2)
-
-    def model(self, divisor: int, device: str = "cpu") -> Model:
-        return Model(64, 2, device) if self.shrunk else Model(divisor, device=device)
 
 
 class Target(NamedTuple):
@@ -85,5 +69,5 @@ def later(values: list[float]) -> float:
 
 
 def timed(what: str, seconds: list[float], against: str, reference: float, **rest: Any) -> Figure:
-    """`seconds` has a time for each version."""
+    """`seconds` has a time for each round, of which the first is shown apart."""
     return Figure(what, "seconds", later(seconds), against, reference, first=seconds[0], **rest)

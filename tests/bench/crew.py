@@ -18,9 +18,9 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 
-from ..drivers.ends import die_with_parent
-from ..session import remove_left_behind
-from ..work import CannotRun, RunFailed, TimedOut
+from .drivers.ends import die_with_parent
+from .session import remove_left_behind
+from .work import CannotRun, RunFailed, TimedOut
 
 P = ParamSpec("P")
 R = TypeVar("R")
