@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import requests
+from entry_points import advertise_entry_points
 from small_models import BLOCK_SIZE, saved
 
 START_S = 900
@@ -24,21 +25,6 @@ ON_CPU = {
     "VLLM_SERVER_DEV_MODE": "1",
 }
 ports = itertools.count(8100)
-
-
-def advertise_entry_points(folder):
-    """As installing the package would, from the same table."""
-    import tomllib
-
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    (record := folder / "ferry-0.dist-info").mkdir(exist_ok=True)
-    (record / "METADATA").write_text("Name: ferry\nVersion: 0\n")
-    (record / "entry_points.txt").write_text(
-        "".join(
-            f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in points.items())
-            for group, points in project["entry-points"].items()
-        )
-    )
 
 
 class Engine:

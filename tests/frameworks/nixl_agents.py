@@ -3,6 +3,7 @@
 
 import multiprocessing
 import os
+import weakref
 
 import torch
 from ferry import _nixl
@@ -22,6 +23,10 @@ def pool_of(seed, block_bytes=BLOCK_BYTES):
     return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
 
 
+def deregister(agent, registered, _layers):
+    agent.deregister_memory(registered)
+
+
 class End:
     """Each layer of its pool is an allocation and a region of its own."""
 
@@ -29,7 +34,9 @@ class End:
         self.agent = nixl_agent(name, nixl_agent_config(backends=[backend]))
         self.layers = [each.to(device, copy=True) for each in pool_of(seed, block_bytes)]
         self.kind = KINDS[device]
-        self.registered = self.agent.register_memory(self.layers)
+        registered = self.agent.register_memory(self.layers)
+        # A failed test may leave a request in flight, which must end before the layers are freed.
+        self.deregister = weakref.finalize(self, deregister, self.agent, registered, self.layers)
 
     def metadata(self):
         return self.agent.get_agent_metadata()
@@ -55,8 +62,8 @@ class End:
     def pool_at_notice(self):
         return self.notices(1), self.pool()
 
-    def deregister(self):
-        self.agent.deregister_memory(self.registered)
+    def notify(self, name, message):
+        self.agent.send_notif(name, message)
 
     def add(self, metadata):
         return self.agent.add_remote_agent(metadata)

@@ -4,6 +4,7 @@
 import concurrent.futures
 import os
 import random
+import re
 import subprocess
 import sys
 
@@ -120,6 +121,20 @@ def test_memory_that_is_deregistered_is_out_of_reach(far):
     assert (other.pool() == pool_of(2).numpy()).all() and other.notices() == []
 
 
+def test_a_read_never_lands_in_memory_that_is_deregistered(far, device):
+    end, other, listed = pair(far, device)
+    with stopped(other.process.pid):
+        request = end.request("READ", range(ALL), "far", range(ALL), listed)
+        assert end.agent.transfer(request) == "PROC"
+        end.deregister()
+    with pytest.raises(_bindings.nixlNotFoundError):
+        end.finish(request)
+    end.agent.send_notif("far", b"after the reads")
+    assert other.notices(1) and other.add(end.metadata())
+    other.notify("near", b"after their answers")
+    assert end.notices(1) and (end.pool() == pool_of(1).numpy()).all()
+
+
 def test_an_agent_is_removed_and_added_again_while_it_reads(far):
     end, other, listed = pair(far)
     other.add(end.metadata())
@@ -146,7 +161,9 @@ def test_an_agent_that_dies_is_disconnected_and_its_restart_is_added(far, capfd)
     end.remove("far")
     with pytest.raises(_bindings.nixlRemoteDisconnectError):
         end.add(metadata)
-    assert 'adding the agent "far"' in capfd.readouterr().err
+    assert re.search(
+        'adding the agent "far": connecting to [^ ]+: (?!timed)', capfd.readouterr().err
+    )
     end.add((other := far("far", 3)).metadata())
     assert end.move("READ", [0], "far", [1], other.blocks()) == "DONE"
     assert (end.pool()[0, 0] == other.pool()[0, 1]).all()

@@ -10,7 +10,6 @@ import ferry.ray
 import pytest
 import ray
 import torch
-from ferry import _station
 from patience import stop, stopped, until
 from ray.experimental.rdt.util import get_tensor_transport_manager
 from ray_cluster import cluster
@@ -100,9 +99,21 @@ def test_a_target_is_filled_in_place(actors, device):
         ray.experimental.set_target_for_ref(refs[0], [target])
         return ray.get(refs[0]).data_ptr() == target.data_ptr(), target.sum().item()
 
-    ref = actors[0].make.remote(torch.ones, 1000)
+    ref = actors[0].make.remote(lambda: torch.ones(1000, device=device))
     ray.wait([ref], fetch_local=False)
     assert ray.get(actors[1].call.remote(fetch, [ref])) == (True, 1000)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_tensor_from_another_stream_is_read_when_it_is_done(actors, device):
+    def slowly():
+        found = torch.zeros(1000, device=device)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(1_000_000_000)
+            return found.fill_(2)
+
+    ref = actors[0].make.remote(slowly)
+    assert ray.get(actors[1].call.remote(lambda found: found.sum().item(), ref)) == 2000
 
 
 def test_the_last_reference_frees_the_tensor(actors):
@@ -124,10 +135,10 @@ def test_nothing_lands_in_a_target_after_a_timeout(actors):
     ref, target = actors[0].make.remote(torch.ones, 1 << 20), torch.zeros(1 << 20)
     assert ray.get(ref).all()
     ray.experimental.set_target_for_ref(ref, [target])
-    with stopped(pid_of(actors[0])), pytest.raises(ray.exceptions.GetTimeoutError):
+    with stopped(pid_of(actors[0])), pytest.raises(ray.exceptions.GetTimeoutError) as raised:
         ray.get(ref, timeout=0.2)
     assert ray.get(actors[0].make.remote(torch.ones, 1 << 20)).all()
-    assert not target.any()
+    assert raised.tb and not target.any()
     assert ray.get(ref).all() and target.all()
 
 
@@ -159,7 +170,10 @@ def test_an_actor_that_dies_fails_its_readers_and_nothing_else(actors):
     reading = reader.call.remote(is_sample, ref)
     assert not ray.wait([reading], timeout=0.5)[0]
     os.kill(pid, signal.SIGKILL)
-    for failing in (reading, reader.call.remote(is_sample, ref)):
-        with pytest.raises(ray.exceptions.RayError, match=f"ray@.*:{pid}"):
-            ray.get(failing, timeout=6 * _station.DIAL_SECONDS)
+    with pytest.raises(ray.exceptions.RayError, match=f"ray@.*:{pid}"):
+        ray.get(reading, timeout=60)
+    # A dial that waited for it to listen again would hold up the reader's other transfers.
+    with pytest.raises(ray.exceptions.RayError, match=f"ray@.*:{pid}.*refused") as raised:
+        ray.get(reader.call.remote(is_sample, ref), timeout=60)
+    assert "timed out" not in str(raised.value)
     assert ray.get(reader.call.remote(is_sample, other.make.remote(sample)))

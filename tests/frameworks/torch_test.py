@@ -14,9 +14,14 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from entry_points import advertise_entry_points
+from patience import stopped
 from ranks import on_ranks
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint import state_dict
 
 Op = dist.ReduceOp
+DEFAULT_PEER_TIMEOUT_S = 15
 FOLDS = {
     "SUM": torch.add,
     "PRODUCT": torch.mul,
@@ -196,6 +201,59 @@ def test_functional_and_coalesced_collectives(device):
         same(found, [total, 2 * total])
 
 
+def test_a_functional_collectives_result_is_sent_before_it_is_awaited(device):
+    @on_ranks(2)
+    def _(rank):
+        total = functional.all_reduce(torch.ones(4, device=device), "sum", dist.group.WORLD)
+        (dist.send if rank else dist.recv)(total, 1 - rank)
+        assert total.tolist() == [2] * 4
+
+
+def test_a_callers_lists_are_its_own_again_at_once():
+    @on_ranks(2)
+    def _(rank):
+        time.sleep(0.1 * rank)
+        dist.barrier(async_op=True)
+        chunks, found = [torch.ones(2), torch.ones(2)], torch.zeros(2)
+        work = dist.reduce_scatter(found, chunks, async_op=True)
+        chunks[:] = [torch.zeros(2)] * 2
+        assert work.wait() and found.tolist() == [2, 2]
+
+
+def test_all_to_all_in_place(device):
+    @on_ranks(2)
+    def _(rank):
+        for _ in range(5):
+            parts = [values(2 * rank + n, 1 << 18, device=device) for n in range(2)]
+            dist.all_to_all(parts, parts)
+            same(parts, [values(2 * n + rank, 1 << 18, device=device) for n in range(2)])
+
+
+def test_checkpoints_are_saved_and_broadcast(tmp_path):
+    @on_ranks(2)
+    def _(rank):
+        torch.manual_seed(rank)
+        model = torch.nn.Linear(4, 4)
+        options = state_dict.StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+        state_dict.set_model_state_dict(model, {} if rank else model.state_dict(), options=options)
+        checkpoint.async_save(model.state_dict(), checkpoint_id=tmp_path).result()
+        checkpoint.load(found := {"weight": torch.zeros(4, 4)}, checkpoint_id=tmp_path)
+        torch.manual_seed(0)
+        same([found["weight"], model.weight], [torch.nn.Linear(4, 4).weight] * 2)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_group_that_is_given_its_gpu_makes_a_mesh(device, tmp_path):
+    @on_ranks(4, None)
+    def _(rank):
+        torch.cuda.set_device(gpu := torch.device(device, 0))
+        place = {"rank": rank, "world_size": 4, "device_id": gpu}
+        dist.init_process_group("ferry", f"file://{tmp_path}/store", **place)
+        mesh = dist.init_device_mesh(device, (2, 2))
+        dist.all_reduce(found := torch.tensor([rank], device=gpu), group=mesh.get_group(0))
+        assert found == 2 + rank % 2 * 2
+
+
 @pytest.mark.parametrize("size", [2, 3, 5])
 def test_nobody_passes_a_barrier_before_the_last_has_come(size):
     @on_ranks(size)
@@ -252,6 +310,28 @@ def test_futures(device):
         assert arrival.wait()[0][0] == 5 - rank
 
 
+def test_a_callback_waits_for_a_later_collective():
+    @on_ranks(2)
+    def _(rank):
+        time.sleep(0.1 * rank)
+        first, second = (dist.all_reduce(torch.ones(1), async_op=True) for _ in range(2))
+        assert first.get_future().then(lambda _: second.result()[0]).wait() == 2
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_future_orders_its_callbacks_kernels_before_the_waiters(device):
+    @on_ranks(2)
+    def _(rank):
+        def slowly_doubled(future):
+            torch.cuda._sleep(100_000_000)
+            return future.value()[0].mul_(2)
+
+        time.sleep(0.3 * rank)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            future = dist.all_reduce(torch.ones(9, device=device), async_op=True).get_future()
+            assert future.then(slowly_doubled).wait().tolist() == [4] * 9
+
+
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_a_collective_follows_the_callers_stream(device):
     @on_ranks(2)
@@ -287,15 +367,52 @@ def test_a_timeout_names_the_rank_and_nothing_lands_later():
         if not rank:
             with pytest.raises(RuntimeError, match=r"timed out.*broadcast.*rank1"):
                 dist.broadcast(found, 1, group)
-            with pytest.raises(RuntimeError, match=r"timed out.*tag 5.*rank1"):
-                dist.recv(found, 1, group, tag=5)
+            works = dist.irecv(found, 1, group, 5), dist.isend(torch.ones(1 << 18), 1, group, 5)
+            for work in works:
+                with pytest.raises(RuntimeError, match=r"timed out.*tag 5.*rank1"):
+                    work.wait()
         dist.barrier()
         if rank:
-            dist.broadcast(found, 1, group)
+            with pytest.raises(RuntimeError, match="timed out"):
+                dist.broadcast(found, 1, group)
             dist.send(found, 0, group, tag=5)
-        group.set_timeout(timedelta(seconds=60))
-        dist.barrier(group)
+            with pytest.raises(RuntimeError, match="timed out"):
+                dist.recv(torch.ones(1 << 18), 0, group, tag=5)
+        dist.barrier()
         assert (found == rank).all()
+
+
+def test_a_rank_that_never_joins_is_a_timeout():
+    @on_ranks(2)
+    def _(rank):
+        if not rank:
+            with pytest.raises(dist.DistError, match=r"(?i)timed? ?out"):
+                dist.new_group(timeout=timedelta(seconds=0.3))
+        dist.barrier()
+
+
+def test_a_suspended_rank_has_the_groups_timeout():
+    @on_ranks(2)
+    def _(rank):
+        dist.all_gather_object(pids := [None] * 2, os.getpid())
+        if not rank:
+            with stopped(pids[1]):
+                time.sleep(DEFAULT_PEER_TIMEOUT_S + 3)
+        dist.barrier()
+
+
+def test_an_abort_fails_what_others_wait_for():
+    @on_ranks(2)
+    def _(rank):
+        group = dist.new_group()
+        if rank:
+            dist.barrier()
+            group.abort()
+            return
+        work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
+        dist.barrier()
+        with pytest.raises(dist.DistBackendError, match="rank1"):
+            work.wait()
 
 
 def test_a_wait_with_a_timeout_leaves_the_work_pending():
@@ -338,7 +455,7 @@ def test_misfits_are_named():
     @on_ranks(2)
     def _(rank):
         with pytest.raises(RuntimeError, match=r"float32\[\d\].*float32\[\d\]"):
-            dist.all_reduce(torch.ones(4 + 2 * rank))
+            dist.all_reduce(torch.ones(4 + rank))
         with pytest.raises(ValueError, match="5 elements do not divide among 2"):
             dist.all_gather_into_tensor(torch.ones(5), torch.ones(2))
         with pytest.raises(ValueError, match="no rank 2 in a group of 2"):
@@ -392,6 +509,17 @@ def test_a_program_exits_with_a_collective_pending(tmp_path):
     assert [(each.communicate(timeout=120)[0], each.wait()) for each in ranks] == [
         (b"2.0\n", 0)
     ] * 2
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="needs python:vllm: it brings PyTorch 2.14")
+def test_pytorch_finds_the_back_end_without_an_import(tmp_path):
+    advertise_entry_points(tmp_path)
+    code = (
+        "import torch.distributed as dist\n"
+        "dist.init_process_group('ferry', store=dist.HashStore(), rank=0, world_size=1)\n"
+        "assert dist.group.WORLD.node.name"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 def test_importing_ferry_imports_no_framework():

@@ -72,24 +72,32 @@ def hsdp(rank, device):
     return train(sharded(model_on(device), mesh), device, rank)
 
 
+def tensor_parallel(model, mesh):
+    for block in model:
+        plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+        parallel.parallelize_module(block, mesh, plan)
+    return model
+
+
 def fsdp_and_tensor_parallel(rank, device):
     mesh, model = (
         dist.init_device_mesh(device, (2, 2), mesh_dim_names=("dp", "tp")),
         model_on(device),
     )
-    for block in model:
-        plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
-        parallel.parallelize_module(block, mesh["tp"], plan)
-    return train(sharded(model, mesh["dp"]), device, rank // 2)
+    return train(sharded(tensor_parallel(model, mesh["tp"]), mesh["dp"]), device, rank // 2)
 
 
 def pipeline(kind, stages_each):
     def run(rank, device):
         model, count, losses = model_on(device), 2 * stages_each, []
-        numbers = range(rank, count, 2)
+        group = None
+        if dist.get_world_size() == 4:
+            mesh = dist.init_device_mesh(device, (2, 2), mesh_dim_names=("pp", "tp"))
+            model, group = tensor_parallel(model, mesh["tp"]), mesh["pp"].get_group()
+        numbers = range(dist.get_rank(group), count, 2)
         parts = [model[n * 4 // count : (n + 1) * 4 // count] for n in numbers]
         stages = [
-            pipelining.PipelineStage(part, n, count, torch.device(device))
+            pipelining.PipelineStage(part, n, count, torch.device(device), group=group)
             for part, n in zip(parts, numbers, strict=True)
         ]
         given = stages if stages_each > 1 else stages[0]
@@ -117,12 +125,13 @@ WAYS = [
     (fsdp_and_tensor_parallel, 4),
     (pipeline("ScheduleGPipe", 1), 2),
     (pipeline("Schedule1F1B", 1), 2),
+    (pipeline("Schedule1F1B", 1), 4),
     (pipeline("ScheduleInterleaved1F1B", 2), 2),
     (pipeline("ScheduleInterleavedZeroBubble", 2), 2),
 ]
 
 
-@pytest.mark.parametrize(("way", "size"), WAYS, ids=[way.__name__ for way, _ in WAYS])
+@pytest.mark.parametrize(("way", "size"), WAYS, ids=[f"{n.__name__}-{size}" for n, size in WAYS])
 def test_the_losses_are_gloos(way, size, device):
     @on_ranks(size, "gloo")
     def expected(rank):

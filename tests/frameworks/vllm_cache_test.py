@@ -14,7 +14,7 @@ from tests.bench.crew import Crew, answers, on_each
 from tests.bench.integrations.hollow import Engine
 
 LEASE_S = 4
-PATHS = {"cpu": "bytes shm", "cuda": "bytes cuda-ipc"}
+PATHS = {"cpu": ("bytes shm", "bytes inline"), "cuda": "bytes cuda-ipc"}
 
 
 def call(engine, function, *arguments):
