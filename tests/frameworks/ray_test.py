@@ -100,7 +100,8 @@ def test_a_target_is_filled_in_place(actors, device):
         return ray.get(refs[0]).data_ptr() == target.data_ptr(), target.sum().item()
 
     ref = actors[0].make.remote(lambda: torch.ones(1000, device=device))
-    ray.wait([ref], fetch_local=False)
+    # Ray lends a reference only once its metadata has come, for which a task waits.
+    assert ray.get(actors[1].call.remote(len, ref)) == 1000
     assert ray.get(actors[1].call.remote(fetch, [ref])) == (True, 1000)
 
 

@@ -630,7 +630,7 @@ def copy_locally(node: Node, source: Posted, into: Posted | None, **options: Any
 
         with Node() as stand_in:
             return copy_locally(stand_in, source, into, **options)
-    me, key = node._adopt(node._handle.connect(None, FOREVER)), secrets.token_hex(16)
+    me, key = node._adopt(node._handle.connect(None, FOREVER, False)), secrets.token_hex(16)
     send = post(Verb.SEND, node, me, key, source, step=_MOVING_STEP)
     try:
         receive = post(Verb.RECV, node, me, key, into, step=_MOVING_STEP, **options)

@@ -25,9 +25,10 @@ LLAMA_3_8B = {
     "num_hidden_layers": 32,
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
-    "max_position_embeddings": 8208,
+    "max_position_embeddings": 8224,
 }
-BLOCK_SIZE = 16
+# The least that the CPU platform admits. A GPU's default is 16.
+BLOCK_SIZE = 32
 
 
 def load(pair: list[Process[Engine]], tokens: int, is_scattered: bool) -> float:
@@ -35,8 +36,11 @@ def load(pair: list[Process[Engine]], tokens: int, is_scattered: bool) -> float:
     prompt = random.choices(range(1000), k=tokens)
     on_each(pair, Engine.arrange, is_scattered)
     (parameters,) = on_each(prefiller, Engine.prefill, prompt)
+    # A server steps for as long as it holds a request's blocks.
+    pair[0].post(Engine.settle)
     (seconds,) = on_each(decoder, Engine.decode, prompt, parameters)
-    on_each(pair, Engine.settle)
+    pair[1].post(Engine.settle)
+    answers(pair)
     if any(wrong for wrong, _ in on_each(decoder, Engine.on_workers, "take_findings")[0]):
         raise RunFailed("the values are wrong")
     return seconds

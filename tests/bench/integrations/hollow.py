@@ -218,10 +218,10 @@ class Engine:
 
     def settle(self) -> None:
         """Steps until all blocks are free, and the workers have all orders."""
-        scheduler = self.core.scheduler
-        next(
-            None for _ in self.steps() if not self.pool.get_usage() and not scheduler.has_requests()
-        )
+        for _ in self.steps():
+            if not self.pool.get_usage() and not self.core.scheduler.has_requests():
+                return
+            time.sleep(0.001)
 
     def on_workers(self, method: str) -> list[Any]:
         return list(self.core.collective_rpc(method))
