@@ -75,6 +75,9 @@ def main(steps: list[str]) -> None:
         elif step == "group":
             torch.distributed.init_process_group("gloo")
             del os.environ["MASTER_PORT"]  # so that only the group's store is left
+        elif step == "ferry-group":
+            importlib.import_module("ferry.torch")
+            torch.distributed.init_process_group("ferry")
         elif step == "sum":
             total = torch.tensor(RANK + 1)
             torch.distributed.all_reduce(total)

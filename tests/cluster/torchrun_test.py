@@ -87,6 +87,12 @@ def test_slowly_two_hosts_need_a_secret(start: Start) -> None:
     assert "the same FERRY_SECRET, or set FERRY_TRUST_STORE=1" in told
 
 
+def test_slowly_the_back_end_ferry_on_two_hosts(start: Start) -> None:
+    runs = on_two_hosts(start, "ferry-group sum", FERRY_SECRET="of the tests")
+    assert all("has the sum 3" in run.succeeds() for run in runs)
+    assert all("FERRY_SECRET" in run.fails() for run in on_two_hosts(start, "ferry-group"))
+
+
 def test_slowly_a_restart_that_only_one_host_counts(start: Start, tmp_path: Path) -> None:
     options = "--nnodes=2 --max-restarts=1 --rdzv-backend=c10d --rdzv-endpoint=10.1.0.1:29400"
     steps = f"fail-once={tmp_path} count exchange"

@@ -3,8 +3,10 @@
 
 import concurrent.futures
 import os
+import re
 import signal
 import weakref
+from pathlib import Path
 
 import ferry.ray
 import pytest
@@ -75,6 +77,12 @@ def test_tensors_go_from_actor_to_actor_by_ferry(actors, device):
     before = ray.get(reader.call.remote(bytes_received))
     assert ray.get(reader.call.remote(is_sample, source.make.remote(sample, device), device))
     assert ray.get(reader.call.remote(bytes_received)) - before >= 8 << 20
+
+
+def test_the_manuals_example(actors):
+    page = (Path(__file__).parents[2] / "docs/ray.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {"__name__": "__main__"})
+    assert names["total"] == 1000
 
 
 def test_the_driver_gets_several_at_once(actors):

@@ -168,7 +168,7 @@ class TestOnePair:
             assert is_same(output, (best.indices.tolist(), best.values.tolist()))
 
 
-def test_long_prefillers_that_die_restart_or_differ(folder):
+def test_prefillers_that_die_restart_or_differ(folder):
     recomputing = {"kv_load_failure_policy": "recompute"}
     decoder = Engine(folder, "dense", connector=recomputing)
     engines = decoder, dense_prefiller(folder), dense_prefiller(folder, "--block-size=64")
@@ -187,7 +187,7 @@ def test_long_prefillers_that_die_restart_or_differ(folder):
 
 
 @pytest.mark.parametrize(("kind", "ranks"), [("window", 2), ("mla", 2), ("dense", 4)])
-def test_long_each_kind_of_cache_both_ways_between_other_numbers_of_ranks(folder, kind, ranks):
+def test_each_kind_of_cache_both_ways_between_other_numbers_of_ranks(folder, kind, ranks):
     with running(Engine(folder, kind), Engine(folder, kind, ranks=ranks)) as engines:
         for prefiller, decoder in itertools.permutations(engines):
             for tokens in (20, 71, 3 * BLOCK_SIZE):
@@ -200,7 +200,7 @@ def test_long_each_kind_of_cache_both_ways_between_other_numbers_of_ranks(folder
             assert not prefiller.metric("ferry_unread_offers_total")
 
 
-def test_long_vllms_own_nixl_connector_runs_on_ferry(folder):
+def test_vllms_own_nixl_connector_runs_on_ferry(folder):
     from ferry import _nixl
 
     connector = {

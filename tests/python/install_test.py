@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Each way to install the package gives one that works outside the checkout. They need PyPI."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -76,8 +77,12 @@ def test_an_sdist_gives_one_typed_wheel_for_every_python(checkout, tmp_path):
         assert not [name for name in archive.getnames() if "/tests/" in name or "/kmod/" in name]
     pip("wheel", "--no-cache-dir", sdist, cwd=tmp_path, FERRY_CUDA=str(int(with_cuda)))
     (wheel,) = tmp_path.glob("ferry-*-cp310-abi3-linux_*.whl")
-    assert {"ferry/py.typed", "ferry/_core.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+    wanted = "py.typed", "_core.pyi", "libplugin_FERRY.so", "torch/_group.py", "vllm/connector.py"
+    assert {f"ferry/{each}" for each in wanted} <= set(zipfile.ZipFile(wheel).namelist())
     pip("install", "--no-index", "--target", tmp_path / "site", wheel)
+    (installed,) = importlib.metadata.distributions(path=[tmp_path / "site"])
+    groups = {each.group for each in installed.entry_points}
+    assert groups == {"torch.distributed.backends", "vllm.general_plugins"}
     found = {shutil.which(f"python3.{minor}") for minor in range(10, 20)} - {None}
     others = [
         each for each in found if not subprocess.run([each, "-V"], capture_output=True).returncode
