@@ -58,10 +58,10 @@ def figures(terms: Terms, device: str) -> Iterator[Figure]:
     large = terms.scaled(64 * MIB)
     with Crew() as crew, tempfile.TemporaryDirectory() as folder:
         groups = [crew.start(2, partial(Rank, name, folder)) for name in ("ferry", "gloo")]
-        for what, ratio, *work in (
+        for what, ratio, work, nbytes, count in (
             ("send and receive, 8 B", 2, Rank.send, 8, terms.scaled(1000)),
             ("send and receive, 64 MiB", 2, Rank.send, large, 2),
             ("all-reduce, 64 MiB", 1, Rank.all_reduce, large, 2),
         ):
-            ours, gloo = (partial(slowest, each, *work) for each in groups)
+            ours, gloo = (partial(slowest, each, work, nbytes, count) for each in groups)
             yield terms.contest(what, Target("at least", ratio), ours, {"Gloo": gloo})
