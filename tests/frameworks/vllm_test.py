@@ -30,6 +30,22 @@ def is_same(found, expected):
     return found[0] == expected[0] and found[1] == pytest.approx(expected[1], abs=1e-4)
 
 
+def is_the_models(output, prompt, seed):
+    logits = new_model("dense", seed)(torch.tensor([prompt + output[0]])).logits
+    best = logits[0, len(prompt) - 1 : -1].log_softmax(-1).max(-1)
+    return is_same(output, (best.indices.tolist(), best.values.tolist()))
+
+
+def trainer_of(model, engine, rank):
+    from ferry.vllm.weights import Trainer, TrainerInfo
+    from vllm.distributed.weight_transfer import base, clients
+
+    client = clients.HTTPVLLMWeightSyncClient(engine.url)
+    return Trainer.trainer_init(
+        TrainerInfo(rank=rank), client=client, source=base.ModuleSource(model)
+    )
+
+
 def loaded(engine):
     return engine.metric("ferry_loaded_bytes_total")
 
@@ -133,24 +149,27 @@ class TestOnePair:
         assert len(decoder.complete(prompts, **asked).json()["choices"]) == 4
         assert loaded(decoder) > before and holds_nothing(prefiller)
 
+    def test_a_trainer_without_a_process_group(self, pair):
+        decoder, prompt = pair[1], new_prompt(20)
+
+        @on_ranks(1, None)
+        def _(rank):
+            (trainer := trainer_of(new_model("dense", 3), decoder, rank)).send_weights()
+            trainer.shutdown()
+
+        assert is_the_models(decoder.generate(prompt), prompt, 3)
+
     def test_a_live_engine_takes_the_weights_of_sharded_trainers(self, pair):
         decoder, prompt = pair[1], new_prompt(40)
         decoder.generate(prompt)
 
         @on_ranks(3, "gloo")
         def found(rank):
-            from ferry.vllm.weights import Trainer, TrainerInfo
-            from vllm.distributed.weight_transfer import base, clients
-
             model, outputs = (
                 fully_shard(new_model("dense", 1), mesh=init_device_mesh("cpu", (3,))),
                 [],
             )
-            trainer = Trainer.trainer_init(
-                TrainerInfo(rank=rank),
-                client=clients.HTTPVLLMWeightSyncClient(decoder.url),
-                source=base.ModuleSource(model),
-            )
+            trainer = trainer_of(model, decoder, rank)
             for seed in (1, 2):
                 whole = new_model("dense", seed).state_dict()
                 set_model_state_dict(model, whole, options=StateDictOptions(full_state_dict=True))
@@ -162,10 +181,7 @@ class TestOnePair:
             trainer.shutdown()
             return outputs
 
-        for seed, output in zip((1, 2), found[0], strict=True):
-            logits = new_model("dense", seed)(torch.tensor([prompt + output[0]])).logits
-            best = logits[0, len(prompt) - 1 : -1].log_softmax(-1).max(-1)
-            assert is_same(output, (best.indices.tolist(), best.values.tolist()))
+        assert is_the_models(found[0][0], prompt, 1) and is_the_models(found[0][1], prompt, 2)
 
 
 def test_prefillers_that_die_restart_or_differ(folder):

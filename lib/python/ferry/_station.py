@@ -25,7 +25,7 @@ def host_id() -> str:
     return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
 
 
-def _has_secret() -> bool:
+def has_secret() -> bool:
     return bool(os.environ.get("FERRY_SECRET"))
 
 
@@ -42,17 +42,17 @@ class Contact(NamedTuple):
 def contact_of(job: Job) -> Contact:
     """This rank's."""
     own = job.member(job.rank)
-    return Contact(own.name, own.address, f"{job.node.incarnation:x}", host_id(), _has_secret())
+    return Contact(own.name, own.address, f"{job.node.incarnation:x}", host_id(), has_secret())
 
 
-class _Alone:
-    """The store of a job of one. Joining it chooses an address as for any job."""
+class Alone:
+    """The store of a job of one. With a secret it listens where it would reach `host`."""
 
     rank, ranks, trusted = 0, 1, False
 
-    def __init__(self, host: str | None, one_host: bool) -> None:
+    def __init__(self, host: str | None) -> None:
         self.prefix = secrets.token_hex(8)
-        self.host, self.one_host = host, one_host
+        self.host, self.one_host = host, not has_secret()
         self._table: dict[str, str] = {}
 
     def put(self, key: str, value: str) -> None:
@@ -67,7 +67,7 @@ class Station:
 
     def __init__(self, role: str, landmark: str | None, **options: Any) -> None:
         name = f"{role}@{socket.gethostname()}:{os.getpid()}"
-        job = Job(store=_Alone(landmark, not _has_secret()), name=name, **options)
+        job = Job(store=Alone(landmark), name=name, **options)
         self.node: Node = job.node
         self.contact = contact_of(job)
         self._peers: dict[Contact, Peer] = {}

@@ -25,14 +25,21 @@ def _is_one_host(table: torchrun.TorchStore, timeout: timedelta) -> bool:
     return bool(store.add(here, 0) == table.ranks)
 
 
-def join(store: Any, rank: int, size: int, timeout: timedelta) -> tuple[Job, dict[int, Peer]]:
-    """Connects to all others now, since the store may end with the first rank that is done."""
-    table = torchrun.TorchStore(store, rank, size, "ferry", torchrun.host_of(store), False)
+def table_in(
+    store: Any, prefix: str, rank: int, size: int, timeout: timedelta
+) -> torchrun.TorchStore:
+    table = torchrun.TorchStore(store, rank, size, prefix, torchrun.host_of(store), False)
     # A group that is made again, or after a restart, has the same keys.
     table.prefix += "/" + torchrun.agree_on_attempt(
         table, time.monotonic() + timeout.total_seconds()
     )
     table.one_host = _is_one_host(table, timeout)
+    return table
+
+
+def join(store: Any, rank: int, size: int, timeout: timedelta) -> tuple[Job, dict[int, Peer]]:
+    """Connects to all others now, since the store may end with the first rank that is done."""
+    table = table_in(store, "ferry", rank, size, timeout)
     # A rank may be suspended for as long as the others would wait for it. An exit shows at once.
     silence = max(timeout, _LEAST_PEER_TIMEOUT)
     job = Job(store=table, timeout=timeout, peer_timeout=silence, framework="torch")

@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
+import torch.distributed as dist
 from vllm.distributed.weight_transfer import base
 
 from .._errors import FailedPrecondition, InvalidArgument, NotFound
 from .._job import Job
 from .._shard import Shard
 from .._state import StateTransfer
-from .._station import Contact, Station, contact_of
+from .._station import Alone, Contact, Station, contact_of, has_secret
+from ..torch._joining import table_in
 
 __all__ = ["Engine", "Trainer", "TrainerInfo"]
 
@@ -99,7 +101,7 @@ class Engine(base.WeightTransferEngine):
 
 @dataclasses.dataclass
 class TrainerInfo(base.TrainerInitInfo):
-    """job:   by default the trainer's ranks join one, as ferry.Job() does
+    """job:   by default the trainer's ranks join one, through their process group's store
     dtype:  casts floating-point weights as they are published
     """
 
@@ -127,6 +129,16 @@ def _shard_of(meta: Any, local: Any, rank: int) -> Shard:
     return Shard(local.detach(), offset, meta.shape)
 
 
+def _join() -> Job:
+    """With a secret, ranks on one host listen beyond it too, since the engine may be there."""
+    if not dist.is_initialized():
+        return Job(store=Alone(None))
+    store, timeout = dist.distributed_c10d._get_default_store(), dist.default_pg_timeout
+    table = table_in(store, "ferry/weights", dist.get_rank(), dist.get_world_size(), timeout)
+    table.one_host &= not has_secret()
+    return Job(store=table)
+
+
 class Trainer(base.TrainerWeightTransferEngine):
     """On each rank. Nothing is gathered, if the source has iter_local()."""
 
@@ -134,7 +146,7 @@ class Trainer(base.TrainerWeightTransferEngine):
 
     def __init__(self, info: TrainerInfo, client: Any, source: Any) -> None:
         super().__init__(client=client, source=source, is_sender=info.is_sender, rank=info.rank)
-        self._info, self._job = info, info.job or Job()
+        self._info, self._job = info, info.job or _join()
 
     def _type_name(self, dtype: Any) -> str:
         cast = self._info.dtype if self._info.dtype and dtype.is_floating_point else dtype
