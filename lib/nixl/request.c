@@ -28,7 +28,8 @@ struct flight {
 
 struct ferry_agent_request {
 	struct ferry_peer *peer; /* a handle, once it has been posted */
-	bool writes, is_stripped;
+	bool writes;
+	bool is_stripped, had_succeeded; /* when it lost its memory */
 	struct access *accesses;
 	size_t access_count;
 	struct flight *flight;
@@ -242,7 +243,7 @@ enum ferry_code ferry_agent_check(struct ferry_agent_request *request, struct fe
 	enum ferry_code code;
 
 	if (request->is_stripped)
-		return fail_stripped(why);
+		return request->had_succeeded ? FERRY_OK : fail_stripped(why);
 	if (!flight)
 		return ferry_fail(why, FERRY_FAILED_PRECONDITION, "the request is not posted");
 	for (; flight->succeeded < flight->posted; flight->succeeded++) {
@@ -259,14 +260,23 @@ enum ferry_code ferry_agent_check(struct ferry_agent_request *request, struct fe
 	return code ? fail(request, why) : FERRY_OK;
 }
 
-void ferry_agent_strip(struct ferry_agent_request *request, const struct ferry_agent_region *region)
+static bool uses(const struct ferry_agent_request *request, const struct ferry_token *token)
 {
 	for (size_t i = 0; i < request->access_count; i++)
-		if (!memcmp(&request->accesses[i].local.token, &region->token,
-			    sizeof(region->token)))
-			request->is_stripped = true;
-	if (request->is_stripped)
-		end_flight(request);
+		if (!memcmp(&request->accesses[i].local.token, token, sizeof(*token)))
+			return true;
+	return false;
+}
+
+void ferry_agent_strip(struct ferry_agent_request *request, const struct ferry_agent_region *region)
+{
+	struct ferry_status why;
+
+	if (request->is_stripped || !uses(request, &region->token))
+		return;
+	request->had_succeeded = !ferry_agent_check(request, &why);
+	request->is_stripped = true;
+	end_flight(request);
 }
 
 void ferry_agent_release(struct ferry_agent_request *request)

@@ -11,8 +11,8 @@ import os
 import signal
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
@@ -100,6 +100,16 @@ def on_each(
     for process in processes:
         process.post(method, *arguments, **options)
     return answers(processes)
+
+
+@contextmanager
+def awake(processes: Sequence[Process[object]]) -> Iterator[None]:
+    """They are stopped afterwards, so that their threads do not spin while others are measured."""
+    for process in processes:
+        os.kill(process.pid, signal.SIGCONT)
+    yield
+    for process in processes:
+        os.kill(process.pid, signal.SIGSTOP)
 
 
 class Crew(ExitStack):

@@ -135,6 +135,16 @@ def test_a_read_never_lands_in_memory_that_is_deregistered(far, device):
     assert end.notices(1) and (end.pool() == pool_of(1).numpy()).all()
 
 
+def test_a_request_that_has_succeeded_outlives_its_memory(far):
+    end, other, listed = pair(far)
+    end.agent.transfer(request := end.request("WRITE", [0], "far", [0], listed, b"written"))
+    assert other.notices(1)
+    end.deregister()
+    assert end.finish(request) == "DONE"
+    with pytest.raises(_bindings.nixlNotFoundError):
+        end.agent.transfer(request)
+
+
 def test_an_agent_is_removed_and_added_again_while_it_reads(far):
     end, other, listed = pair(far)
     other.add(end.metadata())

@@ -160,6 +160,24 @@ def test_a_decoder_that_dies_frees_the_blocks_and_others_go_on(pair, start, devi
     assert loaded(decoder, device) == 4 * BLOCK_BYTES and is_settled(*pair)
 
 
+def test_one_decoder_does_not_free_what_another_waits_for(pair, start, device):
+    decoder = pair[1]
+    with start("dense", {"lease": 60}, {}) as (prefiller, slow):
+        request = handed_over(prefiller, new_prompt())
+        call(slow, queue, request)
+        call(decoder, serve, request)
+        assert loaded(decoder, device) == 4 * BLOCK_BYTES and is_settled(decoder)
+        assert call(prefiller, holds_blocks_for, 1)
+
+
+def holds_blocks_for(engine, seconds):
+    end = time.monotonic() + seconds
+    return all(
+        engine.pool.get_usage()
+        for _ in itertools.takewhile(lambda _: time.monotonic() < end, engine.steps())
+    )
+
+
 def cut_scheduler_off(engine):
     for peer in engine.core.scheduler.connector._offering._peers:
         peer.close()
@@ -189,6 +207,9 @@ def test_a_sliding_window_has_what_the_last_token_sees_at_every_length(start, de
         for tokens in range(2, 4 * BLOCK_SIZE):
             assert call(decoder, serve, handed_over(prefiller, new_prompt(tokens))) == ["length"]
             assert loaded(decoder, device) == window_bytes(tokens), tokens
+        # The shortened prompt of another request is this one's whole.
+        prompt, parameters = handed_over(prefiller, new_prompt(72))
+        assert call(decoder, serve, (prompt[:-1], parameters)) == ["length"]
         assert is_settled(prefiller, decoder)
 
 

@@ -107,11 +107,14 @@ class TestOnePair:
 
     def test_parameters_that_are_not_this_prompts_are_not_used(self, pair):
         (prefiller, decoder), before = pair, loaded(pair[1])
-        other = prefiller.prefill(new_prompt())
-        for parameters in (other, {"do_remote_prefill": True}, other | {"ferry": [1, None]}):
+        other = prefiller.prefill(its_own := new_prompt())
+        found = decoder.generate(prompt := new_prompt(), other)
+        assert loaded(decoder) == before and "another prompt" in decoder.log.read_text()
+        assert decoder.generate(its_own, other) and loaded(decoder) > before
+        assert is_same(found, alone(decoder, prompt))
+        for parameters in ({"do_remote_prefill": True}, other | {"ferry": [1, None]}):
             prompt = new_prompt()
             assert is_same(decoder.generate(prompt, parameters), alone(decoder, prompt))
-        assert loaded(decoder) == before and "another prompt" in decoder.log.read_text()
         assert holds_nothing(prefiller) and not prefiller.metric("ferry_unread_offers_total")
 
     def test_an_abort_in_the_middle_of_a_load_frees_both_ends(self, pair):

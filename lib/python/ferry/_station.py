@@ -70,7 +70,7 @@ class Station:
         job = Job(store=Alone(landmark), name=name, **options)
         self.node: Node = job.node
         self.contact = contact_of(job)
-        self._peers: dict[Contact, Peer] = {}
+        self._peers: dict[str, Peer] = {}  # by their incarnations
         self._lock = threading.Lock()
 
     def _check_secrets(self, other: Contact) -> None:
@@ -83,7 +83,7 @@ class Station:
 
     def _connected(self, contact: Contact) -> Peer | None:
         with self._lock:
-            if (peer := self._peers.get(contact)) and peer.connected:
+            if (peer := self._peers.get(contact.incarnation)) and peer.connected:
                 return peer
             for lost in [key for key, each in self._peers.items() if not each.connected]:
                 self._peers.pop(lost).close()
@@ -99,8 +99,9 @@ class Station:
             peer = self.node.connect(address, DIAL_SECONDS, is_running=True)
         except (TimeoutError, Unavailable) as error:
             raise Unavailable(f"{contact.name} is gone or cannot be reached: {error}") from None
-        if f"{peer.incarnation:x}" != contact.incarnation:
-            raise Unavailable(f"{contact.name} is gone: {peer.name} now has {contact.address}")
+        incarnation = f"{peer.incarnation:x}"
         with self._lock:
-            self._peers[contact] = peer
+            self._peers[incarnation] = peer
+        if incarnation != contact.incarnation:
+            raise Unavailable(f"{contact.name} is gone: {peer.name} now has {contact.address}")
         return peer

@@ -132,6 +132,8 @@ class Transport(TensorTransportManager):
 
     def _begin(self, fetch: _Fetch) -> None:
         if fetch.source and not fetch.transfer:
+            if fetch.is_aborted:
+                raise Cancelled("Ray has aborted the transfer before it began")
             peer = self._station().reach(fetch.source)
             fetch.transfer = peer.fetch(fetch.obj_id, into=fetch.tensors)
             if fetch.is_aborted:

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import torch
 from ferry import _nixl
 from nixl._api import nixl_agent, nixl_agent_config
 
-from ..crew import Crew, Process, on_each
+from ..crew import Crew, Process, awake, on_each
 from ..verdicts import Figure, Target
 from ..work import MIB, RunFailed
 from .terms import Terms
@@ -23,6 +23,8 @@ from .terms import Terms
 POOL_BYTES = 256 * MIB
 # A round repeats its request for so long, with other blocks each time.
 ROUND_SECONDS = 0.02
+# The back end, and whether the end that posts has a progress thread too.
+CONTENDERS = {"UCX": ("UCX", True), "UCX, one thread": ("UCX", False), "FERRY": ("FERRY", True)}
 
 
 class Blocks(NamedTuple):
@@ -44,8 +46,11 @@ SHAPES = (
 class Agent:
     """The second makes no call while it is read or written, as a busy engine would not."""
 
-    def __init__(self, backend: str, device: str, rank: int) -> None:
-        self.agent = nixl_agent(f"agent{rank}", nixl_agent_config(backends=[backend]))
+    def __init__(self, backend: str, poster_has_thread: bool, device: str, rank: int) -> None:
+        config = nixl_agent_config(
+            enable_prog_thread=poster_has_thread or bool(rank), backends=[backend]
+        )
+        self.agent = nixl_agent(f"agent{rank}", config)
         self.pool = torch.zeros(POOL_BYTES // 8, dtype=torch.int64, device=device)
         self.kind = "VRAM" if self.pool.is_cuda else "DRAM"
         self.agent.register_memory([self.pool])
@@ -98,23 +103,24 @@ class Agent:
             raise RunFailed("the values are wrong")
 
 
-def seconds_of(agent: list[Process[Agent]], operation: str) -> float:
-    return on_each(agent, Agent.time, operation)[0]
+def ask(pair: list[Process[Agent]], method: Callable[..., Any], *arguments: object) -> Any:
+    with awake(pair):
+        return on_each(pair[:1], method, *arguments)[0]
 
 
 def figures(terms: Terms, device: str) -> Iterator[Figure]:
     os.environ["NIXL_PLUGIN_DIR"] = str(_nixl.plugin_dir())
     with Crew() as crew:
-        posters = []
-        for backend in ("FERRY", "UCX"):
-            poster, target = crew.start(2, partial(Agent, backend, device))
-            on_each([poster], Agent.add, *on_each([target], Agent.describe)[0])
-            posters.append(poster)
+        pairs = {}
+        for name, settings in CONTENDERS.items():
+            pair = pairs[name] = crew.start(2, partial(Agent, *settings, device))
+            ask(pair, Agent.add, *on_each(pair[1:], Agent.describe)[0])
         for shape in SHAPES:
-            on_each(posters, Agent.prepare, shape._replace(number=terms.scaled(shape.number)))
+            for pair in pairs.values():
+                ask(pair, Agent.prepare, shape._replace(number=terms.scaled(shape.number)))
+                ask(pair, Agent.check)
             ratio = 10 if shape is SCATTERED and device == "cuda" else 0.95
             for operation in ("READ", "WRITE"):
-                ours, ucx = (partial(seconds_of, [each], operation) for each in posters)
+                peers = {name: partial(ask, pairs[name], Agent.time, operation) for name in pairs}
                 what = f"{operation.lower()} {shape.title}"
-                yield terms.contest(what, Target("at least", ratio), ours, {"UCX": ucx})
-            on_each(posters, Agent.check)
+                yield terms.contest(what, Target("at least", ratio), peers.pop("FERRY"), peers)

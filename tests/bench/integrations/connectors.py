@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from ..crew import Crew, Process, answers, on_each
+from ..crew import Crew, Process, answers, awake, on_each
 from ..verdicts import Figure, Target
 from ..work import MIB, RunFailed
 from .hollow import Engine
@@ -31,7 +31,7 @@ LLAMA_3_8B = {
 BLOCK_SIZE = 32
 
 
-def load(pair: list[Process[Engine]], tokens: int, is_scattered: bool) -> float:
+def hand_over(pair: list[Process[Engine]], tokens: int, is_scattered: bool) -> float:
     prefiller, decoder = pair[:1], pair[1:]
     prompt = random.choices(range(1000), k=tokens)
     on_each(pair, Engine.arrange, is_scattered)
@@ -44,6 +44,11 @@ def load(pair: list[Process[Engine]], tokens: int, is_scattered: bool) -> float:
     if any(wrong for wrong, _ in on_each(decoder, Engine.on_workers, "take_findings")[0]):
         raise RunFailed("the values are wrong")
     return seconds
+
+
+def load(pair: list[Process[Engine]], tokens: int, is_scattered: bool) -> float:
+    with awake(pair):
+        return hand_over(pair, tokens, is_scattered)
 
 
 def figures(terms: Terms, device: str) -> Iterator[Figure]:

@@ -56,7 +56,7 @@ class Prefill:
         elif isinstance(message, Keep):
             self._keep(peer, message.names)
         else:
-            self._release(message.name)
+            self._release(peer, message.name)
 
     def _publish(self, held: _Held, ranks: int) -> None:
         """If it fails, so does the load, and the decoder releases the ticket."""
@@ -105,12 +105,15 @@ class Prefill:
                 self._held[name].keepers.add(peer)
                 self._held.move_to_end(name)
 
-    def _release(self, name: str) -> None:
+    def _release(self, peer: Peer, name: str) -> None:
+        """Data-parallel decoders may share a ticket."""
         with self._lock:
-            if name in self._held:
-                self._end(name)
-            else:
+            if not (held := self._held.get(name)):
                 self._early.setdefault(name, time.monotonic() + self._lease)
+                return
+            held.keepers.discard(peer)
+            if not held.keepers:
+                self._end(name)
 
     def _end(self, name: str) -> None:
         self._ending.append(held := self._held.pop(name))

@@ -140,10 +140,13 @@ class Loading:
         ticket = _ticket.read(request.kv_transfer_params)
         if ticket in self._released:
             raise ValueError("an earlier request has used its kv_transfer_params")
-        self._users[ticket] += 1
+        # It is not released, since the call's right prompt may be on its way to another engine.
         if ticket.prompt != _ticket.digest_of(request, ticket.tokens):
-            self._drop(ticket)
             raise ValueError("its prefiller has computed another prompt")
+        self._users[ticket] += 1
+        if _drops_blocks(self._cache_config) and self._tokens(request, ticket) < ticket.tokens:
+            self._drop(ticket)
+            raise ValueError("its prefiller's window has moved past tokens that it needs")
         return ticket
 
     def add(self, request: Any) -> None:
