@@ -73,6 +73,24 @@ def test_tensors_meet_by_size_with_any_strides(device):
         assert whole[0, 0] == sent[0, 0]
 
 
+def test_receives_land_in_order_though_they_share_a_tensor_or_are_dropped(device):
+    @on_ranks(2)
+    def _(rank):
+        sent = [values(n, 1 << 18, device=device) for n in range(4)]
+        if rank:
+            dist.barrier()
+            for each in sent:
+                dist.send(each, 0)
+            return
+        shared, dropped, last = (torch.zeros_like(sent[0]) for _ in range(3))
+        works = [dist.irecv(shared, 1), dist.irecv(shared, 1)]
+        dist.irecv(dropped, 1)
+        dist.barrier()
+        dist.recv(last, 1)
+        assert all(work.wait() for work in works)
+        same([shared, dropped, last], sent[1:])
+
+
 def test_a_receive_from_any_rank_tells_which(device):
     @on_ranks(4)
     def _(rank):

@@ -125,9 +125,7 @@ def wait_without_room(engine, request, seconds):
     taken = engine.pool.get_new_blocks(engine.pool.get_num_free_blocks())
     engine.core.add_request(engine.request(*request))
     end = time.monotonic() + seconds
-    while time.monotonic() < end:
-        assert not next(engine.steps())
-        time.sleep(0.001)
+    assert not any(itertools.takewhile(lambda _: time.monotonic() < end, engine.steps()))
     return taken
 
 

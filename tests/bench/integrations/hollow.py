@@ -171,7 +171,7 @@ class Engine:
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
         self.core = EngineCore(config, Executor.get_class(config), collect_stats=False)
         self.pool = self.core.scheduler.kv_cache_manager.block_pool
-        self.numbers = itertools.count()
+        self.numbers, self.has_loaded = itertools.count(), False
 
     def arrange(self, is_scattered: bool) -> None:
         """An engine that has served for a while hands its blocks out in no order."""
@@ -185,12 +185,14 @@ class Engine:
         name = f"{os.getpid()}-{next(self.numbers)}"
         return Request(name, prompt, sampling, None, block_hasher=self.core.request_block_hasher)
 
-    def steps(self) -> Iterator[list[Any]]:
-        """Without the millisecond that a server sleeps after an idle one."""
+    def steps(self, is_timed: bool = False) -> Iterator[list[Any]]:
+        """A server sleeps after an idle one, without which its other threads may never run."""
         deadline = time.monotonic() + PATIENCE_S
         while time.monotonic() < deadline:
-            outputs, _ = self.core.step()
+            outputs, has_computed = self.core.step()
             yield [each for client in outputs.values() for each in client.outputs]
+            if not has_computed and not is_timed:
+                time.sleep(0.001)
         raise RunFailed(f"the engine has not got on in {PATIENCE_S} s")
 
     def _answer(self) -> Any:
@@ -207,12 +209,13 @@ class Engine:
         request, scheduler = self.request(prompt, parameters), self.core.scheduler
         start = time.perf_counter()
         self.core.add_request(request)
-        for outputs in self.steps():
+        # A connector meets the other engine on a thread, during the first load.
+        for outputs in self.steps(is_timed=self.has_loaded):
             if outputs:
                 raise RunFailed("the request was not loaded")
             if scheduler.finished_recving_kv_req_ids:
                 break
-        seconds = time.perf_counter() - start
+        seconds, self.has_loaded = time.perf_counter() - start, True
         self._answer()
         return seconds
 
@@ -221,7 +224,6 @@ class Engine:
         for _ in self.steps():
             if not self.pool.get_usage() and not self.core.scheduler.has_requests():
                 return
-            time.sleep(0.001)
 
     def on_workers(self, method: str) -> list[Any]:
         return list(self.core.collective_rpc(method))

@@ -5,12 +5,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
 from typing import Any, TypeAlias
 
 import torch
 
-from .._arguments import Deadline
+from .._arguments import Deadline, Timeout
 from .._errors import Error
 from .._peer import Peer
 from .._transfer import Transfer
@@ -26,7 +25,8 @@ SCRATCH_BYTES = 32 << 20
 
 def flat(tensor: Tensor) -> Tensor:
     """PyTorch matches tensors by their size alone. `data` keeps autograd from seeing a write."""
-    return tensor.data.reshape(-1)
+    data = tensor.data
+    return data if data.ndim == 1 else data.reshape(-1)
 
 
 @contextlib.contextmanager
@@ -74,7 +74,7 @@ class Ranks:
 class Collective:
     """One call. Its name and number are its key and step, so it meets only the same call."""
 
-    def __init__(self, ranks: Ranks, name: str, number: int, timeout: timedelta) -> None:
+    def __init__(self, ranks: Ranks, name: str, number: int, timeout: Timeout) -> None:
         self._ranks, self._rank, self._size = ranks, ranks.rank, ranks.size
         self._name, self._number = name, number
         self._deadline = Deadline(timeout)

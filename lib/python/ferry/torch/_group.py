@@ -17,6 +17,7 @@ import torch.distributed as dist
 from .._errors import Error
 from .._node import Node
 from .._peer import Peer
+from . import _posting
 from ._collective import Collective, Ranks, Tensor, flat
 from ._joining import join
 from ._lane import Lane
@@ -33,11 +34,15 @@ def _only(tensors: list[Any]) -> Any:
     return tensors[0]
 
 
-def _settled(argument: Any) -> Any:
-    """What a call may keep: no list of its caller's, and no functional collective's promise."""
-    if isinstance(argument, list | tuple):
-        return list(map(_settled, argument))
+def _awaited(argument: Any) -> Any:
+    """A functional collective gives a tensor that only promises its values."""
     return argument.trigger_wait() if hasattr(argument, "trigger_wait") else argument
+
+
+def _settled(argument: Any) -> Any:
+    """A caller may change its lists while the collective is pending."""
+    is_list = isinstance(argument, list | tuple)
+    return list(map(_settled, argument)) if is_list else _awaited(argument)
 
 
 def _op(opts: Any) -> Any:
@@ -66,7 +71,7 @@ class Group(dist.ProcessGroup):
             raise translated(error) from error
         self.node: Node = self._job.node
         self._ranks = Ranks(rank, self._peers)
-        self._timeout = timeout
+        self._seconds = timeout.total_seconds()
         self._numbers = itertools.count(1)
         self._lane = Lane()
         self._name = self._description = ""
@@ -86,28 +91,30 @@ class Group(dist.ProcessGroup):
         return work
 
     def send(self, tensors: Tensors, rank: int, tag: int) -> Work:
-        tensors = _settled(tensors)
+        tensor = _awaited(_only(tensors))
         try:
-            transfer = self._peer(rank).send(_key(tag), flat(_only(tensors)))
+            transfer = _posting.send(self._peer(rank), _key(tag), flat(tensor))
         except Error as error:
             raise translated(error) from error
-        return self._begun(TransferWork(transfer, tensors, self._timeout))
+        return self._begun(TransferWork(transfer, tensor, self._seconds))
 
-    def _receive(self, post: Callable[..., Any], tensors: Tensors, tag: int) -> Work:
-        tensor = _only(tensors := _settled(tensors))
-        landing = None if tensor.is_contiguous() else tensor.new_empty(tensor.numel())
+    def _receive(self, peer: Peer | None, tensors: Tensors, tag: int) -> Work:
+        tensor = _awaited(_only(tensors))
+        is_plain = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+        landing = None if is_plain else tensor.new_empty(tensor.numel())
+        key, into = _key(tag), flat(tensor) if is_plain else landing
         try:
-            transfer = post(_key(tag), flat(tensor) if landing is None else landing)
+            transfer = _posting.receive(peer, key, into) if peer else self.node.recv_any(key, into)
         except Error as error:
             raise translated(error) from error
-        work = TransferWork(transfer, tensors, self._timeout, landing, self._job.rank_of)
+        work = TransferWork(transfer, tensor, self._seconds, landing, self._job.rank_of)
         return self._begun(work)
 
     def recv(self, tensors: Tensors, rank: int, tag: int) -> Work:
-        return self._receive(self._peer(rank).recv, tensors, tag)
+        return self._receive(self._peer(rank), tensors, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
-        return self._receive(self.node.recv_any, tensors, tag)
+        return self._receive(None, tensors, tag)
 
     def _abort_collective(self, number: int, error: Exception) -> None:
         """The other ranks would wait for this one until the group's timeout."""
@@ -125,7 +132,7 @@ class Group(dist.ProcessGroup):
         """Runs the algorithm with each of `calls` as its arguments."""
         name, number, calls = algorithm.__name__, next(self._numbers), _settled(list(calls))
         is_timed = opts and opts.timeout > timedelta(0)
-        timeout = opts.timeout if is_timed else self._timeout
+        timeout = opts.timeout if is_timed else self._seconds
 
         def run() -> None:
             collective = Collective(self._ranks, name, number, timeout)
@@ -266,7 +273,7 @@ class Group(dist.ProcessGroup):
         self._description = description
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._timeout = timeout
+        self._seconds = timeout.total_seconds()
 
     def shutdown(self) -> None:
         """Lets the pending collectives finish first."""

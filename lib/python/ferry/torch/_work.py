@@ -66,13 +66,13 @@ class TransferWork(Work):
     def __init__(
         self,
         transfer: Transfer[Any],
-        tensors: list[Any],
-        timeout: timedelta,
+        tensor: Any,
+        timeout: float,
         landing: Any = None,
         rank_of: Callable[[Any], int] | None = None,
     ) -> None:
         super().__init__()
-        self._transfer, self._tensors, self._timeout = transfer, tensors, timeout
+        self._transfer, self._tensors, self._timeout = transfer, [tensor], timeout
         self._landings = [] if landing is None else [landing]
         self._rank_of = rank_of
 
