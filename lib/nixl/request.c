@@ -249,7 +249,8 @@ enum ferry_code ferry_agent_check(struct ferry_agent_request *request, struct fe
 	for (; flight->succeeded < flight->posted; flight->succeeded++) {
 		struct ferry_op *op = flight->ops[flight->succeeded];
 
-		if (!ferry_op_done(op))
+		/* The shortest wait copies one piece, so a caller that polls does not only take a CPU. */
+		if (ferry_op_wait(op, 1, NULL) && !ferry_op_done(op))
 			return FERRY_DEADLINE_EXCEEDED;
 		if (ferry_op_wait(op, 0, why))
 			return fail(request, why);
