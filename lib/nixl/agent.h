@@ -60,7 +60,7 @@ struct ferry_agent_range {
 
 /* agent.c */
 
-enum ferry_code ferry_agent_open(const char *name, struct ferry_agent **agent,
+enum ferry_code ferry_agent_open(const char *name, struct ferry_agent **opened,
 				 struct ferry_status *why);
 void ferry_agent_close(struct ferry_agent *agent);
 const struct ferry_agent_contact *ferry_agent_describe(const struct ferry_agent *agent);
@@ -96,7 +96,8 @@ void ferry_agent_complain(const char *name, const struct ferry_status *failure);
 
 /* Reorders @ranges, and refers to neither them nor their regions afterwards. */
 enum ferry_code ferry_agent_prepare(bool writes, struct ferry_agent_range *ranges, size_t count,
-				    struct ferry_agent_request **request, struct ferry_status *why);
+				    struct ferry_agent_request **prepared,
+				    struct ferry_status *why);
 /* It may be posted again once it has ended. @notice is NULL, or follows the bytes in @sender's name. */
 enum ferry_code ferry_agent_post(struct ferry_agent_request *request, struct ferry_peer *peer,
 				 const char *sender, const void *notice, size_t notice_size,

@@ -164,8 +164,10 @@ class engine
 	{
 		ferry_peer *peer = nullptr;
 		ferry_status why;
-		const ferry_code code = hold_peer(name, &peer, &why) ?: use(peer, &why);
+		ferry_code code = hold_peer(name, &peer, &why);
 
+		if (!code)
+			code = use(peer, &why);
 		ferry_peer_close(peer);
 		return outcome(code, why);
 	}
