@@ -129,7 +129,7 @@ def test_waiting_accepts_get_a_peer_each_and_end_with_the_node(node):
 def test_a_connection_that_a_cancelled_dial_had_taken_wakes_an_accept(node):
     with ferry.Node("other", "127.0.0.1:0") as other, ThreadPoolExecutor(1) as pool:
         other.connect(node.address)
-        handle = node._dial(other.address, LONG)()
+        handle = node._dial(other.address, LONG, is_running=False)()
         accepted = pool.submit(node.accept, 2 * LONG)
         eventually(lambda: node._acceptor._sleepers)
         node._undo_dial(handle)
